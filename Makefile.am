@@ -1,0 +1,76 @@
+# One Makefile for the whole tree: each folder's Makefile.inc adds to the lists below.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(top_srcdir)/core/include -I$(top_srcdir) \
+	$(JANSSON_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
+
+# Every plugin links the same way, and exports one symbol.
+PLUGIN_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -export-symbols-regex '^ctrain_plugin_v'
+LIBCTRAIN = core/libctrain.la
+
+plugindir = $(libdir)/ctrain
+modelplugindir = $(plugindir)/model
+deviceplugindir = $(plugindir)/device
+commplugindir = $(plugindir)/comm
+strategyplugindir = $(plugindir)/strategy
+checkpointplugindir = $(plugindir)/checkpoint
+dataplugindir = $(plugindir)/data
+storageplugindir = $(plugindir)/storage
+logplugindir = $(plugindir)/log
+
+modelplugin_LTLIBRARIES =
+deviceplugin_LTLIBRARIES =
+commplugin_LTLIBRARIES =
+strategyplugin_LTLIBRARIES =
+checkpointplugin_LTLIBRARIES =
+dataplugin_LTLIBRARIES =
+storageplugin_LTLIBRARIES =
+logplugin_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+TESTS =
+CLEANFILES =
+PHONY_TARGETS =
+INTEROP_CHECKS =
+EXTRA_DIST = LICENSE README.md docs scripts
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = ctrain.pc
+
+include core/Makefile.inc
+include lib/Makefile.inc
+include conformance/Makefile.inc
+include cli/Makefile.inc
+include plugins/model/llama/Makefile.inc
+include plugins/device/cpu/Makefile.inc
+include plugins/device/cuda/Makefile.inc
+include plugins/comm/Makefile.inc
+include plugins/tp/Makefile.inc
+include plugins/cp/Makefile.inc
+include plugins/dp/Makefile.inc
+include plugins/pp/Makefile.inc
+include plugins/ckpt/Makefile.inc
+include plugins/data/Makefile.inc
+include plugins/storage/Makefile.inc
+include plugins/log/Makefile.inc
+include tests/Makefile.inc
+include bench/Makefile.inc
+
+# The build tree gets a plugin folder beside the library, as an install has.
+link_plugins = mkdir -p core/.libs/ctrain/$(1) && for plugin in $($(1)plugin_LTLIBRARIES:.la=.so); \
+	do ln -sf "../../../../$${plugin%/*}/.libs/$${plugin\#\#*/}" core/.libs/ctrain/$(1)/; done;
+PLUGIN_KINDS = model device comm strategy checkpoint data storage log
+all-local:
+	@$(foreach kind,$(PLUGIN_KINDS),$(call link_plugins,$(kind)))
+
+# Plugins are linked again as they are installed, against the installed library.
+$(foreach kind,$(PLUGIN_KINDS),install-$(kind)pluginLTLIBRARIES): install-libLTLIBRARIES
+
+# Checks against other programs: PyTorch, transformers, TensorBoard and an S3 server.
+check-interop: all
+	$(top_srcdir)/tests/interop/run $(INTEROP_CHECKS)
+
+.PHONY: check-interop $(PHONY_TARGETS)

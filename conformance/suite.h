@@ -1,0 +1,34 @@
+/* Conformance suites: what any plugin of a kind must do. `ctrain plugins --check` and the tests run
+ * the same cases. */
+#ifndef CONFORMANCE_SUITE_H
+#define CONFORMANCE_SUITE_H
+
+#include <ctrain/plugin.h>
+
+typedef struct conformance_subject {
+    const ct_plugin *plugin;
+    const char *path;            /* the name or path that loads it */
+    const char *const *settings; /* its options as "key=value", up to a NULL */
+    const char *scratch;         /* an empty local folder for this case */
+    const char *url;             /* for storage: a folder that the case may fill; or NULL */
+    const char *program;         /* the ctrain program, for cases that need ranks or a whole run */
+} conformance_subject;
+
+/* CT_OK passes. CT_NOT_FOUND skips, and any other status fails; the message says why. */
+typedef struct conformance_case {
+    const char *name;
+    ct_status (*run)(const conformance_subject *subject);
+} conformance_case;
+
+/* Each ends with a case whose name is NULL. */
+extern const conformance_case conformance_model[], conformance_device[], conformance_comm[],
+    conformance_strategy[], conformance_schedule[], conformance_checkpoint[], conformance_data[],
+    conformance_storage[], conformance_log[];
+
+#define REQUIRE(condition, ...)                     \
+    do {                                            \
+        if (!(condition))                           \
+            return ct_fail(CT_FAILED, __VA_ARGS__); \
+    } while (0)
+
+#endif

@@ -1,0 +1,29 @@
+# CT_CUDA: finds the CUDA toolkit, cuDNN and NCCL. Sets NVCC, CUDA_CFLAGS and CUDA_LIBS.
+AC_DEFUN([CT_CUDA], [
+  AC_ARG_VAR([NVCC], [the CUDA compiler])
+  CT_FEATURE([cuda], [the cuda device], [
+    AS_CASE([$with_cuda], [/*], [ct_cuda_path=$with_cuda/bin],
+            [ct_cuda_path=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin])
+    AC_PATH_PROG([NVCC], [nvcc], [], [$ct_cuda_path])
+    AS_IF([test -n "$NVCC"], [
+      ct_cuda_home=$(dirname "$(dirname "$(readlink -f "$NVCC")")")
+      CUDA_CFLAGS="-isystem $ct_cuda_home/include"
+      CUDA_LIBS="-L$ct_cuda_home/lib64 -R$ct_cuda_home/lib64 -lcudart"
+      CT_CUDA_LIBRARY([cublasLt.h], [cublasLt], [cublasLtCreate])])
+  ], [nvcc and cuBLASLt; name the toolkit with --with-cuda=DIR])
+  CT_FEATURE([cudnn], [cuDNN attention], [CT_CUDA_LIBRARY([cudnn.h], [cudnn], [cudnnCreate])],
+             [CUDA and cuDNN 9])
+  CT_FEATURE([nccl], [the nccl comm plugin], [CT_CUDA_LIBRARY([nccl.h], [nccl], [ncclCommSplit])],
+             [CUDA and NCCL 2.18])
+  AC_SUBST([CUDA_CFLAGS])
+  AC_SUBST([CUDA_LIBS])
+])
+
+# CT_CUDA_LIBRARY(HEADER, LIBRARY, FUNCTION): sets ct_found=yes if the toolkit has it.
+AC_DEFUN([CT_CUDA_LIBRARY], [
+  AS_IF([test -n "$ct_cuda_home"], [
+    ct_saved_cppflags=$CPPFLAGS ct_saved_ldflags=$LDFLAGS
+    CPPFLAGS="$CPPFLAGS $CUDA_CFLAGS" LDFLAGS="$LDFLAGS -L$ct_cuda_home/lib64"
+    AC_CHECK_HEADER([$1], [AC_CHECK_LIB([$2], [$3], [ct_found=yes])])
+    CPPFLAGS=$ct_saved_cppflags LDFLAGS=$ct_saved_ldflags])
+])

@@ -1,0 +1,49 @@
+/* What the test programs share. Each defines test_suite(); main() is here. */
+#ifndef TESTS_SUPPORT_H
+#define TESTS_SUPPORT_H
+
+#include "conformance/suite.h"
+
+#include <check.h>
+
+Suite *test_suite(void);
+
+/* Adds a case with a generous time limit; each of its tests runs inside a fresh, empty folder. */
+TCase *test_case(Suite *suite, const char *name);
+
+/* Ends the test, and has it reported and counted as skipped. */
+void test_skip(const char *reason) __attribute__((noreturn));
+
+#define assert_ok(call) ck_assert_msg((call) == CT_OK, "%s: %s", #call, ct_error())
+#define assert_contains(text, part) test_assert_contains(__FILE__, __LINE__, text, part)
+#define assert_fails(call, status, part)   \
+    do {                                   \
+        ck_assert_int_eq(call, status);    \
+        assert_contains(ct_error(), part); \
+    } while (0)
+void test_assert_contains(const char *file, int line, const char *text, const char *part);
+
+/* Texts that these return last until the test ends. */
+const char *test_format(const char *format, ...) CT_PRINTF(1, 2);
+const char *test_source(const char *path); /* under the source tree: "tests/cases/llama" */
+const char *test_built(const char *path);  /* under the build tree: "ctrain" */
+const char *test_read(const char *path);
+void test_write(const char *path, const char *text);
+
+typedef struct test_result {
+    int status; /* 128 + the signal, if one ended it */
+    const char *out, *err;
+} test_result;
+
+/* Runs a shell command in which `ctrain` is the built program and $CASES is tests/cases. */
+test_result test_shell(const char *format, ...) CT_PRINTF(1, 2);
+#define assert_exit(result, expected) \
+    ck_assert_msg((result).status == (expected), "exit status %d: %.1500s", (result).status, (result).err)
+
+/* Runs one conformance case on a shipped plugin. `settings` and `url` may be NULL. Use it in a loop
+ * test from 0 to test_case_count(cases). */
+void test_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
+                      const char *const *settings, const char *url);
+int test_case_count(const conformance_case *cases);
+
+#endif
