@@ -1,0 +1,186 @@
+/* Writing a local file so that a crash at any moment leaves either the old file or the whole new
+ * one: write under a hidden name, sync, rename, sync the folder. */
+#include "file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    BUFFER_BYTES = 64 << 10, /* gathers small appends */
+    WINDOW_BYTES = 8 << 20,  /* the disk gets each of these as soon as it is full */
+    WINDOWS_IN_FLIGHT = 16,  /* bounds the dirty pages */
+};
+
+typedef struct file_writer {
+    char *url, *folder, *partial;
+    int descriptor;
+    int64_t promised, written, buffered;
+    char buffer[BUFFER_BYTES];
+} file_writer;
+
+static ct_status fail_to_write(const file_writer *writer) {
+    if (errno == ENOSPC || errno == EDQUOT)
+        return ct_fail(CT_FAILED, "cannot write %s: %s (free some space, or use another disk)",
+                       writer->url, errno == ENOSPC ? "the disk is full" : "the quota is used up");
+    return ct_fail_errno(CT_FAILED, "cannot write %s", writer->url);
+}
+
+/* Some file systems cannot sync a folder, and one that we may only write to cannot be opened. */
+static bool sync_folder(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return errno == EACCES;
+    int error = fsync(descriptor) == 0 ? 0 : errno;
+    close(descriptor);
+    errno = error;
+    return error == 0 || error == EINVAL || error == ENOTSUP;
+}
+
+/* Makes the missing folders of `path`, durably. */
+static bool make_folders(const char *path) {
+    CT_SCOPED char *prefix = ct_format("%s/", path);
+    for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (access(prefix, F_OK) != 0) {
+            CT_SCOPED char *parent = file_parent(prefix);
+            if ((mkdir(prefix, 0777) != 0 && errno != EEXIST) || !sync_folder(parent))
+                return false;
+        }
+        *slash = '/';
+    }
+    return true;
+}
+
+/* Not mkstemp, whose files ignore the umask. Other hosts may have the same process number. */
+static bool open_partial(file_writer *writer) {
+    static atomic_uint serial;
+    do {
+        free(writer->partial);
+        writer->partial =
+            ct_format("%s/" PARTIAL_PREFIX "%d-%u", writer->folder, (int)getpid(), serial++);
+        writer->descriptor = open(writer->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (writer->descriptor < 0 && errno == EEXIST);
+    return writer->descriptor >= 0;
+}
+
+/* Finds a full disk before any work is done, where the file system can tell. */
+static bool reserve(const file_writer *writer) {
+    return writer->promised <= 0 ||
+           fallocate(writer->descriptor, FALLOC_FL_KEEP_SIZE, 0, writer->promised) == 0 ||
+           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
+}
+
+static void free_writer(file_writer *writer) {
+    if (writer->descriptor >= 0)
+        close(writer->descriptor);
+    free(writer->url);
+    free(writer->folder);
+    free(writer->partial);
+    free(writer);
+}
+
+void file_discard(void *opened) {
+    file_writer *writer = opened;
+    unlink(writer->partial);
+    free_writer(writer);
+}
+
+ct_status file_create(void *self, const char *url, int64_t bytes, void **opened) {
+    (void)self;
+    struct stat found;
+    if (stat(file_path(url), &found) == 0 && !S_ISREG(found.st_mode))
+        return ct_fail(CT_INVALID, "cannot write %s: it is a %s", url,
+                       S_ISDIR(found.st_mode) ? "folder" : "pipe or a device");
+    file_writer *writer = ct_allocate(1, sizeof *writer);
+    writer->url = ct_format("%s", url);
+    writer->folder = file_parent(file_path(url));
+    writer->descriptor = -1;
+    writer->promised = bytes;
+    if (make_folders(writer->folder) && open_partial(writer) && reserve(writer)) {
+        *opened = writer;
+        return CT_OK;
+    }
+    ct_status status = fail_to_write(writer);
+    if (writer->descriptor >= 0)
+        unlink(writer->partial);
+    free_writer(writer);
+    return status;
+}
+
+/* Starts the window that just filled on its way to the disk, and waits for an older one. The kernel
+ * reports a write error only once, so one seen here must not be ignored. */
+static bool write_behind(const file_writer *writer) {
+    int64_t newest = writer->written - WINDOW_BYTES;
+    int64_t oldest = newest - (int64_t)WINDOWS_IN_FLIGHT * WINDOW_BYTES;
+    int result = sync_file_range(writer->descriptor, newest, WINDOW_BYTES, SYNC_FILE_RANGE_WRITE);
+    if (result == 0 && oldest >= 0)
+        result = sync_file_range(writer->descriptor, oldest, WINDOW_BYTES,
+                                 SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                                     SYNC_FILE_RANGE_WAIT_AFTER);
+    return result == 0 || (errno != EIO && errno != ENOSPC && errno != EDQUOT);
+}
+
+static ct_status write_through(file_writer *writer, const char *from, int64_t bytes) {
+    while (bytes > 0) {
+        int64_t room = WINDOW_BYTES - writer->written % WINDOW_BYTES;
+        ssize_t put = write(writer->descriptor, from, ct_min(bytes, room));
+        if (put < 0 && errno == EINTR)
+            continue;
+        if (put < 0)
+            return fail_to_write(writer);
+        from += put;
+        bytes -= put;
+        writer->written += put;
+        if (put == room && !write_behind(writer))
+            return fail_to_write(writer);
+    }
+    return CT_OK;
+}
+
+static ct_status flush(file_writer *writer) {
+    int64_t bytes = writer->buffered;
+    writer->buffered = 0;
+    return write_through(writer, writer->buffer, bytes);
+}
+
+ct_status file_append(void *opened, const void *from, int64_t bytes) {
+    file_writer *writer = opened;
+    if (writer->buffered + bytes > BUFFER_BYTES)
+        CT_TRY(flush(writer));
+    if (bytes == 0 || bytes >= BUFFER_BYTES)
+        return write_through(writer, from, bytes);
+    memcpy(writer->buffer + writer->buffered, from, bytes);
+    writer->buffered += bytes;
+    return CT_OK;
+}
+
+static ct_status publish(file_writer *writer) {
+    CT_TRY(flush(writer));
+    if (writer->promised >= 0 && writer->written != writer->promised)
+        return ct_fail(CT_FAILED, "%s was to have %lld bytes, but was given %lld", writer->url,
+                       (long long)writer->promised, (long long)writer->written);
+    if (fsync(writer->descriptor) != 0)
+        return fail_to_write(writer);
+    int closed = close(writer->descriptor); /* NFS may report a failed write only now */
+    writer->descriptor = -1;
+    if (closed != 0 || rename(writer->partial, file_path(writer->url)) != 0)
+        return fail_to_write(writer);
+    return CT_OK;
+}
+
+ct_status file_commit(void *opened) {
+    file_writer *writer = opened;
+    ct_status status = publish(writer);
+    if (status != CT_OK)
+        unlink(writer->partial);
+    else if (!sync_folder(writer->folder))
+        status = fail_to_write(writer);
+    free_writer(writer);
+    return status;
+}
