@@ -34,16 +34,20 @@ struct cli_arguments {
     int operand_count;
     struct cli_given {
         const char *name, *value; /* value is "" for a flag that takes none */
-    } *given;
+    } * given;
     int given_count;
     int exit_status; /* for a command that returns CT_OK to change */
 };
 
 /* The last value of a flag, or NULL if it was not given. */
 const char *cli_value(const cli_arguments *arguments, const char *name);
-/* A flag read as an option of that type within [low, high]; `*value` is kept if it was not given. */
+/* A flag read as an option of that type within [low, high]; `*value` is kept if it was not given.
+ */
 ct_status cli_number(const cli_arguments *arguments, const char *name, ct_option_type type,
                      double low, double high, double *value);
+
+/* In the order of the help, up to a NULL. */
+extern const cli_command *const cli_commands[];
 
 ct_status cli_parse(const cli_command *command, char **words, cli_arguments *arguments);
 void cli_print_help(const cli_command *command);

@@ -30,15 +30,16 @@ const char *test_built(const char *path);  /* under the build tree: "ctrain" */
 const char *test_read(const char *path);
 void test_write(const char *path, const char *text);
 
-typedef struct test_result {
+typedef struct {
     int status; /* 128 + the signal, if one ended it */
     const char *out, *err;
 } test_result;
 
 /* Runs a shell command in which `ctrain` is the built program and $CASES is tests/cases. */
 test_result test_shell(const char *format, ...) CT_PRINTF(1, 2);
-#define assert_exit(result, expected) \
-    ck_assert_msg((result).status == (expected), "exit status %d: %.1500s", (result).status, (result).err)
+#define assert_exit(result, expected)                                                        \
+    ck_assert_msg((result).status == (expected), "exit status %d: %.1500s", (result).status, \
+                  (result).err)
 
 /* Runs one conformance case on a shipped plugin. `settings` and `url` may be NULL. Use it in a loop
  * test from 0 to test_case_count(cases). */

@@ -79,11 +79,11 @@ char *ct_format(const char *format, ...) CT_PRINTF(1, 2) __attribute__((returns_
  * more. */
 void *ct_grow(void *array, int64_t count, size_t size) __attribute__((returns_nonnull));
 
-#define CT_APPEND(array, count, ...)                                               \
-    do {                                                                           \
+#define CT_APPEND(array, count, ...)                                                      \
+    do {                                                                                  \
         (array) = (__typeof__(array))ct_grow(array, count, sizeof(__typeof__(*(array)))); \
-        (array)[count] = (__VA_ARGS__);                                            \
-        (count)++;                                                                 \
+        (array)[count] = (__VA_ARGS__);                                                   \
+        (count)++;                                                                        \
     } while (0)
 
 /* Frees a local pointer when it leaves scope: `CT_SCOPED char *name = ct_format(...);` */

@@ -1,8 +1,9 @@
 /* The checkpoint vtable: pieces of named tensors, to and from files.
  *
  * A format decides which rank writes what, and how pieces lie in files. The core does the rest for
- * every format: it moves data between ranks, converts types, cuts stored pieces to any layout, checks
- * that they cover each tensor, keeps the files' checksums, and commits by writing the manifest last. */
+ * every format: it moves data between ranks, converts types, cuts stored pieces to any layout,
+ * checks that they cover each tensor, keeps the files' checksums, and commits by writing the
+ * manifest last. */
 #ifndef CTRAIN_CHECKPOINT_H
 #define CTRAIN_CHECKPOINT_H
 
@@ -50,8 +51,8 @@ typedef struct ct_foreign_info {
     const char *layout; /* "tp=2,pp=2" */
 } ct_foreign_info;
 
-/* Reports one stored piece, which is copied. `file` names it in messages, and `handle` comes back in
- * `read`. Pieces may repeat exactly, but not overlap otherwise. */
+/* Reports one stored piece, which is copied. `file` names it in messages, and `handle` comes back
+ * in `read`. Pieces may repeat exactly, but not overlap otherwise. */
 typedef ct_status (*ct_stored_sink)(void *context, const ct_piece *piece, const char *file,
                                     int64_t handle);
 
@@ -96,11 +97,12 @@ typedef struct ct_checkpoint_ops {
     ct_status (*read)(void *self, int64_t handle, ct_range elements, void *to);
     void (*close)(void *self);
 
-    /* Optional, pure. The pieces that this rank writes, which any rank may hold; over all ranks they
-     * cover every state of every parameter. By default its canonical ranges, so no data moves. */
+    /* Optional, pure. The pieces that this rank writes, which any rank may hold; over all ranks
+     * they cover every state of every parameter. By default its canonical ranges, so no data moves.
+     */
     ct_status (*assign)(const ct_save *save, ct_piece_sink emit, void *context);
-    /* Absent from a read-only format. Writes the rank's files, perhaps on a background thread. It is
-     * called for every rank, even one with no pieces. */
+    /* Absent from a read-only format. Writes the rank's files, perhaps on a background thread. It
+     * is called for every rank, even one with no pieces. */
     ct_status (*write)(const ct_save *save);
 } ct_checkpoint_ops;
 

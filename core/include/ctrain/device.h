@@ -77,7 +77,8 @@ typedef struct ct_device_ops {
     ct_status (*event_create)(void *self, void **event);
     void (*event_destroy)(void *self, void *event);
     ct_status (*event_record)(void *self, void *stream, void *event);
-    /* Later work on `stream` waits for the event's latest record at the time of this call, if any. */
+    /* Later work on `stream` waits for the event's latest record at the time of this call, if any.
+     */
     ct_status (*event_wait)(void *self, void *stream, void *event);
     /* Seconds between two records that have both completed. */
     ct_status (*event_seconds)(void *self, void *from, void *to, double *seconds);
@@ -105,7 +106,8 @@ typedef struct ct_device_ops {
     ct_status (*loss)(void *self, void *stream, const ct_loss_args *args);
     ct_status (*sum_squares)(void *self, void *stream, const ct_sum_squares_args *args);
     ct_status (*adamw)(void *self, void *stream, const ct_adamw_args *args);
-    ct_status (*quantize)(void *self, void *stream, const ct_quantize_args *args); /* with info.fp8 */
+    ct_status (*quantize)(void *self, void *stream,
+                          const ct_quantize_args *args); /* with info.fp8 */
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */

@@ -1,10 +1,10 @@
 /* A device's kernels: their arguments, and the maths that each must compute.
  *
  * Pointers are device memory unless marked "host"; host arguments are read before the call returns.
- * Arithmetic is fp32 or better whatever the storage. "Activations" are F32 or BF16, the same for all
- * the activations and weights of one call. A parameter's gradient is F32 or BF16 by itself, and is
- * always added to. Any extent may be 0, no alignment beyond the element's is promised, and a matrix
- * whose `data` is NULL is absent. */
+ * Arithmetic is fp32 or better whatever the storage. "Activations" are F32 or BF16, the same for
+ * all the activations and weights of one call. A parameter's gradient is F32 or BF16 by itself, and
+ * is always added to. Any extent may be 0, no alignment beyond the element's is promised, and a
+ * matrix whose `data` is NULL is absent. */
 #ifndef CTRAIN_KERNELS_H
 #define CTRAIN_KERNELS_H
 
@@ -143,9 +143,9 @@ typedef struct ct_segment {
  * overlap, and so do their key runs. Memory must be linear in the rows.
  *
  * Forward: a row that sees no key, or is in no segment, gets out = 0 and log_sum_exp = -inf.
- * Backward: probabilities are exp(score - log_sum_exp) and the row term is dot(d_out, out), so `out`
- * and `log_sum_exp` may be the merged result over more keys than this call's. Rows that take no
- * part get zero gradients.
+ * Backward: probabilities are exp(score - log_sum_exp) and the row term is dot(d_out, out), so
+ * `out` and `log_sum_exp` may be the merged result over more keys than this call's. Rows that take
+ * no part get zero gradients.
  *
  * With `accumulate`, what the call writes is F32 and already holds other keys' results. Forward
  * merges into out and log_sum_exp by their weights, backward adds to d_q, d_k and d_v, and rows

@@ -21,7 +21,7 @@ typedef struct ct_pass {
     ct_matrix d_input;  /* for the input part to fill */
     char *saved;        /* unit->saved_bytes */
     char *backward;     /* unit->backward_bytes; backward only */
-    bool training;      /* a backward pass will follow, and the last unit may leave its loss to it */
+    bool training; /* a backward pass will follow, and the last unit may leave its loss to it */
     float gradient_scale; /* 1 / the step's scored tokens */
     double *loss;         /* see ct_head.total */
 } ct_pass;

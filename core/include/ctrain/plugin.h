@@ -55,13 +55,14 @@ typedef struct ct_plugin {
 
 /* Defines the one symbol that a plugin exports. Loading must have no side effects.
  *
- *     CT_PLUGIN(.kind = CT_KIND_LOG, .name = "csv", .version = "1.0", .summary = "...", .ops = &ops)
+ *     CT_PLUGIN(.kind = CT_KIND_LOG, .name = "csv", .version = "1.0", .summary = "...", .ops =
+ * &ops)
  */
-#define CT_PLUGIN(...)                                                             \
+#define CT_PLUGIN(...)                                                              \
     __attribute__((visibility("default"))) const ct_plugin *ctrain_plugin_v1(void); \
-    const ct_plugin *ctrain_plugin_v1(void) {                                      \
-        static const ct_plugin plugin = {.size = sizeof(ct_plugin), __VA_ARGS__};  \
-        return &plugin;                                                            \
+    const ct_plugin *ctrain_plugin_v1(void) {                                       \
+        static const ct_plugin plugin = {.size = sizeof(ct_plugin), __VA_ARGS__};   \
+        return &plugin;                                                             \
     }
 
 /* Loads a plugin by path (a name with a slash), or as KIND/NAME.so or NAME.so from each folder of
@@ -96,7 +97,8 @@ void ct_option_error(const ct_options *options, const char *name, const char *fo
 ct_status ct_option_plugin(const ct_options *options, const char *name, ct_kind kind,
                            const ct_plugin **plugin);
 
-/* Options with no INI, for tests and tools: `settings` is NULL, or "key=value" texts up to a NULL. */
+/* Options with no INI, for tests and tools: `settings` is NULL, or "key=value" texts up to a NULL.
+ */
 ct_status ct_options_create(const ct_option *table, const char *const *settings,
                             ct_options **options);
 void ct_options_destroy(ct_options *options);

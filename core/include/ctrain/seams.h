@@ -42,7 +42,11 @@ typedef struct ct_batch {
 
 /* ---- The arguments of the other seams. Matrices that cross ranks are contiguous. ---- */
 
-typedef enum ct_parts { CT_INPUT_GRADIENT = 1, CT_WEIGHT_GRADIENT = 2, CT_BOTH_GRADIENTS = 3 } ct_parts;
+typedef enum ct_parts {
+    CT_INPUT_GRADIENT = 1,
+    CT_WEIGHT_GRADIENT = 2,
+    CT_BOTH_GRADIENTS = 3
+} ct_parts;
 
 /* y = scale * (x weight^T + bias) + addend.
  * A fan-out takes residual rows to token rows and local width. A fan-in takes them back. */

@@ -24,8 +24,8 @@ typedef struct ct_strategy_ops {
     /* How far apart its ranks can bear to be; the least is innermost in the mesh. At 10 or less,
      * spanning hosts gets a warning. The shipped ones have 10, 20, 30 and 40. */
     int64_t distance;
-    /* Nonzero to take part even with one rank. Otherwise such an axis is opened, so that its options
-     * are checked, and nothing more. */
+    /* Nonzero to take part even with one rank. Otherwise such an axis is opened, so that its
+     * options are checked, and nothing more. */
     int64_t always;
 
     /* The axis outlives the instance, and is complete from the first `edit` on. */
@@ -54,8 +54,8 @@ typedef struct ct_store_ops {
     size_t size;
     /* The very next `acquire` will have these arguments. */
     ct_status (*prefetch)(void *self, const ct_unit *unit, unsigned needs);
-    /* Makes ->weight, or ->gradient to add to, valid on plan->stream for the unit's parameters, laid
-     * out as ct_unit_layout says. */
+    /* Makes ->weight, or ->gradient to add to, valid on plan->stream for the unit's parameters,
+     * laid out as ct_unit_layout says. */
     ct_status (*acquire)(void *self, const ct_unit *unit, unsigned needs);
     ct_status (*release)(void *self, const ct_unit *unit, unsigned needs);
     /* The unit has added to its gradients. With `last`, it will not again in this step, which makes
@@ -69,7 +69,8 @@ typedef struct ct_store_ops {
 } ct_store_ops;
 
 /* In CT_PHASE_STORAGE. Fails if another axis has the store. `ops` is copied. */
-ct_status ct_plan_own_store(ct_plan *plan, const ct_axis *axis, const ct_store_ops *ops, void *self);
+ct_status ct_plan_own_store(ct_plan *plan, const ct_axis *axis, const ct_store_ops *ops,
+                            void *self);
 
 /* ---- The scheduler: the table that a step runs. ---- */
 

@@ -1,0 +1,20 @@
+/* The list of commands. */
+#include "cli/cli.h"
+
+#ifdef WITH_TOKENIZER
+#define WITH_TEXT(command) command
+#else
+#define WITH_TEXT(command)
+#endif
+
+/* clang-format off */
+#define COMMANDS(X) \
+    X(plugins) \
+    /* in the order of the help */
+/* clang-format on */
+
+#define DECLARE(name) extern const cli_command cli_##name##_command;
+#define ADDRESS(name) &cli_##name##_command,
+
+COMMANDS(DECLARE)
+const cli_command *const cli_commands[] = {COMMANDS(ADDRESS) NULL};

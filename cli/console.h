@@ -1,0 +1,18 @@
+/* Standard error: lines of text above one line of progress. */
+#ifndef CLI_CONSOLE_H
+#define CLI_CONSOLE_H
+
+#include <ctrain/base.h>
+
+/* Shows the library's notes, warnings and progress. A quiet console drops them, as on every rank
+ * but the first. */
+void console_start(bool quiet);
+
+void console_line(const char *format, ...) CT_PRINTF(1, 2);
+/* On a terminal, keeps a bar with this text under the lines. NULL removes it. */
+void console_bar(const char *text, double share);
+
+/* "45s", "12m03s", "3h20m" */
+ct_figure console_duration(double seconds);
+
+#endif

@@ -1,0 +1,3 @@
+#include "conformance/suite.h"
+
+const conformance_case conformance_comm[] = {{0}};

@@ -1,0 +1,73 @@
+/* The configuration: sections of text entries, which become typed as option tables are bound. */
+#ifndef CORE_CONFIG_H
+#define CORE_CONFIG_H
+
+#include <ctrain/log.h>
+
+typedef struct ct_config ct_config;
+
+typedef struct ct_entry {
+    char *key, *value; /* an empty value asks for the default */
+    char *place;       /* "run.ini:14" or "--set" */
+    char *folder;      /* what a relative path starts from */
+} ct_entry;
+
+typedef struct ct_value {
+    const ct_option *option;
+    char *text; /* NULL with no value and no default */
+    int64_t integer;
+    double real;
+} ct_value;
+
+/* A section. */
+struct ct_options {
+    char *name, *place; /* place is NULL if the user never named the section */
+    ct_entry *entries;
+    ct_value *values;
+    int entry_count, value_count;
+    bool bound;
+};
+
+struct ct_config {
+    ct_options **sections;
+    int section_count;
+};
+
+ct_config *ct_config_create(void);
+ct_config *ct_config_copy(const ct_config *config); /* the entries, with no tables bound */
+void ct_config_destroy(ct_config *config);
+
+/* Reading and overriding come before binding. */
+ct_status ct_config_read(ct_config *config, const char *path);
+ct_status ct_config_parse(ct_config *config, const char *text, const char *origin,
+                          const char *folder);
+ct_status ct_config_set(ct_config *config, const char *format, ...) CT_PRINTF(2, 3);
+void ct_config_drop(ct_config *config, const char *section_prefix);
+
+ct_options *ct_config_section(ct_config *config, const char *name); /* adds it if need be */
+ct_entry *ct_options_entry(const ct_options *options, const char *key);
+/* Adds or replaces an entry. */
+void ct_options_put(ct_options *options, const char *key, const char *value, const char *place,
+                    const char *folder);
+
+/* Checks and converts the entries that the table names. Binding a name again changes nothing. */
+ct_status ct_options_bind(ct_options *options, const ct_option *table);
+/* Fails on a section or key that no bound table has. */
+ct_status ct_config_check(const ct_config *config);
+ct_status ct_options_check(const ct_options *options, const ct_config *others);
+
+/* Every value that is in force. The caller frees the array, or the text, which reads back as INI.
+ */
+ct_setting *ct_config_settings(const ct_config *config, int32_t *count);
+char *ct_config_text(const ct_config *config);
+
+/* Converts text to an option's type. The message starts with a verb: "is not a number". */
+ct_status ct_value_parse(const ct_option *option, const char *text, const char *folder,
+                         ct_value *value);
+char *ct_path_resolve(const char *folder, const char *path);
+
+/* The candidate that `word` most likely stands for, kept in `*best` with its score in `*score`,
+ * which starts at 0. */
+void ct_spelling_consider(const char *word, const char *candidate, const char **best, int *score);
+
+#endif

@@ -1,0 +1,143 @@
+/* Option tables bound to a section, and the values that plugins read. */
+#include "core/config/config.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const ct_value *find_value(const ct_options *options, const char *name) {
+    for (int i = 0; i < options->value_count; i++)
+        if (!strcmp(options->values[i].option->name, name))
+            return &options->values[i];
+    return NULL;
+}
+
+static const ct_entry *given_entry(const ct_options *options, const char *name) {
+    const ct_entry *entry = ct_options_entry(options, name);
+    return entry && *entry->value ? entry : NULL;
+}
+
+ct_status ct_options_bind(ct_options *options, const ct_option *table) {
+    options->bound = true;
+    for (const ct_option *option = table; option && option->name; option++) {
+        if (find_value(options, option->name))
+            continue;
+        const ct_entry *entry = given_entry(options, option->name);
+        const char *text = entry ? entry->value : option->fallback;
+        ct_value value = {option};
+        if (text && ct_value_parse(option, text, entry ? entry->folder : ".", &value) != CT_OK)
+            return ct_option_fail(options, option->name, "%s", ct_error());
+        CT_APPEND(options->values, options->value_count, value);
+    }
+    return CT_OK;
+}
+
+static const ct_value *declared(const ct_options *options, const char *name) {
+    const ct_value *value = find_value(options, name);
+    if (!value) {
+        fprintf(stderr, "ctrain: a plugin read \"%s\" in [%s] without declaring it\n", name,
+                options->name);
+        abort();
+    }
+    return value;
+}
+
+bool ct_option_given(const ct_options *options, const char *name) {
+    return given_entry(options, declared(options, name)->option->name);
+}
+
+bool ct_option_bool(const ct_options *options, const char *name) {
+    return declared(options, name)->integer;
+}
+
+int64_t ct_option_int(const ct_options *options, const char *name) {
+    return declared(options, name)->integer;
+}
+
+double ct_option_real(const ct_options *options, const char *name) {
+    return declared(options, name)->real;
+}
+
+const char *ct_option_text(const ct_options *options, const char *name) {
+    return declared(options, name)->text;
+}
+
+bool ct_option_is(const ct_options *options, const char *name, const char *choice) {
+    const char *text = ct_option_text(options, name);
+    return text && !strcasecmp(text, choice);
+}
+
+char *ct_option_resolve(const ct_options *options, const char *name, const char *path) {
+    const ct_entry *entry = given_entry(options, name);
+    return ct_path_resolve(entry ? entry->folder : ".", path);
+}
+
+void ct_option_error(const ct_options *options, const char *name, const char *format, ...) {
+    char text[2048];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    const ct_entry *entry = given_entry(options, name);
+    const ct_value *value = find_value(options, name);
+    const char *shown = entry ? entry->value : value ? value->text : NULL;
+    ct_error_set("[%s] %s%s%.300s %s", options->name, name, shown ? " = " : "", shown ? shown : "",
+                 text);
+    if (entry || options->place)
+        ct_error_prefix("%s", entry ? entry->place : options->place);
+}
+
+ct_status ct_option_plugin(const ct_options *options, const char *name, ct_kind kind,
+                           const ct_plugin **plugin) {
+    if (ct_plugin_load(kind, ct_option_text(options, name), plugin) != CT_OK)
+        return ct_option_fail(options, name, "cannot be used: %s", ct_error());
+    return ct_options_bind((ct_options *)options, (*plugin)->options);
+}
+
+static ct_status unknown_key(const ct_options *options, const ct_entry *entry,
+                             const ct_config *others) {
+    ct_error_set("%s: unknown key \"%s\" in [%s]", entry->place, entry->key, options->name);
+    for (int i = 0; others && i < others->section_count; i++)
+        if (find_value(others->sections[i], entry->key))
+            return ct_fail(CT_INVALID, "%s (it belongs in [%s])", ct_error(),
+                           others->sections[i]->name);
+    const char *best = NULL;
+    int score = 0;
+    for (int i = 0; i < options->value_count; i++)
+        ct_spelling_consider(entry->key, options->values[i].option->name, &best, &score);
+    return best ? ct_fail(CT_INVALID, "%s (did you mean \"%s\"?)", ct_error(), best)
+                : ct_fail(CT_INVALID, "%s (`ctrain options` lists them all)", ct_error());
+}
+
+ct_status ct_options_check(const ct_options *options, const ct_config *others) {
+    for (int i = 0; i < options->entry_count; i++)
+        if (!find_value(options, options->entries[i].key))
+            return unknown_key(options, &options->entries[i], others);
+    return CT_OK;
+}
+
+static ct_status unknown_section(const ct_config *config, const ct_options *section) {
+    const char *best = NULL, *dot = strrchr(section->name, '.');
+    int score = 0;
+    for (int i = 0; i < config->section_count; i++)
+        if (config->sections[i]->bound)
+            ct_spelling_consider(section->name, config->sections[i]->name, &best, &score);
+    ct_error_set("%s: unknown section [%s]", section->place, section->name);
+    if (best && !dot)
+        return ct_fail(CT_INVALID, "%s (did you mean [%s]?)", ct_error(), best);
+    if (dot || ct_options_entry(section, "size"))
+        return ct_fail(CT_INVALID, "%s (did you mean [parallel.%s]?)", ct_error(),
+                       dot ? dot + 1 : section->name);
+    return ct_fail(CT_INVALID, "%s (`ctrain options` lists them all)", ct_error());
+}
+
+ct_status ct_config_check(const ct_config *config) {
+    for (int i = 0; i < config->section_count; i++) {
+        const ct_options *section = config->sections[i];
+        if (!section->bound && section->place)
+            return unknown_section(config, section);
+        CT_TRY(ct_options_check(section, config));
+    }
+    return CT_OK;
+}

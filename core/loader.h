@@ -1,0 +1,17 @@
+/* Finding plugins, beyond ct_plugin_load. */
+#ifndef CORE_LOADER_H
+#define CORE_LOADER_H
+
+#include <ctrain/plugin.h>
+
+enum { CT_KIND_COUNT = CT_KIND_LOG + 1 };
+
+const char *ct_kind_name(ct_kind kind);
+
+/* The installed plugins of a kind, sorted, as names that ct_plugin_load takes. The array ends with
+ * NULL; release it with ct_names_free. */
+char **ct_plugin_names(ct_kind kind);
+void ct_names_free(char **names);
+int ct_names_compare(const void *a, const void *b); /* for qsort on an array of texts */
+
+#endif

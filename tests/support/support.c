@@ -1,0 +1,164 @@
+#include "tests/support/support.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Check has no skipped result, so a test that skips leaves a line in this file for main to count.
+ */
+static FILE *skips;
+static char *root; /* holds each test's folder */
+static char **kept;
+static int kept_count;
+
+static const char *keep(char *text) {
+    CT_APPEND(kept, kept_count, text);
+    return text;
+}
+
+static const char *format_list(const char *format, va_list values) {
+    char *text;
+    if (vasprintf(&text, format, values) < 0)
+        abort();
+    return keep(text);
+}
+
+const char *test_format(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    const char *text = format_list(format, values);
+    va_end(values);
+    return text;
+}
+
+static const char *setting(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value ? value : fallback;
+}
+
+const char *test_source(const char *path) {
+    return test_format("%s/%s", setting("CTRAIN_TEST_SOURCE", SOURCE_FOLDER), path);
+}
+
+const char *test_built(const char *path) {
+    return test_format("%s/%s", setting("CTRAIN_TEST_BUILD", BUILD_FOLDER), path);
+}
+
+const char *test_read(const char *path) {
+    FILE *file = fopen(path, "rb");
+    ck_assert_msg(file, "cannot read %s", path);
+    fseek(file, 0, SEEK_END);
+    size_t bytes = ftell(file);
+    fseek(file, 0, SEEK_SET);
+    char *text = ct_allocate((int64_t)bytes + 1, 1);
+    ck_assert_uint_eq(fread(text, 1, bytes, file), bytes);
+    fclose(file);
+    return keep(text);
+}
+
+void test_write(const char *path, const char *text) {
+    FILE *file = fopen(path, "wb");
+    ck_assert_msg(file, "cannot write %s", path);
+    fputs(text, file);
+    ck_assert_int_eq(fclose(file), 0);
+}
+
+void test_assert_contains(const char *file, int line, const char *text, const char *part) {
+    ck_assert_msg(text && strstr(text, part), "%s:%d: \"%s\" is not in: %.1500s", file, line, part,
+                  text ? text : "(null)");
+}
+
+test_result test_shell(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    const char *command = format_list(format, values);
+    va_end(values);
+    const char *out = test_format("%s/%d.out", root, getpid());
+    const char *err = test_format("%s/%d.err", root, getpid());
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+        dup2(open(out, O_WRONLY | O_CREAT | O_TRUNC, 0600), STDOUT_FILENO);
+        dup2(open(err, O_WRONLY | O_CREAT | O_TRUNC, 0600), STDERR_FILENO);
+        execlp("bash", "bash", "-c", command, (char *)NULL);
+        _exit(127);
+    }
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    return (test_result){WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                         test_read(out), test_read(err)};
+}
+
+void test_skip(const char *reason) {
+    fprintf(skips, "skipped: %s: %s\n", tcase_name(), reason);
+    fflush(skips);
+    _exit(0);
+}
+
+int test_case_count(const conformance_case *cases) {
+    int count = 0;
+    while (cases[count].name)
+        count++;
+    return count;
+}
+
+void test_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
+                      const char *const *settings, const char *url) {
+    conformance_subject subject = {.path = plugin,
+                                   .settings = settings,
+                                   .scratch = keep(getcwd(NULL, 0)),
+                                   .url = url,
+                                   .program = test_built("ctrain")};
+    assert_ok(ct_plugin_load(kind, plugin, &subject.plugin));
+    ct_status status = one->run(&subject);
+    if (status == CT_NOT_FOUND)
+        test_skip(test_format("%s, %s: %s", plugin, one->name, ct_error()));
+    ck_assert_msg(status == CT_OK, "%s, %s: %s", plugin, one->name, ct_error());
+}
+
+static void enter_fresh_folder(void) {
+    char *folder = (char *)test_format("%s/XXXXXX", root);
+    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
+}
+
+TCase *test_case(Suite *suite, const char *name) {
+    TCase *tests = tcase_create(name);
+    tcase_set_timeout(tests, 600);
+    tcase_add_checked_fixture(tests, enter_fresh_folder, NULL);
+    suite_add_tcase(suite, tests);
+    return tests;
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk) {
+    (void)about, (void)kind, (void)walk;
+    remove(path);
+    return 0;
+}
+
+int main(void) {
+    root = (char *)test_format("%s/ctrain-test-XXXXXX", setting("TMPDIR", "/tmp"));
+    if (!mkdtemp(root) || !(skips = fopen(test_format("%s/skips", root), "a+e"))) {
+        perror(root);
+        return 1;
+    }
+    setenv("PATH", test_format("%s:%s", test_built(""), setting("PATH", "")), 1);
+    setenv("CASES", test_source("tests/cases"), 1);
+
+    SRunner *runner = srunner_create(test_suite());
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner), run = srunner_ntests_run(runner), skipped = 0;
+    srunner_free(runner);
+
+    fseek(skips, 0, SEEK_SET);
+    for (int c; (c = fgetc(skips)) != EOF; skipped += c == '\n')
+        putchar(c);
+    printf("%d passed, %d failed, %d skipped\n", run - failed - skipped, failed, skipped);
+    fclose(skips);
+    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    return failed ? 1 : skipped == run ? 77 : 0;
+}
