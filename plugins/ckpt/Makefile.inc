@@ -1,0 +1,25 @@
+noinst_LTLIBRARIES += lib/safetensors/libsafetensors.la lib/weight_map/libweight_map.la
+lib_safetensors_libsafetensors_la_SOURCES = lib/safetensors/safetensors.h \
+	lib/safetensors/read.c lib/safetensors/write.c \
+	lib/safetensors/catalog.h lib/safetensors/catalog.c \
+	lib/safetensors/piece_table.h lib/safetensors/piece_table.c
+lib_safetensors_libsafetensors_la_LIBADD = $(JANSSON_LIBS)
+lib_weight_map_libweight_map_la_SOURCES = lib/weight_map/weight_map.h lib/weight_map/weight_map.c
+lib_weight_map_libweight_map_la_LIBADD = $(JANSSON_LIBS)
+
+checkpointplugin_LTLIBRARIES += plugins/ckpt/sharded/sharded.la
+plugins_ckpt_sharded_sharded_la_SOURCES = plugins/ckpt/sharded/sharded.c
+plugins_ckpt_sharded_sharded_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_ckpt_sharded_sharded_la_LIBADD = lib/safetensors/libsafetensors.la $(LIBCTRAIN)
+
+checkpointplugin_LTLIBRARIES += plugins/ckpt/flat/flat.la
+plugins_ckpt_flat_flat_la_SOURCES = plugins/ckpt/flat/flat.c
+plugins_ckpt_flat_flat_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_ckpt_flat_flat_la_LIBADD = lib/safetensors/libsafetensors.la $(LIBCTRAIN)
+
+checkpointplugin_LTLIBRARIES += plugins/ckpt/hf/hf.la
+plugins_ckpt_hf_hf_la_SOURCES = plugins/ckpt/hf/hf.h plugins/ckpt/hf/hf.c \
+	plugins/ckpt/hf/read.c plugins/ckpt/hf/write.c
+plugins_ckpt_hf_hf_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_ckpt_hf_hf_la_LIBADD = lib/safetensors/libsafetensors.la \
+	lib/weight_map/libweight_map.la $(LIBCTRAIN)
