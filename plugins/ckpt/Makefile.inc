@@ -23,3 +23,16 @@ plugins_ckpt_hf_hf_la_SOURCES = plugins/ckpt/hf/hf.h plugins/ckpt/hf/hf.c \
 plugins_ckpt_hf_hf_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_ckpt_hf_hf_la_LIBADD = lib/safetensors/libsafetensors.la \
 	lib/weight_map/libweight_map.la $(LIBCTRAIN)
+
+torch_parser_files = plugins/ckpt/torch/pickle.h plugins/ckpt/torch/pickle.c \
+	plugins/ckpt/torch/archive.h plugins/ckpt/torch/archive.c \
+	plugins/ckpt/torch/view.h plugins/ckpt/torch/view.c
+
+if WITH_LIBZIP
+checkpointplugin_LTLIBRARIES += plugins/ckpt/torch/torch.la
+plugins_ckpt_torch_torch_la_SOURCES = $(torch_parser_files) plugins/ckpt/torch/torch.h \
+	plugins/ckpt/torch/torch.c plugins/ckpt/torch/picotron.c
+plugins_ckpt_torch_torch_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBZIP_CFLAGS)
+plugins_ckpt_torch_torch_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_ckpt_torch_torch_la_LIBADD = lib/weight_map/libweight_map.la $(LIBZIP_LIBS) $(LIBCTRAIN)
+endif
