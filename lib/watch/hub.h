@@ -1,0 +1,33 @@
+/* Rank 0's thread, which hears from every rank and decides why a job failed. */
+#ifndef LIB_WATCH_HUB_H
+#define LIB_WATCH_HUB_H
+
+#include "lib/watch/wire.h"
+
+/* Seconds. A launcher knows which signal killed a rank, so it gets a moment to speak first. */
+#define HUB_DEATH_DELAY 0.5
+
+typedef struct watch_hub watch_hub;
+
+/* Takes over `listener`, and gives rank 0's end of its own link. `descriptor`, unless -1, goes to
+ * every other rank and must stay open until they have joined. */
+ct_status hub_start(const ct_comm_setup *setup, int listener, int descriptor, int *socket,
+                    watch_hub **hub);
+/* Waits until the job has failed or every rank has left. Takes NULL. */
+void hub_finish(watch_hub *hub);
+
+typedef enum hub_presence { HUB_ABSENT, HUB_PRESENT, HUB_LEFT, HUB_DEAD } hub_presence;
+
+/* What the hub knows of a rank. */
+typedef struct hub_rank {
+    hub_presence presence;
+    char host[WIRE_HOST_BYTES];
+    bool heard;        /* since the complaint */
+    wire_message ping; /* its latest */
+} hub_rank;
+
+/* Names the rank that holds up `waiter`, which sent `stall`. The caller frees the text. */
+char *hub_explain_stall(const hub_rank *ranks, int32_t count, int32_t waiter,
+                        const wire_message *stall);
+
+#endif

@@ -1,0 +1,267 @@
+/* A rank's side of the watch: a thread that pings the hub and listens for a verdict. */
+#include "lib/watch/hub.h"
+
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Longer than a stall's limit, so that the rank that waits can say what it waited in. */
+static const double HUB_EXTRA_SECONDS = 2;
+enum { RETRY_MILLISECONDS = 10, SLOW_RETRY_MILLISECONDS = 250 };
+
+struct watch {
+    int32_t rank, ranks;
+    watch_hub *hub; /* on rank 0 */
+    char hub_host[WIRE_HOST_BYTES];
+    wire link;
+    pthread_t thread;
+    bool running;
+    atomic_bool closing;
+    atomic_int transfers;
+    _Atomic double timeout, touched;
+    _Atomic ct_status status;
+    char failure[WIRE_TEXT_BYTES]; /* written once, before `status` */
+    pthread_mutex_t lock;          /* for failing, for sending, and for what follows */
+    char activity[160];
+    wire_message complaint; /* this rank's first */
+};
+
+static void fail(watch *self, bool reports, const char *text) {
+    pthread_mutex_lock(&self->lock);
+    if (self->status == CT_OK) {
+        snprintf(self->failure, sizeof self->failure, "%s", text);
+        self->status = reports ? CT_FAILED : CT_ABORTED;
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void tell_hub(watch *self, wire_message message) {
+    pthread_mutex_lock(&self->lock);
+    if (message.kind == WIRE_PING)
+        snprintf(message.text, sizeof message.text, "%s", self->activity);
+    wire_send(&self->link, message, -1);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void complain(watch *self, wire_kind kind, int32_t awaited, const char *text) {
+    pthread_mutex_lock(&self->lock);
+    if (!self->complaint.kind) {
+        self->complaint = (wire_message){.kind = kind, .rank = awaited};
+        snprintf(self->complaint.text, sizeof self->complaint.text, "%s", text);
+        wire_send(&self->link, self->complaint, -1);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* With no hub to choose, every rank sees the same thing at the same time, and rank 1 reports. */
+static void fail_for_dead_hub(watch *self) {
+    poll(NULL, 0, (int)(HUB_DEATH_DELAY * 1000));
+    CT_SCOPED char *text = ct_format("rank 0 on %s died", self->hub_host);
+    fail(self, self->rank == 1, text);
+}
+
+static void fail_for_silent_hub(watch *self, double silence) {
+    pthread_mutex_lock(&self->lock);
+    CT_SCOPED char *wait = self->complaint.kind == WIRE_STALL
+                               ? ct_format("%s", self->complaint.text)
+                               : ct_format("rank %d waited %.0f s", self->rank, silence);
+    pthread_mutex_unlock(&self->lock);
+    CT_SCOPED char *text =
+        ct_format("%s; rank 0 on %s never arrived (it does not respond)", wait, self->hub_host);
+    fail(self, self->rank == 1, text);
+}
+
+static void *listen_to_hub(void *argument) {
+    watch *self = argument;
+    const wire_message *message = &self->link.message;
+    double period = wire_ping_period(self->ranks), silence = 0, then = ct_now();
+    bool answered = true;
+    while (self->status == CT_OK) {
+        wire_result result = wire_await(&self->link, period);
+        silence += wire_lap(&then);
+        if (self->closing)
+            break;
+        if (result == WIRE_CLOSED) {
+            fail_for_dead_hub(self);
+        } else if (result == WIRE_RECEIVED && message->kind == WIRE_VERDICT) {
+            fail(self, message->rank == self->rank, message->text);
+        } else if (result == WIRE_RECEIVED) {
+            answered = true;
+        } else if (answered) {
+            tell_hub(self, (wire_message){.kind = WIRE_PING,
+                                          .value = self->transfers,
+                                          .seconds = ct_now() - self->touched});
+            answered = false;
+            silence = 0;
+        } else if (self->rank != 0 && silence > self->timeout + HUB_EXTRA_SECONDS) {
+            fail_for_silent_hub(self, silence);
+        }
+    }
+    return NULL;
+}
+
+/* Says hello on a fresh socket. False, with a message, unless this job's hub is at its far end. */
+static bool greet(watch *self, const ct_comm_setup *setup, int socket) {
+    if (socket < 0)
+        return false;
+    self->link.socket = socket;
+    wire_message hello = {.kind = WIRE_HELLO, .rank = setup->rank, .value = setup->ranks};
+    wire_name_host(&hello);
+    snprintf(hello.text, sizeof hello.text, "%s", setup->job);
+    wire_send(&self->link, hello, -1);
+    wire_result result = wire_await(&self->link, setup->timeout + HUB_EXTRA_SECONDS);
+    if (result == WIRE_RECEIVED && self->link.message.kind == WIRE_WELCOME) {
+        memcpy(self->hub_host, self->link.message.host, sizeof self->hub_host);
+        return true;
+    }
+    ct_error_set(result == WIRE_NOTHING ? "it does not respond"
+                                        : "what answers belongs to another job");
+    wire_close(&self->link);
+    return false;
+}
+
+static bool try_each_host(watch *self, const ct_comm_setup *setup, const watch_address *address) {
+    if (!address->hosts)
+        return greet(self, setup, wire_connect(setup->job, NULL, 0));
+    CT_SCOPED char *hosts = ct_format("%s", address->hosts);
+    char *rest = hosts;
+    for (const char *host; (host = strsep(&rest, " "));)
+        if (greet(self, setup, wire_connect(setup->job, host, address->port)))
+            return true;
+    return false;
+}
+
+static ct_status reach_hub(watch *self, const ct_comm_setup *setup, const watch_address *address) {
+    double start = ct_now();
+    while (!try_each_host(self, setup, address)) {
+        double waited = ct_now() - start;
+        /* One rank of each host speaks: a firewall may stand before that host alone. */
+        if (waited > setup->timeout)
+            return ct_fail(setup->rank == 1 || setup->local_rank == 0 ? CT_FAILED : CT_ABORTED,
+                           "rank %d waited %g s at start-up; rank 0 never arrived (%s)",
+                           setup->rank, setup->timeout, ct_error());
+        poll(NULL, 0, waited < 2 ? RETRY_MILLISECONDS : SLOW_RETRY_MILLISECONDS);
+    }
+    return CT_OK;
+}
+
+static ct_status await_start(watch *self) {
+    const wire_message *message = &self->link.message;
+    double limit = self->timeout + HUB_EXTRA_SECONDS;
+    wire_result result = wire_await(&self->link, limit);
+    if (result == WIRE_CLOSED)
+        fail_for_dead_hub(self);
+    else if (result == WIRE_NOTHING)
+        fail_for_silent_hub(self, limit);
+    else if (message->kind != WIRE_START)
+        fail(self, message->rank == self->rank, message->text);
+    return watch_status(self);
+}
+
+static ct_status join(watch *self, const ct_comm_setup *setup, const watch_address *address,
+                      int *descriptor) {
+    if (setup->rank == 0) {
+        CT_TRY(hub_start(setup, address->listener, descriptor ? *descriptor : -1,
+                         &self->link.socket, &self->hub));
+        if (!greet(self, setup, self->link.socket))
+            return ct_fail(CT_FAILED, "rank 0 cannot join its own job, \"%s\"", setup->job);
+    } else {
+        CT_TRY(reach_hub(self, setup, address));
+        if (descriptor) {
+            *descriptor = self->link.descriptor;
+            self->link.descriptor = -1;
+        }
+    }
+    CT_TRY(await_start(self));
+    CT_TRY(wire_start_thread(&self->thread, listen_to_hub, self));
+    self->running = true;
+    return CT_OK;
+}
+
+ct_status watch_open(const ct_comm_setup *setup, const watch_address *address, int *descriptor,
+                     watch **opened) {
+    watch *self = ct_allocate(1, sizeof *self);
+    self->rank = setup->rank;
+    self->ranks = setup->ranks;
+    self->link = (wire){.socket = -1, .descriptor = -1};
+    self->timeout = setup->timeout;
+    pthread_mutex_init(&self->lock, NULL);
+    watch_touch(self);
+    ct_status status = join(self, setup, address, descriptor);
+    if (status == CT_OK) {
+        *opened = self;
+        return CT_OK;
+    }
+    watch_abort(self);
+    watch_close(self);
+    return status;
+}
+
+void watch_close(watch *self) {
+    if (!self)
+        return;
+    self->closing = true;
+    tell_hub(self, (wire_message){.kind = WIRE_GOODBYE});
+    shutdown(self->link.socket, SHUT_RD);
+    if (self->running)
+        pthread_join(self->thread, NULL);
+    hub_finish(self->hub);
+    wire_close(&self->link);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+ct_status watch_status(watch *self) {
+    ct_status status = self->status;
+    return status == CT_OK ? CT_OK : ct_fail(status, "%s", self->failure);
+}
+
+void watch_abort(watch *self) {
+    fail(self, false, "this rank gave up");
+    tell_hub(self, (wire_message){.kind = WIRE_ABORT});
+}
+
+void watch_set_timeout(watch *self, double seconds) { self->timeout = seconds; }
+
+double watch_timeout(watch *self) { return self->timeout; }
+
+void watch_touch(watch *self) { self->touched = ct_now(); }
+
+void watch_set_activity(watch *self, const char *activity) {
+    pthread_mutex_lock(&self->lock);
+    snprintf(self->activity, sizeof self->activity, "%s", activity ? activity : "");
+    pthread_mutex_unlock(&self->lock);
+    watch_touch(self);
+}
+
+ct_status watch_blame(watch *self) {
+    complain(self, WIRE_ERROR, -1, ct_error());
+    while (self->status == CT_OK)
+        poll(NULL, 0, RETRY_MILLISECONDS);
+    return watch_status(self);
+}
+
+void watch_enter(watch_wait *wait) {
+    wait->watch->transfers++;
+    watch_progress(wait);
+}
+
+void watch_leave(watch_wait *wait) { wait->watch->transfers--; }
+
+void watch_progress(watch_wait *wait) { wait->waited = wait->checked = 0; }
+
+ct_status watch_idle(watch_wait *wait, int32_t awaited) {
+    if (wait->checked == 0)
+        wait->checked = ct_now();
+    wait->waited += wire_lap(&wait->checked);
+    if (wait->waited > wait->limit) {
+        CT_SCOPED char *text = ct_format("rank %d waited %g s in %s on %s", wait->watch->rank,
+                                         wait->limit, wait->what, wait->where);
+        complain(wait->watch, WIRE_STALL, awaited, text);
+    }
+    return watch_status(wait->watch);
+}
