@@ -1,0 +1,32 @@
+/* Samples cut from streams of tokens, and mixed by weight: all that `tokens` and `text` share. */
+#ifndef LIB_DATASET_CORPUS_H
+#define LIB_DATASET_CORPUS_H
+
+#include "lib/dataset/selection.h"
+#include "lib/dataset/shard.h"
+
+#define CORPUS_OPTIONS                                                                             \
+    SELECTION_OPTIONS,                                                                             \
+        {"document_mask", CT_OPTION_BOOL, "false",                                                 \
+         "Restart attention and positions at each document."},                                     \
+    {                                                                                              \
+        "reader", CT_OPTION_CHOICE, "mmap",                                                        \
+            "How local files are read; pread suits network file systems.", .choices = "mmap|pread" \
+    }
+
+/* Shards laid end to end. */
+typedef struct token_stream token_stream;
+
+file_pool *token_stream_pool(const token_stream *stream);
+void token_stream_add(token_stream *stream, const shard *added);
+
+/* Adds the shards that one entry of the path names. */
+typedef ct_status (*shard_finder)(void *context, const char *pattern, token_stream *stream);
+
+/* These three fill a data plugin's slots. `tokenizer` is copied to `info`, and may be NULL. */
+ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, shard_finder find,
+                      void *context, const char *tokenizer, ct_data_info *info, void **self);
+void corpus_close(void *self);
+ct_status corpus_read(void *self, int64_t index, const ct_sample *sample);
+
+#endif

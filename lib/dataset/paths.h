@@ -1,0 +1,43 @@
+/* From what a user types to files: lists, weights, folders and globs, on any storage. */
+#ifndef LIB_DATASET_PATHS_H
+#define LIB_DATASET_PATHS_H
+
+#include <ctrain/plugin.h>
+
+typedef struct found_file {
+    char *url;
+    int64_t bytes;
+    bool named; /* by its own name, and not through a folder or a glob */
+} found_file;
+
+typedef struct file_list {
+    found_file *files;
+    int64_t count;
+} file_list;
+
+/* Appends a file, everything under a folder, or what a glob matches (`**` spans folders), sorted by
+ * name. Hidden files match only a pattern that starts with a dot. CT_NOT_FOUND if there is none. */
+ct_status file_list_add(file_list *list, const char *pattern);
+/* Sorts the files from `first` on, and leaves out repeats among them. */
+void file_list_sort(file_list *list, int64_t first);
+void file_list_free(file_list *list);
+
+/* CT_OK if `url` is a file, CT_NOT_FOUND if not. `bytes` may be NULL. */
+ct_status file_exists(const char *url, int64_t *bytes);
+bool has_suffix(const char *text, const char *suffix); /* in any letter case */
+
+typedef struct path_entry {
+    char *pattern; /* absolute */
+    double weight; /* 0 if the list has no weights */
+} path_entry;
+
+typedef struct path_list {
+    path_entry *entries;
+    int count;
+} path_list;
+
+/* Reads an option such as "a, b" or "0.7 a, 0.3 b". Quotes protect a path with a comma. */
+ct_status path_list_read(const ct_options *options, const char *name, path_list *list);
+void path_list_free(path_list *list);
+
+#endif

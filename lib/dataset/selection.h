@@ -1,0 +1,34 @@
+/* The options that every data plugin has, and which samples they select. */
+#ifndef LIB_DATASET_SELECTION_H
+#define LIB_DATASET_SELECTION_H
+
+#include <ctrain/data.h>
+
+#define SELECTION_OPTIONS                                                                          \
+    {"validation", CT_OPTION_TEXT, NULL, "Held-out data, in any form that path takes."}, {         \
+        "validation_split", CT_OPTION_REAL, "0",                                                   \
+            "The share of path's samples to hold out, in place of validation.", 0, 0.99            \
+    }
+
+typedef struct selection {
+    const char *key; /* the option that names the files */
+    double split;    /* the share that is held out; 0 if the files are not split */
+    bool validation;
+} selection;
+
+/* CT_NOT_FOUND if the setup asks for validation samples and none are configured. */
+ct_status selection_read(const ct_options *options, const ct_data_setup *setup, selection *chosen);
+/* How many of `samples` are held out. A split leaves at least one on each side. */
+ct_status selection_held_out(const ct_options *options, const selection *chosen, int64_t samples,
+                             int64_t *held_out);
+
+/* With `chosen` of `total` places spread evenly: how many lie before place `index`. */
+static inline int64_t spread_before(int64_t index, int64_t chosen, int64_t total) {
+    return (int64_t)((__int128)index * chosen / total);
+}
+
+static inline bool spread_has(int64_t index, int64_t chosen, int64_t total) {
+    return spread_before(index + 1, chosen, total) > spread_before(index, chosen, total);
+}
+
+#endif
