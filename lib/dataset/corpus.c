@@ -17,7 +17,7 @@ struct token_stream {
     struct placed_shard {
         int64_t first; /* token of the stream */
         shard shard;
-    } *shards;
+    } * shards;
     int64_t shard_count, tokens;
     double weight;
     ct_range samples; /* on this side of the validation split */
@@ -165,13 +165,8 @@ static ct_status open_streams(corpus *self, const ct_options *options, const sel
         token_stream *stream = &self->streams[weighted ? i : 0];
         stream->pool = self->pool;
         stream->weight = weighted ? paths->entries[i].weight : 1;
-        ct_status status = find(context, paths->entries[i].pattern, stream);
-        /* To the caller, CT_NOT_FOUND would mean that no validation is configured. */
-        if (status == CT_NOT_FOUND) {
-            CT_SCOPED char *cause = ct_format("%s", ct_error());
-            return ct_option_fail(options, chosen->key, "cannot be read: %s", cause);
-        }
-        CT_TRY(status);
+        CT_TRY(selection_blame(options, chosen->key,
+                               find(context, paths->entries[i].pattern, stream)));
     }
     for (int i = 0; i < self->stream_count; i++) {
         const char *name = weighted || paths->count == 1 ? paths->entries[i].pattern

@@ -19,8 +19,8 @@ static ct_status check_sequences(const shard *self, ct_range range, int64_t *end
     CT_SCOPED int64_t *starts = ct_allocate(range.count, sizeof *starts);
     CT_TRY(data_file_read(self->index, header->lengths_at + 4 * range.first, lengths,
                           4 * range.count));
-    CT_TRY(data_file_read(self->index, header->starts_at + 8 * range.first, starts,
-                          8 * range.count));
+    CT_TRY(
+        data_file_read(self->index, header->starts_at + 8 * range.first, starts, 8 * range.count));
     int64_t width = token_type_size(self->type);
     for (int64_t i = 0; i < range.count; i++)
         if (lengths[i] < 0 || starts[i] < 0 || (*end >= 0 && starts[i] != *end) ||

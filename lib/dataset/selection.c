@@ -15,6 +15,13 @@ ct_status selection_read(const ct_options *options, const ct_data_setup *setup, 
     return CT_OK;
 }
 
+ct_status selection_blame(const ct_options *options, const char *key, ct_status status) {
+    if (status != CT_NOT_FOUND)
+        return status;
+    CT_SCOPED char *cause = ct_format("%s", ct_error());
+    return ct_option_fail(options, key, "cannot be read: %s", cause);
+}
+
 ct_status selection_held_out(const ct_options *options, const selection *chosen, int64_t samples,
                              int64_t *held_out) {
     *held_out = 0;

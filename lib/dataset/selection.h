@@ -4,10 +4,10 @@
 
 #include <ctrain/data.h>
 
-#define SELECTION_OPTIONS                                                                          \
-    {"validation", CT_OPTION_TEXT, NULL, "Held-out data, in any form that path takes."}, {         \
-        "validation_split", CT_OPTION_REAL, "0",                                                   \
-            "The share of path's samples to hold out, in place of validation.", 0, 0.99            \
+#define SELECTION_OPTIONS                                                                  \
+    {"validation", CT_OPTION_TEXT, NULL, "Held-out data, in any form that path takes."}, { \
+        "validation_split", CT_OPTION_REAL, "0",                                           \
+            "The share of path's samples to hold out, in place of validation.", 0, 0.99    \
     }
 
 typedef struct selection {
@@ -18,6 +18,9 @@ typedef struct selection {
 
 /* CT_NOT_FOUND if the setup asks for validation samples and none are configured. */
 ct_status selection_read(const ct_options *options, const ct_data_setup *setup, selection *chosen);
+/* Passes a status on, but makes CT_NOT_FOUND the option's fault: from `open`, it would mean that no
+ * validation is configured. */
+ct_status selection_blame(const ct_options *options, const char *key, ct_status status);
 /* How many of `samples` are held out. A split leaves at least one on each side. */
 ct_status selection_held_out(const ct_options *options, const selection *chosen, int64_t samples,
                              int64_t *held_out);

@@ -54,10 +54,9 @@ ct_status megatron_header_parse(const void *bytes, int64_t file_bytes, megatron_
     __int128 needed = MEGATRON_HEADER_BYTES + (__int128)12 * sequences + (__int128)8 * entries;
     /* Multimodal files end with a byte for each sequence, which no flag announces. */
     if (file_bytes != needed && file_bytes != needed + sequences)
-        return ct_fail(CT_INVALID,
-                       "is %s: it has %" PRId64 " bytes, and its %" PRIu64 " sequences need %.0f",
-                       file_bytes < needed ? "truncated" : "damaged", file_bytes, sequences,
-                       (double)needed);
+        return ct_fail(
+            CT_INVALID, "is %s: it has %" PRId64 " bytes, and its %" PRIu64 " sequences need %.0f",
+            file_bytes < needed ? "truncated" : "damaged", file_bytes, sequences, (double)needed);
     *header = (megatron_header){
         .type = ((const uint8_t *)bytes)[TYPE_AT],
         .sequences = (int64_t)sequences,

@@ -1,0 +1,128 @@
+#include "lib/records/input.h"
+
+#include <ctrain/storage.h>
+#include <errno.h>
+#include <unistd.h>
+
+/* Small at first, since some callers only look at a file's start. */
+enum { FIRST_READ = 1 << 16, LARGEST_READ = 1 << 23 };
+
+typedef struct stored_file {
+    ct_reader *reader; /* NULL for standard input */
+    int64_t position;
+} stored_file;
+
+static ct_status produce_stored(input *self) {
+    stored_file *file = self->state;
+    int64_t bytes = ct_min(LARGEST_READ, ct_max(FIRST_READ, file->position));
+    if (file->reader) {
+        bytes = ct_min(bytes, ct_reader_size(file->reader) - file->position);
+        if (bytes > 0)
+            CT_TRY(ct_reader_read(file->reader, file->position, text_reserve(&self->buffer, bytes),
+                                  bytes));
+    } else {
+        bytes = TEMP_FAILURE_RETRY(read(STDIN_FILENO, text_reserve(&self->buffer, bytes), bytes));
+        if (bytes < 0)
+            return ct_fail_errno(CT_INVALID, "cannot read standard input");
+    }
+    file->position += bytes;
+    self->buffer.length += bytes;
+    self->ended = bytes == 0;
+    return CT_OK;
+}
+
+static void release_stored(input *self) {
+    ct_reader_close(((stored_file *)self->state)->reader);
+    free(self->state);
+}
+
+input *input_wrap(input *inner, ct_status (*produce)(input *), void (*release)(input *),
+                  void *state) {
+    input *self = ct_allocate(1, sizeof *self);
+    *self = (input){produce, release, state, inner, inner ? inner->name : NULL};
+    text_add(&self->buffer, "");
+    return self;
+}
+
+ct_status input_need(input *self, int64_t bytes) {
+    if (input_available(self) >= bytes || self->ended)
+        return CT_OK;
+    memmove(self->buffer.bytes, input_bytes(self), input_available(self));
+    self->buffer.length -= self->start;
+    self->start = 0;
+    while (input_available(self) < bytes && !self->ended)
+        CT_TRY(self->produce(self));
+    return CT_OK;
+}
+
+int64_t input_position(const input *self) {
+    while (self->inner)
+        self = self->inner;
+    return ((const stored_file *)self->state)->position;
+}
+
+void input_close(input *self) {
+    while (self) {
+        input *inner = self->inner;
+        if (self->release)
+            self->release(self);
+        free(self->buffer.bytes);
+        free(self);
+        self = inner;
+    }
+}
+
+#define STARTS_WITH(self, literal)                            \
+    (input_available(self) >= (int64_t)sizeof(literal) - 1 && \
+     memcmp(input_bytes(self), literal, sizeof(literal) - 1) == 0)
+
+enum { SNIFFED = 16 };
+
+/* UTF-16 without a mark: ASCII with a zero byte beside each character, on side `zero`. */
+static bool alternates(const input *self, int zero) {
+    if (input_available(self) < SNIFFED)
+        return false;
+    for (int i = 0; i < SNIFFED; i++) {
+        char byte = input_bytes(self)[i];
+        bool text = (byte >= ' ' && byte <= '~') || byte == '\n' || byte == '\r' || byte == '\t';
+        if (i % 2 == zero ? byte != 0 : !text)
+            return false;
+    }
+    return true;
+}
+
+static ct_status add_decoders(input **self) {
+    CT_TRY(input_need(*self, SNIFFED));
+    if (STARTS_WITH(*self, "\x1f\x8b"))
+        *self = input_gzip(*self);
+    else if (STARTS_WITH(*self, "\x28\xb5\x2f\xfd") || STARTS_WITH(*self, "\x50\x2a\x4d\x18"))
+        *self = input_zstd(*self);
+    CT_TRY(input_need(*self, SNIFFED));
+    if (STARTS_WITH(*self, "\xff\xfe\0\0") || STARTS_WITH(*self, "\0\0\xfe\xff"))
+        return ct_fail(CT_INVALID, "%s is UTF-32; convert it with iconv -f UTF-32 -t UTF-8",
+                       (*self)->name);
+    if (STARTS_WITH(*self, "\xff\xfe") || alternates(*self, 1))
+        *self = input_utf16(*self, false);
+    else if (STARTS_WITH(*self, "\xfe\xff") || alternates(*self, 0))
+        *self = input_utf16(*self, true);
+    CT_TRY(input_need(*self, SNIFFED));
+    if (STARTS_WITH(*self, "\xef\xbb\xbf"))
+        (*self)->start += 3;
+    return CT_OK;
+}
+
+ct_status input_open(const char *url, input **opened) {
+    ct_reader *reader = NULL;
+    if (strcmp(url, STANDARD_INPUT) != 0)
+        CT_TRY(ct_reader_open(url, &reader));
+    stored_file *file = ct_allocate(1, sizeof *file);
+    file->reader = reader;
+    input *self = input_wrap(NULL, produce_stored, release_stored, file);
+    self->name = reader ? url : "standard input";
+    ct_status status = add_decoders(&self);
+    if (status == CT_OK)
+        *opened = self;
+    else
+        input_close(self);
+    return status;
+}

@@ -1,0 +1,46 @@
+/* A file as a stream of UTF-8, however it is stored: gzip or zstd, UTF-16, with or without a byte
+ * order mark. The contents decide, not the name. */
+#ifndef LIB_RECORDS_INPUT_H
+#define LIB_RECORDS_INPUT_H
+
+#include "lib/tokenizer/buffer.h"
+
+#define STANDARD_INPUT "-"
+
+typedef struct input input;
+
+struct input {
+    /* Appends some bytes to `buffer`, or sets `ended`. */
+    ct_status (*produce)(input *self);
+    void (*release)(input *self); /* frees `state`; may be NULL */
+    void *state;
+    input *inner; /* what this one decodes, or NULL */
+    const char *name;
+    text_buffer buffer;
+    int64_t start; /* the bytes before this have been consumed */
+    bool ended;
+};
+
+static inline const char *input_bytes(const input *self) {
+    return self->buffer.bytes + self->start;
+}
+static inline int64_t input_available(const input *self) {
+    return self->buffer.length - self->start;
+}
+
+/* `url` must outlast the input. */
+ct_status input_open(const char *url, input **opened);
+/* Makes `bytes` available, or all that is left. It may move them. */
+ct_status input_need(input *self, int64_t bytes);
+/* How much of the stored file has been read. */
+int64_t input_position(const input *self);
+void input_close(input *self); /* takes NULL */
+
+/* The decoders. Each takes `inner` over. */
+input *input_wrap(input *inner, ct_status (*produce)(input *), void (*release)(input *),
+                  void *state);
+input *input_gzip(input *inner);
+input *input_zstd(input *inner);
+input *input_utf16(input *inner, bool big_endian);
+
+#endif

@@ -1,0 +1,128 @@
+#include "plugins/data/sft/samples.h"
+
+#include <inttypes.h>
+
+struct sample_rules {
+    int64_t vocabulary;
+};
+
+typedef struct sample_worker {
+    const sample_rules *rules;
+    token_list ids, labels;
+} sample_worker;
+
+ct_status sample_rules_create(const ct_options *options, const ct_data_setup *setup,
+                              sample_rules **rules) {
+    (void)options;
+    *rules = ct_allocate(1, sizeof **rules);
+    (*rules)->vocabulary = setup->vocabulary;
+    return CT_OK;
+}
+
+char *sample_rules_describe(const sample_rules *rules) {
+    return ct_format("%" PRId64, rules->vocabulary);
+}
+
+const char *sample_rules_tokenizer(const sample_rules *rules) {
+    (void)rules;
+    return NULL;
+}
+
+void sample_rules_destroy(sample_rules *rules) { free(rules); }
+
+void *sample_worker_create(const sample_rules *rules) {
+    sample_worker *worker = ct_allocate(1, sizeof *worker);
+    worker->rules = rules;
+    return worker;
+}
+
+void sample_worker_destroy(void *handle) {
+    sample_worker *worker = handle;
+    free(worker->ids.ids);
+    free(worker->labels.ids);
+    free(worker);
+}
+
+static ct_status read_numbers(const json_t *object, const char *key, token_list *list) {
+    const json_t *array = json_object_get(object, key);
+    if (json_array_size(array) == 0)
+        return ct_fail(CT_INVALID, "\"%s\" must be an array of at least one integer", key);
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        double value = json_number_value(item);
+        if (!json_is_number(item) || value < INT32_MIN || value > INT32_MAX ||
+            value != (int32_t)value)
+            return ct_fail(CT_INVALID, "%s[%zu] is not a token number", key, i);
+        token_list_add(list, (int32_t)value);
+    }
+    return CT_OK;
+}
+
+/* Without labels, every token is scored. */
+static ct_status read_tokens(sample_worker *worker, const json_t *object) {
+    const json_t *labels = json_object_get(object, "labels");
+    CT_TRY(read_numbers(object, "input_ids", &worker->ids));
+    CT_TRY(read_numbers(object, labels && !json_is_null(labels) ? "labels" : "input_ids",
+                        &worker->labels));
+    if (worker->ids.count != worker->labels.count)
+        return ct_fail(CT_INVALID,
+                       "%" PRId64 " input_ids but %" PRId64
+                       " labels; give one label for each, not shifted, and -100 for no loss",
+                       worker->ids.count, worker->labels.count);
+    return CT_OK;
+}
+
+static ct_status check_vocabulary(const sample_worker *worker) {
+    int64_t vocabulary = worker->rules->vocabulary;
+    for (int64_t i = 0; i < worker->ids.count; i++) {
+        int32_t id = worker->ids.ids[i], label = worker->labels.ids[i];
+        if (id < 0 || id >= vocabulary)
+            return ct_fail(CT_INVALID,
+                           "token %d at position %" PRId64
+                           " is outside the model's vocabulary of %" PRId64
+                           "; use the model's tokenizer",
+                           id, i, vocabulary);
+        if (label != CT_NO_TARGET && (label < 0 || label >= vocabulary))
+            return ct_fail(CT_INVALID,
+                           "labels[%" PRId64 "] = %d is neither in the model's vocabulary of "
+                           "%" PRId64 " nor -100",
+                           i, label, vocabulary);
+    }
+    return CT_OK;
+}
+
+static ct_status read_object(sample_worker *worker, json_t *object) {
+    worker->ids.count = worker->labels.count = 0;
+    if (!json_object_get(object, "input_ids")) {
+        CT_SCOPED char *keys = record_keys(object);
+        return ct_fail(CT_INVALID, "a sample needs \"input_ids\", and its fields are %s", keys);
+    }
+    CT_TRY(read_tokens(worker, object));
+    return check_vocabulary(worker);
+}
+
+int32_t sample_scored(const sample_header *sample, int64_t length) {
+    int32_t scored = 0;
+    for (int64_t i = 1; i < length; i++)
+        scored += sample_labels(sample)[i] != CT_NO_TARGET;
+    return scored;
+}
+
+ct_status sample_convert(void *handle, const record *one, token_list *output) {
+    sample_worker *worker = handle;
+    json_t *object = NULL;
+    ct_status status = record_parse(one, false, &object);
+    if (status == CT_OK)
+        status = read_object(worker, object);
+    json_decref(object);
+    if (status != CT_OK)
+        return record_blame(one);
+    int64_t start = output->count;
+    token_list_append(output, (int32_t[HEADER_WORDS]){0}, HEADER_WORDS);
+    token_list_append(output, worker->ids.ids, worker->ids.count);
+    token_list_append(output, worker->labels.ids, worker->labels.count);
+    sample_header *sample = (sample_header *)(output->ids + start);
+    sample->length = (int32_t)worker->ids.count;
+    sample->scored = sample_scored(sample, sample->length);
+    return CT_OK;
+}

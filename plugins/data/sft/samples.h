@@ -1,0 +1,57 @@
+/* Fine-tuning samples, converted from JSON. Small inputs are converted in memory by every rank, and
+ * large ones once, into the cache. */
+#ifndef SFT_SAMPLES_H
+#define SFT_SAMPLES_H
+
+#include "lib/records/records.h"
+
+#include <ctrain/data.h>
+
+/* A sample is a run of int32: this header, its ids, and its labels. */
+typedef struct sample_header {
+    int32_t length;
+    int32_t scored; /* labels after the first that are not CT_NO_TARGET */
+} sample_header;
+
+enum { HEADER_WORDS = sizeof(sample_header) / sizeof(int32_t) };
+
+static inline const int32_t *sample_ids(const sample_header *sample) {
+    return (const int32_t *)sample + HEADER_WORDS;
+}
+static inline const int32_t *sample_labels(const sample_header *sample) {
+    return sample_ids(sample) + sample->length;
+}
+static inline int64_t sample_words(const sample_header *sample) {
+    return HEADER_WORDS + 2 * (int64_t)sample->length;
+}
+/* Among the first `length` positions. */
+int32_t sample_scored(const sample_header *sample, int64_t length);
+
+typedef struct sample_store {
+    const int32_t *words;   /* the samples, one after another */
+    sample_header *headers; /* a copy of theirs, so that opening touches no sample */
+    int64_t word_count, count;
+    bool mapped;
+    char *tokenizer; /* where the one that it used lies, or NULL */
+} sample_store;
+
+ct_status sample_store_open(const ct_options *options, const ct_data_setup *setup,
+                            const file_list *files, sample_store *store);
+void sample_store_close(sample_store *store);
+
+/* ---- From one JSON object to one sample ---- */
+
+typedef struct sample_rules sample_rules;
+
+ct_status sample_rules_create(const ct_options *options, const ct_data_setup *setup,
+                              sample_rules **rules);
+/* All that decides the samples, as text. The caller frees it. */
+char *sample_rules_describe(const sample_rules *rules);
+const char *sample_rules_tokenizer(const sample_rules *rules);
+void sample_rules_destroy(sample_rules *rules);
+
+void *sample_worker_create(const sample_rules *rules);
+void sample_worker_destroy(void *worker);
+ct_status sample_convert(void *worker, const record *one, token_list *output);
+
+#endif
