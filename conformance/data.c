@@ -1,3 +1,193 @@
+/* Data plugins. The settings name the data, as they would in [data]. */
 #include "conformance/suite.h"
 
-const conformance_case conformance_data[] = {{0}};
+#include <ctrain/data.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SEQUENCE = 128, GUARD = 16, PROBES = 48, UNWRITTEN = -7777 };
+
+typedef struct opened_data {
+    const ct_data_ops *ops;
+    ct_options *options;
+    ct_data_info info;
+    void *self;
+    bool open;
+} opened_data;
+
+typedef struct read_sample {
+    int64_t length, scored;
+    int32_t inputs[SEQUENCE + GUARD], targets[SEQUENCE + GUARD];
+    bool restarts[SEQUENCE + GUARD];
+} read_sample;
+
+static void close_data(opened_data *data) {
+    if (data->open)
+        data->ops->close(data->self);
+    if (data->options)
+        ct_options_destroy(data->options);
+}
+
+#define SCOPED_DATA __attribute__((cleanup(close_data))) opened_data
+
+static ct_status open_with(const conformance_subject *subject, int64_t vocabulary, bool validation,
+                           opened_data *data) {
+    *data = (opened_data){.ops = subject->plugin->ops, .info = {.size = sizeof data->info}};
+    CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &data->options));
+    CT_TRY(data->ops->open(data->options,
+                           CT_ARGS(ct_data_setup, .sequence = SEQUENCE, .vocabulary = vocabulary,
+                                   .output = subject->scratch, .validation = validation),
+                           &data->info, &data->self));
+    data->open = true;
+    return CT_OK;
+}
+
+static ct_status open_data(const conformance_subject *subject, opened_data *data) {
+    ct_status status = open_with(subject, INT32_MAX, false, data);
+    if (status == CT_INVALID && (!subject->settings || !subject->settings[0]))
+        return ct_fail_in(CT_NOT_FOUND, "needs options that name some data");
+    return status == CT_OK ? CT_OK : CT_FAILED;
+}
+
+/* The first sample, the last, and others evenly between. */
+static int64_t probe_index(const opened_data *data, int probe) {
+    return (int64_t)((__int128)(data->info.samples - 1) * probe / (PROBES - 1));
+}
+
+static ct_status read_probe(const opened_data *data, int probe, read_sample *sample) {
+    int64_t index = probe_index(data, probe);
+    memset(sample, 0, sizeof *sample);
+    sample->length = sample->scored = SEQUENCE;
+    for (int i = 0; i < SEQUENCE + GUARD; i++)
+        sample->inputs[i] = sample->targets[i] = UNWRITTEN;
+    if (data->ops->measure)
+        data->ops->measure(data->self, index, &sample->length, &sample->scored);
+    REQUIRE(sample->length >= 1 && sample->length <= SEQUENCE,
+            "sample %" PRId64 " measures %" PRId64 ", outside 1 to %d", index, sample->length,
+            SEQUENCE);
+    return data->ops->read(data->self, index,
+                           CT_ARGS(ct_sample, .inputs = sample->inputs, .targets = sample->targets,
+                                   .restarts = sample->restarts));
+}
+
+static ct_status check_sample(const read_sample *sample) {
+    int64_t scored = 0;
+    for (int i = 0; i < sample->length; i++) {
+        REQUIRE(sample->inputs[i] >= 0, "input %d is unwritten or negative", i);
+        REQUIRE(sample->targets[i] >= 0 || sample->targets[i] == CT_NO_TARGET,
+                "target %d is neither a token nor CT_NO_TARGET", i);
+        scored += sample->targets[i] != CT_NO_TARGET;
+    }
+    for (int i = (int)sample->length; i < SEQUENCE + GUARD; i++)
+        REQUIRE(sample->inputs[i] == UNWRITTEN && sample->targets[i] == UNWRITTEN &&
+                    !sample->restarts[i],
+                "position %d was written, past the length of %" PRId64, i, sample->length);
+    REQUIRE(scored == sample->scored, "%" PRId64 " targets are scored, but it measures %" PRId64,
+            scored, sample->scored);
+    return CT_OK;
+}
+
+static ct_status check_samples(const opened_data *data) {
+    REQUIRE(data->info.samples >= 1, "open succeeded with %" PRId64 " samples", data->info.samples);
+    REQUIRE(data->info.description && *data->info.description, "open gave no description");
+    for (int probe = 0; probe < PROBES; probe++) {
+        read_sample sample;
+        if (read_probe(data, probe, &sample) != CT_OK || check_sample(&sample) != CT_OK)
+            return ct_fail_in(CT_FAILED, "sample %" PRId64, probe_index(data, probe));
+    }
+    return CT_OK;
+}
+
+static ct_status samples_match_their_measure(const conformance_subject *subject) {
+    SCOPED_DATA data = {0};
+    CT_TRY(open_data(subject, &data));
+    return check_samples(&data);
+}
+
+typedef struct other_rank {
+    const opened_data *data;
+    read_sample samples[PROBES];
+    char *fault;
+} other_rank;
+
+static void *read_backwards(void *argument) {
+    other_rank *other = argument;
+    for (int probe = PROBES - 1; probe >= 0 && !other->fault; probe--)
+        if (read_probe(other->data, probe, &other->samples[probe]) != CT_OK)
+            other->fault = ct_format("%s", ct_error());
+    return NULL;
+}
+
+static bool same_sample(const read_sample *a, const read_sample *b) {
+    return a->length == b->length && memcmp(a->inputs, b->inputs, sizeof a->inputs) == 0 &&
+           memcmp(a->targets, b->targets, sizeof a->targets) == 0 &&
+           memcmp(a->restarts, b->restarts, sizeof a->restarts) == 0;
+}
+
+/* Ranks read different samples in different orders, on a thread that did not open the data. */
+static ct_status ranks_see_the_same_samples(const conformance_subject *subject) {
+    SCOPED_DATA first = {0};
+    SCOPED_DATA second = {0};
+    CT_TRY(open_data(subject, &first));
+    CT_TRY(open_data(subject, &second));
+    REQUIRE(first.info.samples == second.info.samples && first.info.samples > 0,
+            "two opens gave %" PRId64 " and %" PRId64 " samples", first.info.samples,
+            second.info.samples);
+    CT_SCOPED other_rank *other = ct_allocate(1, sizeof *other);
+    other->data = &second;
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, read_backwards, other) == 0, "cannot start a thread");
+    pthread_join(thread, NULL);
+    CT_SCOPED char *fault = other->fault;
+    REQUIRE(!fault, "%s", fault);
+    for (int i = 0; i < 2 * PROBES; i++) {
+        read_sample sample;
+        REQUIRE(read_probe(&first, i % PROBES, &sample) == CT_OK, "%s", ct_error());
+        REQUIRE(same_sample(&sample, &other->samples[i % PROBES]),
+                "sample %" PRId64 " depends on what was read before it",
+                probe_index(&first, i % PROBES));
+    }
+    return CT_OK;
+}
+
+static ct_status tokens_past_the_vocabulary_are_refused(const conformance_subject *subject) {
+    SCOPED_DATA data = {0};
+    SCOPED_DATA narrow = {0};
+    CT_TRY(open_data(subject, &data));
+    read_sample sample;
+    REQUIRE(read_probe(&data, PROBES - 1, &sample) == CT_OK, "%s", ct_error());
+    int64_t largest = 0;
+    for (int i = 0; i < sample.length; i++)
+        largest = ct_max(largest, ct_max(sample.inputs[i], sample.targets[i]));
+    if (largest == 0)
+        return ct_fail(CT_NOT_FOUND, "the last sample has only token 0");
+    ct_status status = open_with(subject, largest, false, &narrow);
+    if (status == CT_OK)
+        status = read_probe(&narrow, PROBES - 1, &sample);
+    /* A source that makes tokens up may fit them to the vocabulary. */
+    for (int i = 0; status == CT_OK && i < sample.length; i++)
+        REQUIRE(ct_max(sample.inputs[i], sample.targets[i]) < largest,
+                "position %d is outside a vocabulary of %" PRId64, i, largest);
+    REQUIRE(status == CT_OK || status == CT_INVALID, "the refusal is not CT_INVALID: %s",
+            ct_error());
+    return CT_OK;
+}
+
+static ct_status validation_opens_or_is_absent(const conformance_subject *subject) {
+    SCOPED_DATA data = {0};
+    SCOPED_DATA validation = {0};
+    CT_TRY(open_data(subject, &data));
+    ct_status status = open_with(subject, INT32_MAX, true, &validation);
+    REQUIRE(status == CT_OK || status == CT_NOT_FOUND, "%s", ct_error());
+    return check_samples(status == CT_OK ? &validation : &data);
+}
+
+const conformance_case conformance_data[] = {
+    {"samples match their measure", samples_match_their_measure},
+    {"ranks see the same samples", ranks_see_the_same_samples},
+    {"tokens past the vocabulary are refused", tokens_past_the_vocabulary_are_refused},
+    {"validation opens or is absent", validation_opens_or_is_absent},
+    {0},
+};

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char MAGIC[9] = "MMIDIDX\0";
-enum { VERSION = 1, VERSION_AT = 9, TYPE_AT = 17, SEQUENCES_AT = 18, ENTRIES_AT = 26 };
+static const char MAGIC[] = "MMIDIDX\0";
+enum { INDEX_VERSION = 1, VERSION_AT = 9, TYPE_AT = 17, SEQUENCES_AT = 18, ENTRIES_AT = 26 };
 
 int64_t token_type_size(token_type type) {
     switch (type) {
@@ -34,14 +34,14 @@ static uint64_t number_at(const char *bytes, int offset) {
 static ct_status check_identity(const char *bytes, int64_t file_bytes) {
     if (file_bytes >= 6 && memcmp(bytes, "TNTIDX", 6) == 0)
         return ct_fail(CT_INVALID, "has Megatron's retired TNTIDX layout; tokenize the text again");
-    if (memcmp(bytes, MAGIC, ct_min(file_bytes, sizeof MAGIC)) != 0)
+    if (file_bytes >= VERSION_AT && memcmp(bytes, MAGIC, sizeof MAGIC) != 0)
         return ct_fail(CT_INVALID, "is not a Megatron index: it does not start with MMIDIDX");
     if (file_bytes < MEGATRON_HEADER_BYTES)
         return ct_fail(CT_INVALID, "is truncated: it has %" PRId64 " bytes, and a header takes %d",
                        file_bytes, MEGATRON_HEADER_BYTES);
-    if (number_at(bytes, VERSION_AT) != VERSION)
+    if (number_at(bytes, VERSION_AT) != INDEX_VERSION)
         return ct_fail(CT_INVALID, "has version %" PRIu64 ", and only version %d is known",
-                       number_at(bytes, VERSION_AT), VERSION);
+                       number_at(bytes, VERSION_AT), INDEX_VERSION);
     if (token_type_size((uint8_t)bytes[TYPE_AT]) == 0)
         return ct_fail(CT_INVALID, "has element type %d, which is not an integer type",
                        (uint8_t)bytes[TYPE_AT]);
@@ -70,7 +70,7 @@ ct_status megatron_header_parse(const void *bytes, int64_t file_bytes, megatron_
 
 void megatron_header_format(token_type type, int64_t sequences, int64_t documents,
                             char bytes[MEGATRON_HEADER_BYTES]) {
-    int64_t version = VERSION, entries = documents + 1;
+    int64_t version = INDEX_VERSION, entries = documents + 1;
     memcpy(bytes, MAGIC, sizeof MAGIC);
     memcpy(bytes + VERSION_AT, &version, sizeof version);
     bytes[TYPE_AT] = (char)type;

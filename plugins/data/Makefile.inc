@@ -22,21 +22,37 @@ lib_tokenizer_libtokenizer_la_SOURCES = lib/tokenizer/buffer.h lib/tokenizer/utf
 lib_tokenizer_libtokenizer_la_CFLAGS = $(AM_CFLAGS) $(TOKENIZER_CFLAGS) $(XXHASH_CFLAGS)
 lib_tokenizer_libtokenizer_la_LIBADD = $(TOKENIZER_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
 
-noinst_LTLIBRARIES += lib/records/librecords.la
-lib_records_librecords_la_SOURCES = lib/records/cache.c lib/records/cache.h \
-	lib/records/decoders.c lib/records/input.c lib/records/input.h lib/records/job.c \
-	lib/records/json.c lib/records/reader.c lib/records/records.h
-lib_records_librecords_la_CFLAGS = $(AM_CFLAGS) $(TOKENIZER_CFLAGS) $(XXHASH_CFLAGS)
-RECORDS_LIBS = lib/records/librecords.la lib/tokenizer/libtokenizer.la $(DATASET_LIBS)
+noinst_LTLIBRARIES += lib/ingest/libingest.la
+lib_ingest_libingest_la_SOURCES = lib/ingest/cache.c lib/ingest/cache.h \
+	lib/ingest/decoders.c lib/ingest/input.c lib/ingest/input.h lib/ingest/job.c \
+	lib/ingest/json.c lib/ingest/reader.c lib/ingest/records.h
+lib_ingest_libingest_la_CFLAGS = $(AM_CFLAGS) $(TOKENIZER_CFLAGS) $(XXHASH_CFLAGS)
+INGEST_LIBS = lib/ingest/libingest.la lib/tokenizer/libtokenizer.la $(DATASET_LIBS)
 
 dataplugin_LTLIBRARIES += plugins/data/text/text.la
 plugins_data_text_text_la_SOURCES = plugins/data/text/text.c
 plugins_data_text_text_la_LDFLAGS = $(PLUGIN_LDFLAGS)
-plugins_data_text_text_la_LIBADD = $(RECORDS_LIBS) $(LIBCTRAIN)
+plugins_data_text_text_la_LIBADD = $(INGEST_LIBS) $(LIBCTRAIN)
 
 dataplugin_LTLIBRARIES += plugins/data/sft/sft.la
 plugins_data_sft_sft_la_SOURCES = plugins/data/sft/sft.c plugins/data/sft/convert.c \
 	plugins/data/sft/samples.h plugins/data/sft/store.c
 plugins_data_sft_sft_la_LDFLAGS = $(PLUGIN_LDFLAGS)
-plugins_data_sft_sft_la_LIBADD = $(RECORDS_LIBS) $(LIBCTRAIN)
+plugins_data_sft_sft_la_LIBADD = $(INGEST_LIBS) $(LIBCTRAIN)
+endif
+
+if WITH_CHECK
+DATA_TEST_SUPPORT = tests/support/data.c tests/support/data.h
+
+check_PROGRAMS += tests/data_tokens_test
+TESTS += tests/data_tokens_test
+tests_data_tokens_test_SOURCES = tests/data_tokens_test.c $(DATA_TEST_SUPPORT)
+tests_data_tokens_test_LDADD = lib/megatron/libmegatron.la $(TEST_LIBS)
+
+if WITH_TOKENIZER
+check_PROGRAMS += tests/data_sft_test
+TESTS += tests/data_sft_test
+tests_data_sft_test_SOURCES = tests/data_sft_test.c $(DATA_TEST_SUPPORT)
+tests_data_sft_test_LDADD = $(TEST_LIBS)
+endif
 endif

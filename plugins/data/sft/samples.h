@@ -3,7 +3,7 @@
 #ifndef SFT_SAMPLES_H
 #define SFT_SAMPLES_H
 
-#include "lib/records/records.h"
+#include "lib/ingest/records.h"
 
 #include <ctrain/data.h>
 

@@ -1,6 +1,6 @@
 /* Supervised fine-tuning: one sample for each line, of any length up to seq_len. */
 #include "lib/dataset/selection.h"
-#include "lib/records/cache.h"
+#include "lib/ingest/cache.h"
 #include "plugins/data/sft/samples.h"
 
 #include <inttypes.h>

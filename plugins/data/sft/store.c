@@ -1,5 +1,5 @@
 /* In the cache, PREFIX.bin holds the samples and PREFIX.idx their headers. */
-#include "lib/records/cache.h"
+#include "lib/ingest/cache.h"
 #include "plugins/data/sft/samples.h"
 
 #include <ctrain/storage.h>

@@ -1,9 +1,9 @@
 /* Turns the records of many files into numbers, on all cores and in order. */
-#ifndef LIB_RECORDS_H
-#define LIB_RECORDS_H
+#ifndef LIB_INGEST_RECORDS_H
+#define LIB_INGEST_RECORDS_H
 
 #include "lib/dataset/paths.h"
-#include "lib/records/input.h"
+#include "lib/ingest/input.h"
 
 #include <jansson.h>
 

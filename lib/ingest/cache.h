@@ -1,6 +1,6 @@
 /* Keeps what was made from a list of files, until they or the settings change. */
-#ifndef LIB_RECORDS_CACHE_H
-#define LIB_RECORDS_CACHE_H
+#ifndef LIB_INGEST_CACHE_H
+#define LIB_INGEST_CACHE_H
 
 #include "lib/dataset/paths.h"
 

@@ -1,7 +1,7 @@
 /* A file as a stream of UTF-8, however it is stored: gzip or zstd, UTF-16, with or without a byte
  * order mark. The contents decide, not the name. */
-#ifndef LIB_RECORDS_INPUT_H
-#define LIB_RECORDS_INPUT_H
+#ifndef LIB_INGEST_INPUT_H
+#define LIB_INGEST_INPUT_H
 
 #include "lib/tokenizer/buffer.h"
 

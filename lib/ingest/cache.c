@@ -1,6 +1,6 @@
 /* An entry is named SUBJECT-STATE: a hash of the files' names and the settings, and one of what the
  * files hold. A new state replaces the subject's older ones, so editing a file leaves no litter. */
-#include "lib/records/cache.h"
+#include "lib/ingest/cache.h"
 
 #include "lib/tokenizer/buffer.h"
 

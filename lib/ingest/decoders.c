@@ -1,4 +1,4 @@
-#include "lib/records/input.h"
+#include "lib/ingest/input.h"
 
 #define ZLIB_CONST
 #include <utf8proc.h>

@@ -1,4 +1,4 @@
-#include "lib/records/records.h"
+#include "lib/ingest/records.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "lib/records/input.h"
+#include "lib/ingest/input.h"
 
 #include <ctrain/storage.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "lib/records/records.h"
+#include "lib/ingest/records.h"
 #include "lib/tokenizer/utf8.h"
 
 #include <inttypes.h>

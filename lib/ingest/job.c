@@ -1,5 +1,5 @@
 /* Each thread takes the next batch of records, converts it, and waits for its turn to write. */
-#include "lib/records/records.h"
+#include "lib/ingest/records.h"
 
 #include <pthread.h>
 #include <sched.h>
