@@ -1,0 +1,39 @@
+# `make fuzz` runs each fuzzer for FUZZ_SECONDS under libFuzzer, ASan and UBSan; `make fuzz-NAME`
+# runs one. It needs clang, whatever built the rest. An input that fails is left in fuzz/.
+#
+# `FUZZERS += NAME` adds tests/fuzz/NAME.c, with these beside it:
+#   fuzz_NAME_files   the parser's .c files, which are compiled again with coverage
+#   fuzz_NAME_flags   compiler and linker flags beyond libctrain's and Jansson's
+#   fuzz_NAME_seeds   a command that puts valid inputs in the working folder
+FUZZERS =
+FUZZ_CC = clang
+FUZZ_SECONDS = 60
+EXTRA_DIST += tests/fuzz
+PHONY_TARGETS += fuzz
+
+fuzz: $(FUZZERS:%=fuzz-%)
+
+fuzz-%: all
+	$(MKDIR_P) fuzz/$*-corpus
+	$(FUZZ_CC) -std=gnu11 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+		-I. $(AM_CPPFLAGS) -o fuzz/$* $(top_srcdir)/tests/fuzz/$*.c \
+		$(addprefix $(top_srcdir)/,$(filter %.c,$(fuzz_$*_files))) $(fuzz_$*_flags) \
+		-Lcore/.libs -Wl,-rpath,$(abs_top_builddir)/core/.libs -lctrain $(JANSSON_LIBS) -lm
+	cd fuzz/$*-corpus && $(or $(fuzz_$*_seeds),:)
+	cd fuzz && ./$* -max_total_time=$(FUZZ_SECONDS) -max_len=65536 -timeout=20 \
+		-artifact_prefix=$*- $*-corpus
+
+CLEANFILES += $(FUZZERS:%=fuzz/%)
+
+FUZZERS += safetensors
+fuzz_safetensors_files = $(lib_safetensors_libsafetensors_la_SOURCES)
+fuzz_safetensors_seeds = cp $(abs_top_srcdir)/tests/checkpoints/*/*.safetensors .
+
+if WITH_LIBZIP
+FUZZERS += pickle
+fuzz_pickle_files = $(torch_parser_files)
+fuzz_pickle_flags = $(LIBZIP_CFLAGS) $(LIBZIP_LIBS)
+# In this file, data.pkl starts after 128 bytes.
+fuzz_pickle_seeds = tail -c +129 $(abs_top_srcdir)/tests/cases/picotron-checkpoint/3/*=0_2*=0_2.pth | \
+	head -c 8192 > picotron
+endif
