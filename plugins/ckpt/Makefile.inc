@@ -36,3 +36,25 @@ plugins_ckpt_torch_torch_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBZIP_CFLAGS)
 plugins_ckpt_torch_torch_la_LDFLAGS = $(PLUGIN_LDFLAGS) -Wl,-z,undefs
 plugins_ckpt_torch_torch_la_LIBADD = lib/weight_map/libweight_map.la $(LIBZIP_LIBS) $(LIBCTRAIN)
 endif
+
+ctrain_SOURCES += cli/convert_config.c cli/picotron_config.c cli/picotron_config.h
+
+EXTRA_DIST += tests/picotron.json
+
+if WITH_CHECK
+check_PROGRAMS += tests/safetensors_test
+TESTS += tests/safetensors_test
+tests_safetensors_test_SOURCES = tests/safetensors_test.c lib/safetensors/read.c
+tests_safetensors_test_CFLAGS = $(AM_CFLAGS)
+tests_safetensors_test_LDADD = $(TEST_LIBS)
+
+if WITH_LIBZIP
+check_PROGRAMS += tests/pickle_test
+TESTS += tests/pickle_test
+tests_pickle_test_SOURCES = tests/pickle_test.c $(torch_parser_files)
+tests_pickle_test_CPPFLAGS = $(AM_CPPFLAGS) $(LIBZIP_CFLAGS)
+tests_pickle_test_LDADD = $(TEST_LIBS) $(LIBZIP_LIBS)
+endif
+endif
+
+include tests/fuzz/Makefile.inc
