@@ -3,3 +3,16 @@ plugins_storage_file_file_la_SOURCES = plugins/storage/file/file.h plugins/stora
 	plugins/storage/file/writer.c
 plugins_storage_file_file_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_storage_file_file_la_LIBADD = $(LIBCTRAIN)
+
+if WITH_CURL
+noinst_LTLIBRARIES += lib/http/libhttp.la
+lib_http_libhttp_la_SOURCES = lib/http/http.h lib/http/http.c lib/http/text.c
+lib_http_libhttp_la_CPPFLAGS = $(AM_CPPFLAGS) $(CURL_CFLAGS)
+lib_http_libhttp_la_LIBADD = $(CURL_LIBS)
+
+storageplugin_LTLIBRARIES += plugins/storage/hf/hf.la
+plugins_storage_hf_hf_la_SOURCES = plugins/storage/hf/hf.h plugins/storage/hf/hf.c \
+	plugins/storage/hf/cache.c plugins/storage/hf/listing.c plugins/storage/hf/request.c
+plugins_storage_hf_hf_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_storage_hf_hf_la_LIBADD = $(LIBCTRAIN) lib/http/libhttp.la $(JANSSON_LIBS)
+endif
