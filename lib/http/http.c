@@ -61,6 +61,15 @@ void http_client_destroy(http_client *client) {
     curl_global_cleanup();
 }
 
+/* Earlier versions leave x-amz-content-sha256 out of the signature. */
+ct_status http_check_signing(void) {
+    const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
+    if (curl->version_num < CURL_VERSION_BITS(7, 87, 0))
+        return ct_fail(CT_INVALID, "signing S3 requests needs libcurl 7.87 or later, and this is %s",
+                       curl->version);
+    return CT_OK;
+}
+
 static CURL *take_handle(http_client *client) {
     pthread_mutex_lock(&client->lock);
     CURL *handle = client->idle_count ? client->idle[--client->idle_count] : curl_easy_init();
@@ -131,7 +140,7 @@ static size_t on_body(char *data, size_t one, size_t bytes, void *context) {
     ct_range useful = ct_range_overlap(wanted, (ct_range){call->position, (int64_t)bytes});
     if (useful.count > 0)
         call->refusal =
-            request->receive(request->context, data + (useful.first - call->position), useful.count);
+            request->receive(request->context, call->received, data + (useful.first - call->position), useful.count);
     call->received += useful.count;
     call->position += (int64_t)bytes;
     return call->refusal == CT_OK ? bytes : 0;

@@ -22,8 +22,8 @@ typedef struct http_request {
     const void *body;           /* for PUT and POST */
     int64_t body_bytes;
     /* Optional. Takes bytes `range` of a successful answer, in order and once each, even from a
-     * server that ignores ranges. It gets fewer only if the resource ends first. */
-    ct_status (*receive)(void *context, const void *data, int64_t bytes);
+     * server that ignores ranges. It gets fewer only if the resource ends first. `offset` counts from the range's start. */
+    ct_status (*receive)(void *context, int64_t offset, const void *data, int64_t bytes);
     void *context;
     ct_range range;
     /* Optional. Signs with AWS Signature Version 4; `scope` is "aws:amz:REGION:SERVICE". */
@@ -37,6 +37,8 @@ typedef struct http_request {
  * NULL for the environment's or the system's. */
 ct_status http_client_create(double timeout, const char *certificates, http_client **client);
 void http_client_destroy(http_client *client);
+/* CT_INVALID if the libcurl in use cannot sign requests as S3 wants. */
+ct_status http_check_signing(void);
 
 /* CT_OK means that the server answered, with whatever status. A message never holds the URL or a
  * header. `response` is zeroed or holds an earlier answer; release it either way. */

@@ -15,4 +15,12 @@ plugins_storage_hf_hf_la_SOURCES = plugins/storage/hf/hf.h plugins/storage/hf/hf
 	plugins/storage/hf/cache.c plugins/storage/hf/listing.c plugins/storage/hf/request.c
 plugins_storage_hf_hf_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_storage_hf_hf_la_LIBADD = $(LIBCTRAIN) lib/http/libhttp.la $(JANSSON_LIBS)
+
+storageplugin_LTLIBRARIES += plugins/storage/s3/s3.la
+plugins_storage_s3_s3_la_SOURCES = plugins/storage/s3/s3.h plugins/storage/s3/s3.c \
+	plugins/storage/s3/folder.c plugins/storage/s3/parallel.c plugins/storage/s3/reader.c \
+	plugins/storage/s3/request.c plugins/storage/s3/settings.c plugins/storage/s3/writer.c \
+	plugins/storage/s3/xml.c
+plugins_storage_s3_s3_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_storage_s3_s3_la_LIBADD = $(LIBCTRAIN) lib/http/libhttp.la
 endif

@@ -13,7 +13,7 @@
 typedef struct download {
     const char *label, *partial;
     int descriptor;
-    int64_t done, total;
+    int64_t start, done, total; /* `start` is what an earlier attempt left */
 } download;
 
 static int64_t file_size(const char *path) {
@@ -66,15 +66,16 @@ char *hub_snapshot_path(const hub_repository *repository, const char *path) {
     return ct_format("%s/snapshots/%s/%s", repository->folder, repository->commit, path);
 }
 
-static ct_status store_bytes(void *context, const void *data, int64_t bytes) {
+static ct_status store_bytes(void *context, int64_t offset, const void *data, int64_t bytes) {
     download *file = context;
+    offset += file->start;
     for (int64_t done = 0; done < bytes;) {
-        ssize_t put = write(file->descriptor, (const char *)data + done, bytes - done);
+        ssize_t put = pwrite(file->descriptor, (const char *)data + done, bytes - done, offset + done);
         if (put < 0 && errno != EINTR)
             return fail_to_write(file->partial);
         done += ct_max(put, 0);
     }
-    file->done += bytes;
+    file->done = offset + bytes;
     ct_progress(file->label, file->done, file->total);
     return CT_OK;
 }
@@ -86,6 +87,7 @@ static ct_status download_rest(const hub_client *hub, const char *url, download 
             return fail_to_write(file->partial);
         file->done = 0;
     }
+    file->start = file->done;
     int64_t missing = file->total - file->done, room;
     CT_TRY(ct_storage_free_bytes(file->partial, &room));
     if (room < missing)
@@ -111,7 +113,7 @@ static ct_status download_blob(const hub_client *hub, const hub_repository *repo
     CT_SCOPED char *label = ct_format("downloading %s", path);
     CT_SCOPED char *url = hub_file_url(hub, repository, path);
     CT_TRY(make_parents(partial));
-    download file = {label, partial, open(partial, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
+    download file = {label, partial, open(partial, O_WRONLY | O_CREAT | O_CLOEXEC, 0666),
                      .total = bytes};
     if (file.descriptor < 0)
         return fail_to_write(partial);

@@ -1,0 +1,112 @@
+/* Amazon S3 and the servers that speak its protocol. */
+#ifndef PLUGINS_STORAGE_S3_H
+#define PLUGINS_STORAGE_S3_H
+
+#include "lib/http/http.h"
+
+#include <ctrain/storage.h>
+#include <pthread.h>
+
+/* S3's documented limits. */
+#define S3_SMALLEST_PART ((int64_t)5 << 20)
+#define S3_LARGEST_PART ((int64_t)5 << 30)
+enum { S3_MOST_PARTS = 10000, S3_LONGEST_KEY = 1024 };
+
+enum { S3_MOST_CONNECTIONS = 64 };
+
+/* All NULL for requests without a signature. */
+typedef struct s3_credentials {
+    char *access_key, *secret_key, *session_token;
+    char *source; /* for messages: the variable or the profile */
+} s3_credentials;
+
+typedef struct s3_client {
+    char *profile;  /* or NULL */
+    char *endpoint; /* or NULL for Amazon's */
+    char *region;
+    bool virtual_hosts; /* the bucket goes in the host's name, where its name allows */
+    int64_t part_bytes;
+    int connections, retries;
+    http_client *http;
+    pthread_mutex_t lock; /* guards the credentials, which are read again once they expire */
+    s3_credentials credentials;
+} s3_client;
+
+/* An object or a folder. The key has no slash at either end. */
+typedef struct s3_object {
+    s3_client *client;
+    char *url, *bucket, *key;
+} s3_object;
+
+/* ---- settings.c ---- */
+
+extern const ct_option s3_options[];
+ct_status s3_configure(s3_client *client, const ct_options *options);
+ct_status s3_credentials_load(const char *profile, s3_credentials *credentials);
+void s3_credentials_release(s3_credentials *credentials);
+
+/* ---- request.c ---- */
+
+ct_status s3_object_parse(s3_client *client, const char *url, s3_object *object);
+void s3_object_release(s3_object *object);
+#define S3_SCOPED __attribute__((cleanup(s3_object_release)))
+
+typedef struct s3_request {
+    const char *method;
+    const char *key; /* NULL for the object's own, "" for its bucket */
+    /* In the form that is signed, as older libcurl leaves that to us: encoded, sorted by name, and
+     * each name followed by "=". */
+    const char *query;
+    const char *header; /* one more, or NULL */
+    bool in_passing;    /* it only tidies up, and is not worth many retries */
+    http_request http;  /* for its body, or its receiver and range */
+} s3_request;
+
+/* An error status is a failure: CT_NOT_FOUND for a missing key, CT_INVALID for what the user must
+ * put right, such as credentials or the bucket's name, and CT_FAILED for the rest. */
+ct_status s3_send(const s3_object *object, s3_request request, http_response *response);
+
+/* ---- xml.c: enough for S3's answers, which have no attributes below their root ---- */
+
+/* The next <name> at or after `*cursor`, which moves past it: its markup, or its text with entities
+ * decoded. NULL if there is none. The caller frees it. */
+char *xml_next(const char **cursor, const char *name);
+char *xml_text(const char *markup, const char *name);
+char *xml_escape(const char *text);
+
+/* ---- parallel.c ---- */
+
+/* A call on a thread of its own, whose message comes back to the thread that waits for it. */
+typedef struct s3_task {
+    ct_status (*run)(void *context);
+    void *context;
+    pthread_t thread;
+    bool running;
+    ct_status status;
+    char *message;
+} s3_task;
+
+void s3_task_start(s3_task *task, ct_status (*run)(void *context), void *context);
+/* Returns `status` if that is a failure already, else the task's. An idle task has succeeded. */
+ct_status s3_task_wait(s3_task *task, ct_status status);
+/* Calls `run` for each index below `count` on up to `threads` threads, until one fails. */
+ct_status s3_parallel(int threads, int64_t count, ct_status (*run)(void *context, int64_t index),
+                      void *context);
+
+/* ---- The vtable's slots: reader.c, writer.c and folder.c ---- */
+
+ct_status s3_open_reader(void *self, const char *url, void **reader, int64_t *bytes);
+ct_status s3_read(void *reader, int64_t offset, void *to, int64_t bytes);
+void s3_close_reader(void *reader);
+
+ct_status s3_create(void *self, const char *url, int64_t bytes, void **writer);
+ct_status s3_append(void *writer, const void *from, int64_t bytes);
+ct_status s3_commit(void *writer);
+void s3_discard(void *writer);
+/* Best effort; leaves the thread's message as it was. */
+void s3_abort_upload(const s3_object *object, const char *key, const char *upload);
+
+ct_status s3_list(void *self, const char *url, ct_entry_visitor visit, void *context);
+ct_status s3_remove(void *self, const char *url);
+
+#endif
