@@ -26,9 +26,9 @@ typedef struct exchange {
     const http_request *request;
     http_response *response;
     CURL *handle;
-    int64_t received;  /* what `receive` has taken */
-    int64_t position;  /* in the resource, of this attempt's next byte; -1 before its first */
-    int64_t sent;      /* of the request's body, in this attempt */
+    int64_t received; /* what `receive` has taken */
+    int64_t position; /* in the resource, of this attempt's next byte; -1 before its first */
+    int64_t sent;     /* of the request's body, in this attempt */
     int64_t header_bytes;
     ct_status refusal; /* why a callback stopped the transfer */
 } exchange;
@@ -65,7 +65,8 @@ void http_client_destroy(http_client *client) {
 ct_status http_check_signing(void) {
     const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
     if (curl->version_num < CURL_VERSION_BITS(7, 87, 0))
-        return ct_fail(CT_INVALID, "signing S3 requests needs libcurl 7.87 or later, and this is %s",
+        return ct_fail(CT_INVALID,
+                       "signing S3 requests needs libcurl 7.87 or later, and this is %s",
                        curl->version);
     return CT_OK;
 }
@@ -139,8 +140,8 @@ static size_t on_body(char *data, size_t one, size_t bytes, void *context) {
     }
     ct_range useful = ct_range_overlap(wanted, (ct_range){call->position, (int64_t)bytes});
     if (useful.count > 0)
-        call->refusal =
-            request->receive(request->context, call->received, data + (useful.first - call->position), useful.count);
+        call->refusal = request->receive(request->context, call->received,
+                                         data + (useful.first - call->position), useful.count);
     call->received += useful.count;
     call->position += (int64_t)bytes;
     return call->refusal == CT_OK ? bytes : 0;

@@ -22,7 +22,8 @@ typedef struct http_request {
     const void *body;           /* for PUT and POST */
     int64_t body_bytes;
     /* Optional. Takes bytes `range` of a successful answer, in order and once each, even from a
-     * server that ignores ranges. It gets fewer only if the resource ends first. `offset` counts from the range's start. */
+     * server that ignores ranges. It gets fewer only if the resource ends first. `offset` counts
+     * from the range's start. */
     ct_status (*receive)(void *context, int64_t offset, const void *data, int64_t bytes);
     void *context;
     ct_range range;

@@ -24,3 +24,18 @@ plugins_storage_s3_s3_la_SOURCES = plugins/storage/s3/s3.h plugins/storage/s3/s3
 plugins_storage_s3_s3_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_storage_s3_s3_la_LIBADD = $(LIBCTRAIN) lib/http/libhttp.la
 endif
+
+if WITH_CHECK
+check_PROGRAMS += tests/file_storage_test
+TESTS += tests/file_storage_test
+tests_file_storage_test_SOURCES = tests/file_storage_test.c tests/listing.h
+tests_file_storage_test_LDADD = $(TEST_LIBS)
+if WITH_CURL
+check_PROGRAMS += tests/hf_storage_test tests/s3_storage_test
+TESTS += tests/hf_storage_test tests/s3_storage_test
+tests_hf_storage_test_SOURCES = tests/hf_storage_test.c tests/mock_server.c tests/mock_server.h
+tests_hf_storage_test_LDADD = $(TEST_LIBS)
+tests_s3_storage_test_SOURCES = tests/s3_storage_test.c tests/mock_server.c tests/mock_server.h
+tests_s3_storage_test_LDADD = $(TEST_LIBS)
+endif
+endif

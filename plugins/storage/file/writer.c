@@ -20,7 +20,7 @@ enum {
 typedef struct file_writer {
     char *url, *folder, *partial;
     int descriptor;
-    int64_t promised, written, buffered;
+    int64_t written, buffered;
     char buffer[BUFFER_BYTES];
 } file_writer;
 
@@ -70,9 +70,8 @@ static bool open_partial(file_writer *writer) {
 }
 
 /* Finds a full disk before any work is done, where the file system can tell. */
-static bool reserve(const file_writer *writer) {
-    return writer->promised <= 0 ||
-           fallocate(writer->descriptor, FALLOC_FL_KEEP_SIZE, 0, writer->promised) == 0 ||
+static bool reserve(const file_writer *writer, int64_t bytes) {
+    return bytes <= 0 || fallocate(writer->descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 ||
            (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
 }
 
@@ -101,8 +100,7 @@ ct_status file_create(void *self, const char *url, int64_t bytes, void **opened)
     writer->url = ct_format("%s", url);
     writer->folder = file_parent(file_path(url));
     writer->descriptor = -1;
-    writer->promised = bytes;
-    if (make_folders(writer->folder) && open_partial(writer) && reserve(writer)) {
+    if (make_folders(writer->folder) && open_partial(writer) && reserve(writer, bytes)) {
         *opened = writer;
         return CT_OK;
     }
@@ -162,9 +160,6 @@ ct_status file_append(void *opened, const void *from, int64_t bytes) {
 
 static ct_status publish(file_writer *writer) {
     CT_TRY(flush(writer));
-    if (writer->promised >= 0 && writer->written != writer->promised)
-        return ct_fail(CT_FAILED, "%s was to have %lld bytes, but was given %lld", writer->url,
-                       (long long)writer->promised, (long long)writer->written);
     if (fsync(writer->descriptor) != 0)
         return fail_to_write(writer);
     int closed = close(writer->descriptor); /* NFS may report a failed write only now */

@@ -70,7 +70,8 @@ static ct_status store_bytes(void *context, int64_t offset, const void *data, in
     download *file = context;
     offset += file->start;
     for (int64_t done = 0; done < bytes;) {
-        ssize_t put = pwrite(file->descriptor, (const char *)data + done, bytes - done, offset + done);
+        ssize_t put =
+            pwrite(file->descriptor, (const char *)data + done, bytes - done, offset + done);
         if (put < 0 && errno != EINTR)
             return fail_to_write(file->partial);
         done += ct_max(put, 0);
@@ -95,8 +96,11 @@ static ct_status download_rest(const hub_client *hub, const char *url, download 
                        ct_figure_bytes((double)missing).text, hub->cache,
                        ct_figure_bytes((double)room).text);
     HTTP_SCOPED http_response response = {0};
-    http_request request = {"GET",           url,
-                            .receive = store_bytes, .context = file, .range = {file->done, missing},
+    http_request request = {"GET",
+                            url,
+                            .receive = store_bytes,
+                            .context = file,
+                            .range = {file->done, missing},
                             .retries = hub->retries};
     if (missing > 0 && hub_send(hub, request, &response) != CT_OK)
         return CT_FAILED; /* never CT_NOT_FOUND: the file exists */

@@ -24,8 +24,9 @@ static char *home_path(const char *variable, const char *name) {
     if (http_variable(variable))
         return path_from(http_variable(variable));
     const char *home = http_variable("HF_HOME"), *caches = http_variable("XDG_CACHE_HOME");
-    CT_SCOPED char *path = home ? ct_format("%s/%s", home, name)
-                                : ct_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
+    CT_SCOPED char *path = home
+                               ? ct_format("%s/%s", home, name)
+                               : ct_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
     return path_from(path);
 }
 

@@ -44,9 +44,9 @@ static ct_status list_page(const s3_object *folder, listing *list, char **token)
     *token = NULL;
     CT_SCOPED char *prefix = http_encode(list->prefix, "");
     CT_SCOPED char *encoded = http_encode(asked ? asked : "", "");
-    CT_SCOPED char *query = ct_format("%s%s%sdelimiter=%%2F&list-type=2&prefix=%s",
-                                      asked ? "continuation-token=" : "", encoded, asked ? "&" : "",
-                                      prefix);
+    CT_SCOPED char *query =
+        ct_format("%s%s%sdelimiter=%%2F&list-type=2&prefix=%s", asked ? "continuation-token=" : "",
+                  encoded, asked ? "&" : "", prefix);
     HTTP_SCOPED http_response response = {0};
     CT_TRY(s3_send(folder, (s3_request){"GET", "", query}, &response));
     if (!strstr(response.body, "</ListBucketResult>"))

@@ -17,7 +17,8 @@ ct_status s3_object_parse(s3_client *client, const char *url, s3_object *object)
     CT_SCOPED char *encoded = http_encode(object->bucket, "");
     if (length == 0 || bucket[0] == '.' || strcmp(encoded, object->bucket) != 0)
         return ct_fail(CT_INVALID,
-                       "%s: write s3://BUCKET/KEY, and give a server as [storage.s3] endpoint", url);
+                       "%s: write s3://BUCKET/KEY, and give a server as [storage.s3] endpoint",
+                       url);
     if (!object->key)
         return ct_fail(CT_INVALID, "%s: a key must not hold \"..\"", url);
     if (strlen(object->key) > S3_LONGEST_KEY)
@@ -150,7 +151,8 @@ static s3_credentials current_credentials(s3_client *client) {
     return credentials;
 }
 
-/* A run outlasts a session token, and something else renews the file. True if `refused` is stale. */
+/* A run outlasts a session token, and something else renews the file. True if `refused` is stale.
+ */
 static bool renew_credentials(s3_client *client, const s3_credentials *refused) {
     CT_SCOPED char *refusal = copy(ct_error());
     s3_credentials fresh = {0};

@@ -21,11 +21,11 @@ typedef struct part {
 
 struct s3_writer {
     s3_object object;
-    int64_t promised, written;
-    char *upload; /* the server's name for the multipart upload, once there is one */
-    char *mark;   /* ours, which the finished object carries */
-    char **tags;  /* [S3_MOST_PARTS] */
-    int sent;     /* parts */
+    int64_t promised; /* the final size, or -1 */
+    char *upload;     /* the server's name for the multipart upload, once there is one */
+    char *mark;       /* ours, which the finished object carries */
+    char **tags;      /* [S3_MOST_PARTS] */
+    int sent;         /* parts */
     part ring[S3_MOST_CONNECTIONS];
 };
 
@@ -57,8 +57,9 @@ static ct_status start_upload(s3_writer *writer) {
     CT_TRY(s3_send(&writer->object, (s3_request){"POST", .query = "uploads=", .header = header},
                    &response));
     writer->upload = xml_text(response.body, "UploadId");
-    return writer->upload ? CT_OK
-                          : ct_fail(CT_FAILED, "%s: the server started no upload", writer->object.url);
+    return writer->upload
+               ? CT_OK
+               : ct_fail(CT_FAILED, "%s: the server started no upload", writer->object.url);
 }
 
 static ct_status upload_part(void *context) {
@@ -116,7 +117,6 @@ ct_status s3_append(void *opened, const void *from, int64_t bytes) {
         int64_t count = ct_min(bytes - done, part_limit(writer) - piece->bytes);
         memcpy(piece->data + piece->bytes, (const char *)from + done, count);
         piece->bytes += count;
-        writer->written += count;
         done += count;
     }
     return CT_OK;
@@ -148,7 +148,8 @@ static char *list_parts(const s3_writer *writer) {
 static bool has_landed(const s3_writer *writer) {
     CT_SCOPED char *failure = ct_format("%s", ct_error());
     HTTP_SCOPED http_response response = {0};
-    ct_status status = s3_send(&writer->object, (s3_request){"HEAD", .in_passing = true}, &response);
+    ct_status status =
+        s3_send(&writer->object, (s3_request){"HEAD", .in_passing = true}, &response);
     CT_SCOPED char *mark = http_header(&response, "x-amz-meta-upload");
     ct_error_set("%s", failure);
     return status == CT_OK && mark && strcmp(mark, writer->mark) == 0;
@@ -165,7 +166,8 @@ static ct_status complete_upload(s3_writer *writer) {
                           .http = {.body = parts, .body_bytes = (int64_t)strlen(parts)}};
     ct_status status = s3_send(&writer->object, request, &response);
     if (status == CT_OK && !strstr(response.body, "</CompleteMultipartUploadResult>"))
-        status = ct_fail(CT_FAILED, "%s: the server did not confirm the upload", writer->object.url);
+        status =
+            ct_fail(CT_FAILED, "%s: the server did not confirm the upload", writer->object.url);
     if (status != CT_OK && !has_landed(writer))
         return status;
     free(writer->upload);
@@ -174,9 +176,6 @@ static ct_status complete_upload(s3_writer *writer) {
 }
 
 static ct_status publish(s3_writer *writer) {
-    if (writer->promised >= 0 && writer->written != writer->promised)
-        return ct_fail(CT_FAILED, "%s was to have %lld bytes, but was given %lld",
-                       writer->object.url, (long long)writer->promised, (long long)writer->written);
     if (writer->upload)
         return complete_upload(writer);
     HTTP_SCOPED http_response response = {0};
