@@ -1,3 +1,103 @@
-#include "conformance/suite.h"
+/* The device suite: every kernel against float64, and what streams and events promise. */
+#include "conformance/device_rig.h"
 
-const conformance_case conformance_device[] = {{0}};
+static void in_every_form(rig *r, rig_check check) {
+    for (int bf16 = 0; bf16 < 2; bf16++)
+        for (r->layout = RIG_DENSE; r->layout <= RIG_UNALIGNED && r->status == CT_OK; r->layout++) {
+            r->dtype = bf16 ? CT_BF16 : CT_F32;
+            check(r);
+        }
+}
+
+/* The kernels that sum, and so could depend on an order. */
+static void check_determinism(rig *r) {
+    static const struct {
+        const char *name;
+        rig_check check;
+    } kernels[] = {{"gemm", check_gemm},
+                   {"column_sum", check_column_sum},
+                   {"embed", check_embed},
+                   {"norm_backward", check_norm_backward},
+                   {"attention", check_attention},
+                   {"loss", check_loss},
+                   {"sum_squares", check_sum_squares}};
+    r->dtype = CT_BF16;
+    for (int i = 0; i < CT_COUNT(kernels); i++) {
+        uint64_t digests[2];
+        for (int run = 0; run < 2; run++) {
+            r->random = r->digest = 0;
+            kernels[i].check(r);
+            digests[run] = r->digest;
+        }
+        rig_next(r, "%s", kernels[i].name);
+        RIG_REQUIRE(r, digests[0] == digests[1], "two runs gave different bits");
+    }
+}
+
+static ct_status run_determinism(const conformance_subject *subject) {
+    return rig_run(subject, true, check_determinism);
+}
+
+#define ONCE(name)                                                    \
+    static ct_status run_##name(const conformance_subject *subject) { \
+        return rig_run(subject, false, check_##name);                 \
+    }
+#define EVERY_FORM(name)                                                       \
+    static void check_every_##name(rig *r) { in_every_form(r, check_##name); } \
+    ONCE(every_##name)
+
+ONCE(memory)
+ONCE(stream_order)
+ONCE(side_streams)
+ONCE(events)
+ONCE(side_failure)
+ONCE(compute_failure)
+EVERY_FORM(gemm)
+EVERY_FORM(quantize)
+EVERY_FORM(fp8_gemm)
+EVERY_FORM(combine)
+EVERY_FORM(column_sum)
+EVERY_FORM(embed)
+EVERY_FORM(norm)
+EVERY_FORM(norm_backward)
+EVERY_FORM(rope)
+EVERY_FORM(swiglu)
+EVERY_FORM(attention)
+EVERY_FORM(attention_in_parts)
+ONCE(attention_differences)
+EVERY_FORM(loss)
+ONCE(huge_logits)
+EVERY_FORM(sum_squares)
+EVERY_FORM(adamw)
+ONCE(stochastic_rounding)
+ONCE(accumulation)
+
+const conformance_case conformance_device[] = {
+    {"memory", run_memory},
+    {"order on a stream", run_stream_order},
+    {"side streams advance by themselves", run_side_streams},
+    {"events", run_events},
+    {"a failure on a side stream", run_side_failure},
+    {"a failure on the compute stream", run_compute_failure},
+    {"gemm", run_every_gemm},
+    {"quantize", run_every_quantize},
+    {"FP8 gemm", run_every_fp8_gemm},
+    {"combine", run_every_combine},
+    {"column_sum", run_every_column_sum},
+    {"embed and its gradient", run_every_embed},
+    {"norm", run_every_norm},
+    {"norm's gradient", run_every_norm_backward},
+    {"rope", run_every_rope},
+    {"swiglu and its gradient", run_every_swiglu},
+    {"attention and its gradient", run_every_attention},
+    {"attention over keys in parts", run_every_attention_in_parts},
+    {"attention's gradient by finite differences", run_attention_differences},
+    {"loss", run_every_loss},
+    {"more than 2^31 logits", run_huge_logits},
+    {"sum_squares", run_every_sum_squares},
+    {"adamw", run_every_adamw},
+    {"stochastic rounding", run_stochastic_rounding},
+    {"1,024 small gradients", run_accumulation},
+    {"the same bits on every run", run_determinism},
+    {0},
+};

@@ -26,3 +26,21 @@ plugins_device_cpu_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS) $(OPENBLAS_CFLA
 plugins_device_cpu_cpu_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_device_cpu_cpu_la_LIBADD = $(LIBCTRAIN) $(OPENBLAS_LIBS) -lm
 endif
+
+conformance_libconformance_la_SOURCES += \
+	conformance/device_attention.c \
+	conformance/device_gemm.c \
+	conformance/device_loss.c \
+	conformance/device_norm.c \
+	conformance/device_optimizer.c \
+	conformance/device_rig.c \
+	conformance/device_rig.h \
+	conformance/device_rows.c \
+	conformance/device_streams.c
+
+if WITH_CHECK
+check_PROGRAMS += tests/device_test
+TESTS += tests/device_test
+tests_device_test_SOURCES = tests/device_test.c
+tests_device_test_LDADD = $(TEST_LIBS)
+endif

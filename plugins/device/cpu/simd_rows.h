@@ -9,28 +9,32 @@ INLINE float as_stored(span out, vector largest) {
     return lanes_maximum(out.bf16 ? nearest_bf16(largest) : largest);
 }
 
-KERNEL void combine(span out, span x, float scale, span addend, int64_t count) {
+KERNEL
+void combine(span out, span x, float scale, span addend, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
         vector value = load(x, i, count);
         store(out, i, count, addend.data ? scale * value + load(addend, i, count) : scale * value);
     }
 }
 
-KERNEL float largest_magnitude(span x, int64_t count) {
+KERNEL
+float largest_magnitude(span x, int64_t count) {
     vector largest = {0};
     for (int64_t i = 0; i < count; i += LANES)
         largest = larger_magnitude(largest, load(x, i, count));
     return lanes_maximum(largest);
 }
 
-KERNEL float dot(span x, span y, int64_t count) {
+KERNEL
+float dot(span x, span y, int64_t count) {
     vector sum = {0};
     for (int64_t i = 0; i < count; i += LANES)
         sum += load(x, i, count) * load(y, i, count);
     return lanes_sum(sum);
 }
 
-KERNEL double sum_squares(span x, int64_t count) {
+KERNEL
+double sum_squares(span x, int64_t count) {
     doubles sums = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         doubles value = __builtin_convertvector(load(x, i, count), doubles);
@@ -42,7 +46,8 @@ KERNEL double sum_squares(span x, int64_t count) {
     return sum;
 }
 
-KERNEL float normalize(span out, span x, span weight, float inverse_rms, int64_t count) {
+KERNEL
+float normalize(span out, span x, span weight, float inverse_rms, int64_t count) {
     vector largest = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         vector value = load(x, i, count) * inverse_rms * load(weight, i, count);
@@ -53,7 +58,8 @@ KERNEL float normalize(span out, span x, span weight, float inverse_rms, int64_t
 }
 
 /* With n = x * inverse_rms and g = d_out * weight: d_x = inverse_rms * (g - n * mean(g n)). */
-KERNEL void normalize_backward(const norm_gradient_run *given, int64_t count) {
+KERNEL
+void normalize_backward(const norm_gradient_run *given, int64_t count) {
     const norm_gradient_run run = *given;
     span d_weight = span_floats(run.d_weight);
     vector sum = {0};
@@ -70,7 +76,8 @@ KERNEL void normalize_backward(const norm_gradient_run *given, int64_t count) {
     }
 }
 
-KERNEL void rotate(span x, const float *table, float sign, int64_t half) {
+KERNEL
+void rotate(span x, const float *table, float sign, int64_t half) {
     span upper = span_from(x, half);
     for (int64_t i = 0; i < half; i += LANES) {
         vector cosine = load(span_floats(table), i, half);
@@ -83,7 +90,8 @@ KERNEL void rotate(span x, const float *table, float sign, int64_t half) {
 
 INLINE vector sigmoid(vector x) { return 1.0F / (1.0F + exponential(-x)); }
 
-KERNEL float swiglu(span gate, span up, span out, int64_t count) {
+KERNEL
+float swiglu(span gate, span up, span out, int64_t count) {
     vector largest = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         vector g = load(gate, i, count), value = g * sigmoid(g) * load(up, i, count);
@@ -93,7 +101,8 @@ KERNEL float swiglu(span gate, span up, span out, int64_t count) {
     return as_stored(out, largest);
 }
 
-KERNEL float swiglu_backward(span gate, span up, span d_out, int64_t count) {
+KERNEL
+float swiglu_backward(span gate, span up, span d_out, int64_t count) {
     vector largest = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         vector g = load(gate, i, count), s = sigmoid(g), d = load(d_out, i, count);
@@ -113,7 +122,8 @@ INLINE vector load_logits(span x, int64_t index, int64_t count) {
                   splat(-INFINITY));
 }
 
-KERNEL float log_sum_exp(span x, int64_t count) {
+KERNEL
+float log_sum_exp(span x, int64_t count) {
     enum { STRETCH = 256 * LANES }; /* summed in fp32; a whole vocabulary would lose digits */
     vector peaks = splat(-INFINITY);
     for (int64_t i = 0; i < count; i += LANES)
@@ -131,7 +141,8 @@ KERNEL float log_sum_exp(span x, int64_t count) {
     return (float)(peak + log(total));
 }
 
-KERNEL void softmax(span x, float normalizer, float scale, int64_t count) {
+KERNEL
+void softmax(span x, float normalizer, float scale, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         store(x, i, count, scale * exponential(load(x, i, count) - normalizer));
 }
@@ -143,7 +154,8 @@ INLINE words scramble(words x) {
     return x ^ (x >> 16);
 }
 
-KERNEL void adamw(const adamw_run *given, int64_t count) {
+KERNEL
+void adamw(const adamw_run *given, int64_t count) {
     const adamw_run run = *given;
     for (int64_t i = 0; i < count; i += LANES) {
         vector g = run.gradient_scale * load(run.gradient, i, count);

@@ -32,7 +32,8 @@ INLINE void multiply_patch(const tile_product *product, int64_t row, int64_t col
     }
 }
 
-KERNEL void multiply(const tile_product *given) {
+KERNEL
+void multiply(const tile_product *given) {
     const tile_product product = *given;
     const int64_t patch = (int64_t)TILE_VECTORS * LANES;
     int64_t column = 0;
@@ -44,7 +45,8 @@ KERNEL void multiply(const tile_product *given) {
             multiply_patch(&product, row, column, 1);
 }
 
-KERNEL void mask(const score_tile *given) {
+KERNEL
+void mask(const score_tile *given) {
     const score_tile tile = *given;
     int64_t least = -tile.distance, most = tile.window - 1 - tile.distance; /* of query - key */
     if (least <= 1 - tile.keys && most >= tile.queries - 1)
@@ -61,7 +63,8 @@ KERNEL void mask(const score_tile *given) {
 /* What to subtract from scores: a query that has seen no key has -inf, which would give NaN. */
 INLINE vector finite_offset(vector peak) { return choose(peak == -INFINITY, splat(0), peak); }
 
-KERNEL void weigh(const score_tile *given, float *peak, float *total, float *rescale) {
+KERNEL
+void weigh(const score_tile *given, float *peak, float *total, float *rescale) {
     const score_tile tile = *given;
     for (int64_t query = 0; query < tile.queries; query += LANES) {
         float *scores = tile.scores + query;
@@ -80,8 +83,9 @@ KERNEL void weigh(const score_tile *given, float *peak, float *total, float *res
     }
 }
 
-KERNEL void weigh_backward(const score_tile *given, float *gradient, const float *normalizer,
-                           const float *row_term) {
+KERNEL
+void weigh_backward(const score_tile *given, float *gradient, const float *normalizer,
+                    const float *row_term) {
     const score_tile tile = *given;
     for (int64_t query = 0; query < tile.queries; query += LANES) {
         vector offset = finite_offset(get(normalizer + query)), term = get(row_term + query);

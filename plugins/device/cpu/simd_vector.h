@@ -71,12 +71,12 @@ INLINE vector square_root(vector x) {
 }
 
 /* e^x = 2^n e^r with |r| <= ln(2) / 2, and e^r from its series. Gives 0 rather than a subnormal,
- * stays finite, and passes NaN on. */
+ * and passes NaN on. */
 INLINE vector exponential(vector x) {
     const float shifter = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
     const float ln2_high = 0x1.63p-1F, ln2_low = (float)(M_LN2 - 0x1.63p-1);
     integers vanishes = x < -87.0F;
-    x = choose(x > 88.0F, splat(88.0F), x);
+    x = choose(x > 89.0F, splat(89.0F), x); /* where 2^n is infinite */
     vector shifted = x * (float)M_LOG2E + shifter, n = shifted - shifter;
     vector r = x - n * ln2_high - n * ln2_low;
     vector series = r * (1.0F / 5040) + 1.0F / 720;
@@ -111,14 +111,15 @@ INLINE void store_whole(span x, int64_t index, vector value) {
 
 /* A run's last elements go through the same vector code as the rest, so a result never depends on
  * where a run was cut. */
-__attribute__((noinline)) KERNEL vector load_tail(span x, int64_t index, int64_t count) {
+__attribute__((noinline)) KERNEL
+vector load_tail(span x, int64_t index, int64_t count) {
     float buffer[LANES] = {0};
     memcpy(buffer, span_from(x, index).data, (size_t)(count - index) * (x.bf16 ? 2 : 4));
     return load_whole((span){buffer, x.bf16}, 0);
 }
 
-__attribute__((noinline)) KERNEL void store_tail(span x, int64_t index, int64_t count,
-                                                 vector value) {
+__attribute__((noinline)) KERNEL
+void store_tail(span x, int64_t index, int64_t count, vector value) {
     float buffer[LANES];
     store_whole((span){buffer, x.bf16}, 0, value);
     memcpy(span_from(x, index).data, buffer, (size_t)(count - index) * (x.bf16 ? 2 : 4));

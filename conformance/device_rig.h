@@ -1,0 +1,100 @@
+/* What the device suite's checks share: an open device, and matrices on it that are mirrored in
+ * float64 on the host. A rig keeps its first failure and then does nothing, so a check reads
+ * straight through. */
+#ifndef CONFORMANCE_DEVICE_RIG_H
+#define CONFORMANCE_DEVICE_RIG_H
+
+#include "conformance/suite.h"
+
+#include <ctrain/device.h>
+
+typedef enum rig_layout {
+    RIG_DENSE,    /* aligned, with no gaps */
+    RIG_STRIDED,  /* aligned, with gaps between rows */
+    RIG_UNALIGNED /* one element past an aligned address, with an odd gap */
+} rig_layout;
+
+/* Its gaps and both ends are filled with NaN, to catch a kernel that reads or writes them. */
+typedef struct tensor {
+    ct_matrix matrix;
+    double *values; /* host, [rows, columns] with no gaps: what was last uploaded */
+    void *memory;
+    int64_t bytes, offset;
+} tensor;
+
+typedef struct rig {
+    ct_device *device;
+    ct_stream *stream;
+    const ct_device_info *info;
+    ct_dtype dtype; /* of the activations */
+    rig_layout layout;
+    ct_status status;
+    char label[160], message[600];
+    uint64_t random, digest; /* the digest covers all that was read back */
+    tensor **tensors;
+    void **blocks;
+    int tensor_count, block_count;
+} rig;
+
+typedef void (*rig_check)(rig *r);
+
+/* Opens the device, runs `body`, and closes it. */
+ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_check body);
+/* Frees all tensors and host blocks, and names what comes next. False once the rig has failed. */
+bool rig_next(rig *r, const char *format, ...) CT_PRINTF(2, 3);
+
+#define RIG_DO(r, call) ((r)->status == CT_OK ? rig_keep(r, call) : (void)0)
+#define RIG_REQUIRE(r, condition, ...) \
+    RIG_DO(r, (condition) ? CT_OK : ct_fail(CT_FAILED, __VA_ARGS__))
+/* RIG_KERNEL(r, rope, ct_rope_args, .x = ...) */
+#define RIG_KERNEL(r, kernel, type, ...) \
+    RIG_DO(r, ct_##kernel((r)->stream, CT_ARGS(type, __VA_ARGS__)))
+void rig_keep(rig *r, ct_status status);
+
+double rig_uniform(rig *r);                 /* in [-1, 1) */
+int64_t rig_below(rig *r, int64_t limit);   /* in [0, limit) */
+double *rig_doubles(rig *r, int64_t count); /* zeros on the host, until rig_next */
+/* To the nearest value of the type; FP8 saturates. */
+double rig_round(double value, ct_dtype dtype);
+
+/* Random in [-spread, spread); with a spread of NAN, for a kernel to fill. */
+tensor *rig_tensor(rig *r, int64_t rows, int64_t columns, ct_dtype dtype, double spread);
+tensor *rig_vector(rig *r, int64_t count, ct_dtype dtype, double spread);
+/* Rounds `values` to the type, and sends them. */
+void rig_upload(rig *r, tensor *t);
+/* What the device holds, shaped like `values`. */
+double *rig_read(rig *r, const tensor *t);
+
+/* Each element must be within the type's own rounding of `expected`, plus `tolerance` times the
+ * largest expected magnitude. A few elements may all have cancelled, so for them that is at least
+ * 1, the order of the suite's inputs. */
+void rig_expect(rig *r, const char *name, const tensor *t, const double *expected,
+                double tolerance);
+/* The same with an absolute tolerance. */
+void rig_expect_within(rig *r, const char *name, const tensor *t, const double *expected,
+                       double slack);
+/* `largest` must be the largest magnitude in `written`. */
+void rig_expect_largest(rig *r, const tensor *largest, const tensor *written);
+double rig_largest(const double *values, int64_t count);
+
+static inline int64_t count_of(const tensor *t) { return t->matrix.rows * t->matrix.columns; }
+static inline ct_matrix matrix_or_none(const tensor *t) { return t ? t->matrix : (ct_matrix){0}; }
+
+/* A few fp32 operations; a long fp32 sum, or a fast exponential. */
+#define TIGHT 1e-6
+#define SUMMED 1e-5
+
+/* Run for each type and layout. */
+void check_gemm(rig *r), check_fp8_gemm(rig *r), check_quantize(rig *r), check_combine(rig *r),
+    check_column_sum(rig *r), check_embed(rig *r), check_norm(rig *r), check_norm_backward(rig *r),
+    check_rope(rig *r), check_swiglu(rig *r), check_attention(rig *r),
+    check_attention_in_parts(rig *r), check_loss(rig *r), check_sum_squares(rig *r),
+    check_adamw(rig *r);
+
+/* Run once. */
+void check_attention_differences(rig *r), check_accumulation(rig *r),
+    check_stochastic_rounding(rig *r), check_huge_logits(rig *r), check_memory(rig *r),
+    check_stream_order(rig *r), check_side_streams(rig *r), check_events(rig *r),
+    check_side_failure(rig *r), check_compute_failure(rig *r);
+
+#endif
