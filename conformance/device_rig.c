@@ -19,7 +19,7 @@ void rig_keep(rig *r, ct_status status) {
 
 static void release_all(rig *r) {
     ct_status pending = ct_stream_finish(r->stream);
-    if (r->tensor_count > 0)
+    if (r->tensor_count > 0) /* the checks that make a stream fail have none */
         rig_keep(r, pending);
     while (r->tensor_count > 0)
         ct_device_release(r->device, r->tensors[--r->tensor_count]->memory, false);

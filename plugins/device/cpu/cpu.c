@@ -77,12 +77,12 @@ static void close_device(void *self) {
     free(device);
 }
 
-static void describe(cpu_device *device, int local_ranks, ct_device_info *info) {
+static void describe(cpu_device *device, const char *kernels, int local_ranks,
+                     ct_device_info *info) {
     const simd_ops *widest = find_simd(NULL);
     CT_SCOPED char *model = cpu_model_name();
-    device->description =
-        ct_format("%s, %d thread%s, %s, OpenBLAS %s", model, device->threads,
-                  device->threads == 1 ? "" : "s", device->simd->name, cpu_gemm_setup(widest));
+    device->description = ct_format("%s, %d thread%s, %s, OpenBLAS %s", model, device->threads,
+                                    device->threads == 1 ? "" : "s", device->simd->name, kernels);
     info->description = device->description;
     info->comm = "shm";
     info->memory_bytes = cpu_available_bytes() / local_ranks;
@@ -114,7 +114,7 @@ static ct_status open_device(const ct_options *options, const ct_device_setup *s
         return status;
     }
     device->scratch = scratch;
-    describe(device, local_ranks, info);
+    describe(device, cpu_openblas_setup(), local_ranks, info);
     *self = device;
     return CT_OK;
 }
