@@ -10,6 +10,7 @@
 /* clang-format off */
 #define COMMANDS(X) \
     X(plugins) \
+    X(report) \
     X(convert_config) \
     /* in the order of the help */
 /* clang-format on */
