@@ -84,7 +84,7 @@ static void try_block(rig *r, int64_t bytes, bool host) {
         RIG_REQUIRE(r, memcmp(pattern, found, (size_t)bytes) == 0,
                     "%lld bytes came back wrong from copy and zero", (long long)bytes);
     }
-    if (host || r->info->host_memory)
+    if (block && (host || r->info->host_memory))
         RIG_REQUIRE(r, memcmp(pattern, block, (size_t)bytes) == 0, "the host reads other bytes");
     ct_device_release(r->device, block, host);
     ct_device_release(r->device, second, false);

@@ -271,8 +271,7 @@ static void clear_unused(const attention_job *job, ct_matrix matrix, bool keys,
                 continue;
         }
         for (; row < used.first; row++) {
-            memset(span_at(matrix, row, 0).data, 0,
-                   (size_t)(matrix.columns * ct_dtype_size(matrix.dtype)));
+            span_zero(span_at(matrix, row, 0), matrix.columns);
             for (int64_t head = 0; log_sum_exp && head < job->heads; head++)
                 log_sum_exp[row * job->heads + head] = -INFINITY;
         }

@@ -2,7 +2,6 @@
 #include "cpu.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* The table's row for row `row` of x, or -1. */
 static int64_t table_row(const ct_embed_args *args, int64_t row) {
@@ -16,8 +15,8 @@ static void look_up(cpu_worker *worker, const void *job, int64_t row) {
     span x = span_at(args->x, row, 0);
     if (entry >= 0)
         worker->simd->combine(x, span_at(args->table, entry, 0), args->scale, NO_SPAN, width);
-    else if (width > 0)
-        memset(x.data, 0, (size_t)(width * ct_dtype_size(args->x.dtype)));
+    else
+        span_zero(x, width);
 }
 
 ct_status cpu_embed(void *self, void *stream, const ct_embed_args *args) {

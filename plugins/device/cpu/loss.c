@@ -2,7 +2,6 @@
 #include "cpu.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct loss_job {
     const ct_loss_args *args;
@@ -32,7 +31,7 @@ static double loss_row(const simd_ops *simd, const ct_loss_args *args, int64_t r
         return 0;
     if (args->targets[row] < 0) {
         if (args->steps & CT_LOSS_GRADIENT)
-            memset(logits.data, 0, (size_t)(columns * ct_dtype_size(args->logits.dtype)));
+            span_zero(logits, columns);
         return 0;
     }
     double normalizer = merged_log_sum_exp(args, row);

@@ -5,6 +5,8 @@
 
 #include <ctrain/kernels.h>
 
+#include <string.h>
+
 enum {
     WIDEST_LANES = 16, /* tiles are padded to this many columns */
     TILE_ROWS = 4,     /* and to this many rows */
@@ -31,6 +33,11 @@ static inline span span_from(span x, int64_t first) {
 
 static inline span span_at(ct_matrix matrix, int64_t row, int64_t column) {
     return span_from(span_of(matrix.data, matrix.dtype), row * matrix.stride + column);
+}
+
+static inline void span_zero(span x, int64_t count) {
+    if (x.data)
+        memset(x.data, 0, (size_t)count * (x.bf16 ? 2 : 4));
 }
 
 #define NO_SPAN ((span){0})

@@ -21,9 +21,9 @@ typedef struct record {
     double time;
 } record;
 
-typedef struct event {
+typedef struct event_state {
     record *latest;
-} event;
+} event_state;
 
 typedef struct work {
     struct work *next;
@@ -36,13 +36,13 @@ typedef struct work {
     ct_combine_args combine;
 } work;
 
-typedef struct stream {
+typedef struct work_queue {
     bool side, closing;
     cpu_device alone; /* the device as this stream's thread may use it: one thread, no memory */
     pthread_t thread;
     pthread_cond_t arrival;
     work *first, *last; /* work stays queued until it is done */
-} stream;
+} work_queue;
 
 cpu_streams *cpu_streams_create(void) {
     cpu_streams *streams = ct_allocate(1, sizeof *streams);
@@ -109,7 +109,7 @@ static void perform(cpu_device *device, const work *item) {
 }
 
 static void *serve(void *argument) {
-    stream *queue = argument;
+    work_queue *queue = argument;
     cpu_streams *streams = queue->alone.streams;
     pthread_mutex_lock(&streams->lock);
     while (queue->first || !queue->closing) {
@@ -130,7 +130,7 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static ct_status submit(cpu_device *device, stream *queue, const work *item) {
+static ct_status submit(cpu_device *device, work_queue *queue, const work *item) {
     if (!queue->side) {
         perform(device, item);
         return cpu_status(device);
@@ -145,9 +145,9 @@ static ct_status submit(cpu_device *device, stream *queue, const work *item) {
     return cpu_status(device);
 }
 
-ct_status cpu_stream_create(void *self, bool side, void **handle) {
+ct_status cpu_stream_create(void *self, bool side, void **stream) {
     const cpu_device *device = self;
-    stream *queue = ct_allocate(1, sizeof *queue);
+    work_queue *queue = ct_allocate(1, sizeof *queue);
     queue->side = side;
     queue->alone = (cpu_device){.simd = device->simd, .threads = 1, .streams = device->streams};
     pthread_cond_init(&queue->arrival, NULL);
@@ -158,13 +158,13 @@ ct_status cpu_stream_create(void *self, bool side, void **handle) {
         errno = error;
         return ct_fail_errno(CT_FAILED, "cannot start a thread for a stream");
     }
-    *handle = queue;
+    *stream = queue;
     return CT_OK;
 }
 
-void cpu_stream_destroy(void *self, void *handle) {
+void cpu_stream_destroy(void *self, void *stream) {
     const cpu_device *device = self;
-    stream *queue = handle;
+    work_queue *queue = stream;
     if (queue->side) {
         pthread_mutex_lock(&device->streams->lock);
         queue->closing = true;
@@ -176,18 +176,18 @@ void cpu_stream_destroy(void *self, void *handle) {
     free(queue);
 }
 
-ct_status cpu_stream_poll(void *self, void *handle, bool *idle) {
+ct_status cpu_stream_poll(void *self, void *stream, bool *idle) {
     const cpu_device *device = self;
-    const stream *queue = handle;
+    const work_queue *queue = stream;
     pthread_mutex_lock(&device->streams->lock);
     *idle = !queue->first;
     pthread_mutex_unlock(&device->streams->lock);
     return cpu_status(device);
 }
 
-ct_status cpu_stream_finish(void *self, void *handle) {
+ct_status cpu_stream_finish(void *self, void *stream) {
     const cpu_device *device = self;
-    const stream *queue = handle;
+    const work_queue *queue = stream;
     pthread_mutex_lock(&device->streams->lock);
     while (queue->first)
         pthread_cond_wait(&device->streams->progress, &device->streams->lock);
@@ -195,34 +195,34 @@ ct_status cpu_stream_finish(void *self, void *handle) {
     return cpu_status(device);
 }
 
-ct_status cpu_event_create(void *self, void **handle) {
+ct_status cpu_event_create(void *self, void **event) {
     (void)self;
-    *handle = ct_allocate(1, sizeof(event));
+    *event = ct_allocate(1, sizeof(event_state));
     return CT_OK;
 }
 
-static void replace_record(const cpu_device *device, event *one, record *latest) {
+static void replace_record(const cpu_device *device, event_state *one, record *latest) {
     pthread_mutex_lock(&device->streams->lock);
     drop_record(one->latest);
     one->latest = latest;
     pthread_mutex_unlock(&device->streams->lock);
 }
 
-void cpu_event_destroy(void *self, void *handle) {
-    replace_record(self, handle, NULL);
-    free(handle);
+void cpu_event_destroy(void *self, void *event) {
+    replace_record(self, event, NULL);
+    free(event);
 }
 
-ct_status cpu_event_record(void *self, void *queue, void *handle) {
+ct_status cpu_event_record(void *self, void *stream, void *event) {
     record *latest = ct_allocate(1, sizeof *latest);
     latest->references = 2; /* the event's and the work's */
-    replace_record(self, handle, latest);
-    return submit(self, queue, &(work){.kind = RECORD, .record = latest});
+    replace_record(self, event, latest);
+    return submit(self, stream, &(work){.kind = RECORD, .record = latest});
 }
 
-ct_status cpu_event_wait(void *self, void *queue, void *handle) {
+ct_status cpu_event_wait(void *self, void *stream, void *event) {
     const cpu_device *device = self;
-    record *latest = ((event *)handle)->latest;
+    record *latest = ((event_state *)event)->latest;
     pthread_mutex_lock(&device->streams->lock);
     bool pending = latest && !latest->reached;
     if (pending)
@@ -230,12 +230,12 @@ ct_status cpu_event_wait(void *self, void *queue, void *handle) {
     pthread_mutex_unlock(&device->streams->lock);
     if (!pending)
         return cpu_status(device);
-    return submit(self, queue, &(work){.kind = WAIT, .record = latest});
+    return submit(self, stream, &(work){.kind = WAIT, .record = latest});
 }
 
 ct_status cpu_event_seconds(void *self, void *from, void *to, double *seconds) {
     const cpu_device *device = self;
-    const record *start = ((event *)from)->latest, *end = ((event *)to)->latest;
+    const record *start = ((event_state *)from)->latest, *end = ((event_state *)to)->latest;
     pthread_mutex_lock(&device->streams->lock);
     bool known = start && end && start->reached && end->reached;
     *seconds = known ? end->time - start->time : 0;
@@ -244,18 +244,18 @@ ct_status cpu_event_seconds(void *self, void *from, void *to, double *seconds) {
     return known ? CT_OK : ct_fail(CT_FAILED, "an event was timed before its stream reached it");
 }
 
-ct_status cpu_copy(void *self, void *queue, void *to, const void *from, int64_t bytes) {
-    return submit(self, queue, &(work){.kind = COPY, .to = to, .from = from, .bytes = bytes});
+ct_status cpu_copy(void *self, void *stream, void *to, const void *from, int64_t bytes) {
+    return submit(self, stream, &(work){.kind = COPY, .to = to, .from = from, .bytes = bytes});
 }
 
-ct_status cpu_zero(void *self, void *queue, void *memory, int64_t bytes) {
-    return submit(self, queue, &(work){.kind = ZERO, .to = memory, .bytes = bytes});
+ct_status cpu_zero(void *self, void *stream, void *memory, int64_t bytes) {
+    return submit(self, stream, &(work){.kind = ZERO, .to = memory, .bytes = bytes});
 }
 
-ct_status cpu_call(void *self, void *queue, ct_task task, void *argument) {
-    return submit(self, queue, &(work){.kind = CALL, .task = task, .to = argument});
+ct_status cpu_call(void *self, void *stream, ct_task task, void *argument) {
+    return submit(self, stream, &(work){.kind = CALL, .task = task, .to = argument});
 }
 
-ct_status cpu_combine(void *self, void *queue, const ct_combine_args *args) {
-    return submit(self, queue, &(work){.kind = COMBINE, .combine = *args});
+ct_status cpu_combine(void *self, void *stream, const ct_combine_args *args) {
+    return submit(self, stream, &(work){.kind = COMBINE, .combine = *args});
 }
