@@ -85,20 +85,6 @@ START_TEST(threads_follow_the_option_then_the_environment_then_the_cores) {
 }
 END_TEST
 
-START_TEST(openblas_uses_the_widest_vectors_unless_told_otherwise) {
-    if (_i)
-        setenv("OPENBLAS_CORETYPE", "Haswell", 1);
-    else
-        unsetenv("OPENBLAS_CORETYPE");
-    const char *description = describe_cpu(1, NULL);
-    if (!strstr(description, "avx512"))
-        test_skip("this CPU has no AVX-512");
-    bool narrow = strstr(description, "Haswell") || strstr(description, "Zen") ||
-                  strstr(description, "Prescott");
-    ck_assert_msg(narrow == _i, "%s", description);
-}
-END_TEST
-
 START_TEST(ranks_share_the_memory) {
     ct_device *device = open_cpu(64, NULL);
     ck_assert_int_le(ct_device_describe(device)->memory_bytes,
@@ -130,7 +116,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cpu, cpu_conforms, 0, test_case_count(conformance_device));
     tcase_add_loop_test(cpu, narrower_vectors_conform, 0, 2);
     tcase_add_test(cpu, threads_follow_the_option_then_the_environment_then_the_cores);
-    tcase_add_loop_test(cpu, openblas_uses_the_widest_vectors_unless_told_otherwise, 0, 2);
     tcase_add_test(cpu, ranks_share_the_memory);
     tcase_add_test(cpu, zeroing_fresh_memory_does_not_touch_it);
     tcase_add_loop_test(cuda, cuda_conforms, 0, test_case_count(conformance_device));

@@ -13,7 +13,6 @@ plugins_device_cpu_cpu_la_SOURCES = \
 	plugins/device/cpu/machine.c \
 	plugins/device/cpu/memory.c \
 	plugins/device/cpu/norm.c \
-	plugins/device/cpu/openblas.c \
 	plugins/device/cpu/simd.h \
 	plugins/device/cpu/simd_avx2.c \
 	plugins/device/cpu/simd_avx512.c \

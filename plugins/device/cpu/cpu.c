@@ -114,7 +114,7 @@ static ct_status open_device(const ct_options *options, const ct_device_setup *s
         return status;
     }
     device->scratch = scratch;
-    describe(device, cpu_openblas_setup(), local_ranks, info);
+    describe(device, cpu_gemm_setup(), local_ranks, info);
     *self = device;
     return CT_OK;
 }

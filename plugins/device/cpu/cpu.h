@@ -90,13 +90,10 @@ ct_status cpu_zero(void *self, void *stream, void *memory, int64_t bytes);
 ct_status cpu_call(void *self, void *stream, ct_task task, void *argument);
 ct_status cpu_combine(void *self, void *stream, const ct_combine_args *args);
 
-/* ---- openblas.c ---- */
-
-/* Makes OpenBLAS ready for cpu_gemm, and returns the name of the kernels that it will use. */
-const char *cpu_openblas_setup(void);
-
 /* ---- The kernels, which run inside their caller ---- */
 
+/* Makes OpenBLAS ready for cpu_gemm, and returns the name of the kernels that it will use. */
+const char *cpu_gemm_setup(void);
 ct_status cpu_gemm(void *self, void *stream, const ct_gemm_args *args);
 
 void cpu_combine_now(const cpu_device *device, const ct_combine_args *args);

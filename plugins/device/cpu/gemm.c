@@ -14,6 +14,11 @@ typedef struct gemm_job {
     int64_t tile_rows, tile_columns, tiles_across;
 } gemm_job;
 
+const char *cpu_gemm_setup(void) {
+    openblas_set_num_threads(1);
+    return openblas_get_corename();
+}
+
 static ct_box tile_at(const gemm_job *job, int64_t index) {
     int64_t row = index / job->tiles_across * job->tile_rows;
     int64_t column = index % job->tiles_across * job->tile_columns;
