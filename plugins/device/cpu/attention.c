@@ -7,7 +7,7 @@
 
 enum { LARGEST_HEAD = 256, HEAD_TILE = BLOCK * LARGEST_HEAD };
 
-/* A thread's scratch. Tiles of heads are [BLOCK, width]; transposed ones are [head_size, BLOCK]. */
+/* A thread's scratch. Tiles of heads are [BLOCK, width]; transposed ones are [width, BLOCK]. */
 typedef struct tiles {
     float q[HEAD_TILE], q_transposed[HEAD_TILE], d_out[HEAD_TILE], d_out_transposed[HEAD_TILE];
     float k[HEAD_TILE], v[HEAD_TILE];
@@ -38,34 +38,31 @@ typedef struct query_block {
     ct_range queries;
 } query_block;
 
+static ct_range query_rows(const query_block *block) {
+    return (ct_range){block->segment.query_row + block->queries.first, block->queries.count};
+}
+
 static span head_at(const query_block *block, ct_matrix matrix, int64_t query) {
-    return span_at(matrix, block->segment.query_row + block->queries.first + query,
+    return span_at(matrix, query_rows(block).first + query,
                    block->head * block->job->args->head_size);
 }
 
 static float *log_sum_exp_at(const query_block *block, int64_t query) {
-    int64_t row = block->segment.query_row + block->queries.first + query;
+    int64_t row = query_rows(block).first + query;
     return block->job->args->log_sum_exp + row * block->job->heads + block->head;
 }
 
-static void load_tile(const query_block *block, float *tile, span first, int64_t stride,
-                      int64_t rows, float scale) {
-    int64_t size = block->job->args->head_size, width = block->job->width;
-    if (size < width || rows % WIDEST_LANES)
-        memset(tile, 0, (size_t)(ct_round_up(rows, WIDEST_LANES) * width) * sizeof(float));
-    for (int64_t row = 0; row < rows; row++)
-        block->simd->combine(span_floats(tile + row * width), span_from(first, row * stride), scale,
-                             NO_SPAN, size);
+static void load_heads(const query_block *block, float *tile, ct_matrix matrix, ct_range rows,
+                       int64_t head, float scale) {
+    int64_t size = block->job->args->head_size;
+    matrix = ct_matrix_rows(matrix, rows.first, rows.count);
+    block->simd->load_tile(tile, ct_matrix_columns(matrix, head * size, size), scale);
 }
 
 static void load_queries(const query_block *block, ct_matrix matrix, float scale, float *tile,
                          float *transposed) {
-    int64_t size = block->job->args->head_size, width = block->job->width;
-    int64_t padded = ct_round_up(block->queries.count, WIDEST_LANES);
-    load_tile(block, tile, head_at(block, matrix, 0), matrix.stride, block->queries.count, scale);
-    for (int64_t query = 0; query < padded; query++)
-        for (int64_t i = 0; i < size; i++)
-            transposed[i * BLOCK + query] = tile[query * width + i];
+    load_heads(block, tile, matrix, query_rows(block), block->head, scale);
+    block->simd->transpose(transposed, tile, block->queries.count, block->job->width);
 }
 
 /* The keys that any of the block's queries sees, counted from the segment's start. */
@@ -108,13 +105,12 @@ static void add_to_keys(const query_block *block, const score_tile *tile, float 
 static score_tile score(const query_block *block, int64_t first, int64_t end) {
     const ct_attention_args *args = block->job->args;
     const ct_segment *segment = &block->segment;
-    int64_t row = segment->key_row + first, count = ct_min(BLOCK, end - first);
-    int64_t column = block->head / block->job->group * args->head_size;
-    load_tile(block, block->tiles->k, span_at(args->k, row, column), args->k.stride, count, 1);
-    load_tile(block, block->tiles->v, span_at(args->v, row, column), args->v.stride, count, 1);
+    ct_range rows = {segment->key_row + first, ct_min(BLOCK, end - first)};
+    load_heads(block, block->tiles->k, args->k, rows, block->head / block->job->group, 1);
+    load_heads(block, block->tiles->v, args->v, rows, block->head / block->job->group, 1);
     score_tile tile = {
         .scores = block->tiles->scores,
-        .keys = count,
+        .keys = rows.count,
         .queries = block->queries.count,
         .distance = segment->query_position + block->queries.first - segment->key_position - first,
         .window = block->job->window,
@@ -184,10 +180,11 @@ static void backward_block(const query_block *block, float *d_k, float *d_v) {
     int64_t end = keys.first + keys.count, width = block->job->width;
     start_block(block);
     load_queries(block, args->d_out, 1, own->d_out, own->d_out_transposed);
+    load_heads(block, own->v, args->out, query_rows(block), block->head, 1); /* v is free so far */
     for (int64_t query = 0; query < block->queries.count; query++) {
         own->peak[query] = *log_sum_exp_at(block, query);
         own->row_term[query] = simd->dot(span_floats(own->d_out + query * width),
-                                         head_at(block, args->out, query), args->head_size);
+                                         span_floats(own->v + query * width), width);
     }
     for (int64_t first = keys.first; first < end; first += BLOCK) {
         score_tile tile = score(block, first, end);

@@ -94,6 +94,10 @@ typedef struct simd_ops {
     void (*softmax)(span x, float log_sum_exp, float scale, int64_t count);
     void (*adamw)(const adamw_run *run, int64_t count);
 
+    /* tile = scale * from, with zeros to pad both ways to WIDEST_LANES. */
+    void (*load_tile)(float *tile, ct_matrix from, float scale);
+    /* Turns a padded tile, so that its rows become columns with a stride of BLOCK. */
+    void (*transpose)(float *to, const float *tile, int64_t rows, int64_t width);
     void (*multiply)(const tile_product *product);
     /* Sets the scores of keys that a query does not see to -inf. */
     void (*mask)(const score_tile *tile);

@@ -8,6 +8,37 @@
 /* As many sums as fit in half of the registers. */
 enum { TILE_VECTORS = LANES == 16 ? 4 : 2 };
 
+KERNEL
+void load_tile(float *tile, ct_matrix from, float scale) {
+    enum { ROWS_AHEAD = 12 }; /* rows lie too far apart for the processor to foresee */
+    int64_t width = ct_round_up(from.columns, WIDEST_LANES);
+    if (from.columns < width || from.rows % WIDEST_LANES)
+        span_zero(span_floats(tile), ct_round_up(from.rows, WIDEST_LANES) * width);
+    for (int64_t row = 0; row < from.rows; row++) {
+        span line = span_at(from, row, 0);
+        span later = span_at(from, ct_min(row + ROWS_AHEAD, from.rows - 1), 0);
+        for (int64_t i = 0; i < from.columns; i += LANES) {
+            __builtin_prefetch(span_from(later, i).data);
+            put(tile + row * width + i, scale * load(line, i, from.columns));
+        }
+    }
+}
+
+/* In squares of four, which any processor can shuffle. */
+KERNEL
+void transpose(float *to, const float *tile, int64_t rows, int64_t width) {
+    typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
+    for (int64_t row = 0; row < ct_round_up(rows, WIDEST_LANES); row += 4)
+        for (int64_t column = 0; column < width; column += 4) {
+            const float *from = tile + row * width + column;
+            four a = *(const four *)from, b = *(const four *)(from + width);
+            four c = *(const four *)(from + 2 * width), d = *(const four *)(from + 3 * width);
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++)
+                *(four *)(to + (column + i) * BLOCK + row) = (four){a[i], b[i], c[i], d[i]};
+        }
+}
+
 /* TILE_ROWS rows by `vectors` vectors of the product, summed in registers. */
 INLINE void multiply_patch(const tile_product *product, int64_t row, int64_t column, int vectors) {
     const float *a = product->a + row * product->a_row_step, *b = product->b + column;
@@ -112,6 +143,8 @@ static const simd_ops table_of_loops = {
     .log_sum_exp = log_sum_exp,
     .softmax = softmax,
     .adamw = adamw,
+    .load_tile = load_tile,
+    .transpose = transpose,
     .multiply = multiply,
     .mask = mask,
     .weigh = weigh,
