@@ -12,6 +12,7 @@
     X(plugins) \
     X(report) \
     X(convert_config) \
+    X(check_comm) \
     /* in the order of the help */
 /* clang-format on */
 

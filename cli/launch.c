@@ -183,6 +183,18 @@ static void pass_on(job *self, int number) {
     }
 }
 
+/* A rank that SIGSTOP has frozen would make no use of its grace. */
+static bool all_are_frozen(const job *self) {
+    for (int rank = 0; rank < self->request->ranks; rank++) {
+        siginfo_t stopped = {0};
+        if (self->ranks[rank] &&
+            (waitid(P_PID, (id_t)self->ranks[rank], &stopped, WSTOPPED | WNOHANG | WNOWAIT) != 0 ||
+             !stopped.si_pid))
+            return false;
+    }
+    return true;
+}
+
 static void await_ranks(job *self) {
     while (self->running > 0) {
         struct timespec tick = {.tv_nsec = 100000000};
@@ -193,7 +205,7 @@ static void await_ranks(job *self) {
             suspend(self);
         else if (number > 0)
             pass_on(self, number);
-        if (self->deadline > 0 && ct_now() > self->deadline)
+        if (self->deadline > 0 && (ct_now() > self->deadline || all_are_frozen(self)))
             kill_ranks(self);
     }
 }

@@ -124,6 +124,9 @@ static ct_status find_address(ct_comm_setup *setup) {
     if (variable("CTRAIN_PORT", NULL))
         return read_number("CTRAIN_PORT", 1, HIGHEST_PORT, &setup->port);
     setup->port = launch_port_for(job);
+    long store = strtol(variable("MASTER_PORT", "0"), NULL, 10);
+    if (store == setup->port || store == setup->port + 1)
+        setup->port += 2;
     return CT_OK;
 }
 

@@ -225,7 +225,7 @@ ct_status hub_start(const ct_comm_setup *setup, int listener, int descriptor, in
         *socket = pair[0];
         add_connection(hub, pair[1]);
         epoll_ctl(hub->events, EPOLL_CTL_ADD, listener, &(struct epoll_event){.events = EPOLLIN});
-        status = wire_start_thread(&hub->thread, run_hub, hub);
+        status = watch_start_thread(&hub->thread, run_hub, hub);
     }
     if (status == CT_OK)
         *started = hub;

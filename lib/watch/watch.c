@@ -13,6 +13,12 @@
 static const double HUB_EXTRA_SECONDS = 2;
 enum { RETRY_MILLISECONDS = 10, SLOW_RETRY_MILLISECONDS = 250 };
 
+/* mpirun and torchrun kill all ranks when one has failed, so those with nothing to say leave last.
+ */
+enum { BYSTANDER_MILLISECONDS = 500 };
+
+typedef enum role { REPORTER, QUITTER, BYSTANDER } role;
+
 struct watch {
     int32_t rank, ranks;
     watch_hub *hub; /* on rank 0 */
@@ -24,19 +30,25 @@ struct watch {
     atomic_int transfers;
     _Atomic double timeout, touched;
     _Atomic ct_status status;
-    char failure[WIRE_TEXT_BYTES]; /* written once, before `status` */
-    pthread_mutex_t lock;          /* for failing, for sending, and for what follows */
+    role part; /* this and `failure` are written once, before `status` */
+    char failure[WIRE_TEXT_BYTES];
+    pthread_mutex_t lock; /* for failing, for sending, and for what follows */
     char activity[160];
     wire_message complaint; /* this rank's first */
 };
 
-static void fail(watch *self, bool reports, const char *text) {
+static void fail(watch *self, role part, const char *text) {
     pthread_mutex_lock(&self->lock);
     if (self->status == CT_OK) {
         snprintf(self->failure, sizeof self->failure, "%s", text);
-        self->status = reports ? CT_FAILED : CT_ABORTED;
+        self->part = part;
+        self->status = part == REPORTER ? CT_FAILED : CT_ABORTED;
     }
     pthread_mutex_unlock(&self->lock);
+}
+
+static role reporter_is(const watch *self, int32_t rank) {
+    return rank == self->rank ? REPORTER : BYSTANDER;
 }
 
 static void tell_hub(watch *self, wire_message message) {
@@ -61,7 +73,7 @@ static void complain(watch *self, wire_kind kind, int32_t awaited, const char *t
 static void fail_for_dead_hub(watch *self) {
     poll(NULL, 0, (int)(HUB_DEATH_DELAY * 1000));
     CT_SCOPED char *text = ct_format("rank 0 on %s died", self->hub_host);
-    fail(self, self->rank == 1, text);
+    fail(self, reporter_is(self, 1), text);
 }
 
 static void fail_for_silent_hub(watch *self, double silence) {
@@ -72,7 +84,7 @@ static void fail_for_silent_hub(watch *self, double silence) {
     pthread_mutex_unlock(&self->lock);
     CT_SCOPED char *text =
         ct_format("%s; rank 0 on %s never arrived (it does not respond)", wait, self->hub_host);
-    fail(self, self->rank == 1, text);
+    fail(self, reporter_is(self, 1), text);
 }
 
 static void *listen_to_hub(void *argument) {
@@ -88,7 +100,7 @@ static void *listen_to_hub(void *argument) {
         if (result == WIRE_CLOSED) {
             fail_for_dead_hub(self);
         } else if (result == WIRE_RECEIVED && message->kind == WIRE_VERDICT) {
-            fail(self, message->rank == self->rank, message->text);
+            fail(self, reporter_is(self, message->rank), message->text);
         } else if (result == WIRE_RECEIVED) {
             answered = true;
         } else if (answered) {
@@ -158,7 +170,7 @@ static ct_status await_start(watch *self) {
     else if (result == WIRE_NOTHING)
         fail_for_silent_hub(self, limit);
     else if (message->kind != WIRE_START)
-        fail(self, message->rank == self->rank, message->text);
+        fail(self, reporter_is(self, message->rank), message->text);
     return watch_status(self);
 }
 
@@ -177,7 +189,7 @@ static ct_status join(watch *self, const ct_comm_setup *setup, const watch_addre
         }
     }
     CT_TRY(await_start(self));
-    CT_TRY(wire_start_thread(&self->thread, listen_to_hub, self));
+    CT_TRY(watch_start_thread(&self->thread, listen_to_hub, self));
     self->running = true;
     return CT_OK;
 }
@@ -211,6 +223,8 @@ void watch_close(watch *self) {
         pthread_join(self->thread, NULL);
     hub_finish(self->hub);
     wire_close(&self->link);
+    if (self->status != CT_OK && self->part == BYSTANDER)
+        poll(NULL, 0, BYSTANDER_MILLISECONDS);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -221,7 +235,7 @@ ct_status watch_status(watch *self) {
 }
 
 void watch_abort(watch *self) {
-    fail(self, false, "this rank gave up");
+    fail(self, QUITTER, "this rank gave up");
     tell_hub(self, (wire_message){.kind = WIRE_ABORT});
 }
 

@@ -8,6 +8,8 @@
 
 #include <ctrain/comm.h>
 
+#include <pthread.h>
+
 typedef struct watch watch;
 
 /* Where the ranks meet. */
@@ -58,5 +60,8 @@ void watch_progress(watch_wait *wait);
 /* Call it several times a second while blocked, until it fails. `awaited` is a rank in the world,
  * or -1 if unknown. */
 ct_status watch_idle(watch_wait *wait, int32_t awaited);
+
+/* Starts a thread that takes no signals. */
+ct_status watch_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif

@@ -91,7 +91,7 @@ double wire_lap(double *then) {
     return lap < 1 ? lap : 1;
 }
 
-ct_status wire_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
+ct_status watch_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

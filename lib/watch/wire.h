@@ -4,8 +4,6 @@
 
 #include "lib/watch/watch.h"
 
-#include <pthread.h>
-
 /* "CTW" and a version. A peer with the other byte order fails to match it too. */
 enum { WIRE_MAGIC = 0x43545701, WIRE_HOST_BYTES = 72, WIRE_TEXT_BYTES = 672 };
 
@@ -60,7 +58,5 @@ static inline double wire_ping_period(int32_t ranks) { return 0.25 + ranks / 400
 /* Seconds since `*then`, which it moves to now. A long gap counts for little: it means that this
  * process was suspended, and after Ctrl-Z and `fg` no peer is late. */
 double wire_lap(double *then);
-/* The thread takes no signals. */
-ct_status wire_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif
