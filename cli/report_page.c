@@ -23,7 +23,8 @@ static const char HEAD[] =
     "figure { margin: 0 } figcaption, summary { font-weight: 600 } details { margin-top: 1.5em }\n"
     "text { font-size: 12px; fill: currentColor; opacity: .7 } .grid { stroke: #8884 }\n"
     "polyline { fill: none; stroke: currentColor; stroke-width: 1.6; stroke-linejoin: round }\n"
-    "polygon { fill: currentColor; opacity: .22 } circle { fill: currentColor }\n";
+    "polygon { fill: currentColor; fill-opacity: .18; stroke: currentColor; stroke-opacity: .3 }\n"
+    "circle { fill: currentColor }\n";
 
 /* Users' text. */
 static void write_text(FILE *page, const char *text) {

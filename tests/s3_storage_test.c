@@ -210,6 +210,16 @@ START_TEST(refusals_are_told_apart) {
 }
 END_TEST
 
+START_TEST(the_right_to_write_is_tested_without_a_trace) {
+    int64_t bytes;
+    assert_ok(ct_storage_free_bytes("s3://bucket/run", &bytes));
+    ck_assert_int_eq(mock_count("DELETE /bucket/run/write-test?uploadId="), 1);
+    inject("POST", 1, 403, "", ERROR("AccessDenied"));
+    assert_fails(ct_storage_free_bytes("s3://bucket/run", &bytes), CT_INVALID,
+                 "cannot write: s3://bucket/run: ");
+}
+END_TEST
+
 START_TEST(bad_urls_reach_no_server) {
     assert_fails(try_opening("s3:///key"), CT_INVALID, "s3://BUCKET/KEY");
     assert_fails(try_opening("s3://host:9000/key"), CT_INVALID, "endpoint");
@@ -263,6 +273,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, small_reads_in_order_share_requests);
     tcase_add_test(tests, listings_are_paged_and_removal_is_thorough);
     tcase_add_loop_test(tests, refusals_are_told_apart, 0, 7);
+    tcase_add_test(tests, the_right_to_write_is_tested_without_a_trace);
     tcase_add_test(tests, bad_urls_reach_no_server);
     tcase_add_test(tests, profiles_are_read_and_renewed);
     tcase_add_test(tests, without_credentials_requests_are_unsigned);

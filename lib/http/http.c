@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 
 enum {
     MOST_KEPT_BYTES = 64 << 20, /* of a body or of headers */
+    FIRST_CONTACT_RETRIES = 2,  /* a server that has never answered is likely a wrong address */
     FIRST_PAUSE_MS = 200,
     LONGEST_PAUSE_MS = 20000,
 };
@@ -16,6 +18,7 @@ enum {
 struct http_client {
     long timeout;
     char *certificates;
+    atomic_bool has_answered;
     pthread_mutex_t lock;
     CURL **idle; /* each keeps its connections open */
     int idle_count;
@@ -211,8 +214,8 @@ static CURLcode attempt(exchange *call) {
     call->sent = call->header_bytes = 0;
     ct_range range = call->request->range;
     if (call->request->receive) {
-        CT_SCOPED char *text = ct_format("%lld-%lld", (long long)(range.first + call->received),
-                                         (long long)(range.first + range.count - 1));
+        long long first = range.first + call->received, last = range.first + range.count - 1;
+        CT_SCOPED char *text = ct_format("%lld-%lld", first, last);
         curl_easy_setopt(call->handle, CURLOPT_RANGE, text);
     }
     CURLcode code = curl_easy_perform(call->handle);
@@ -243,14 +246,19 @@ static void back_off(const http_response *response, int failures) {
     nanosleep(&(struct timespec){pause / 1000, pause % 1000 * 1000000}, NULL);
 }
 
-static ct_status persist(exchange *call) {
+static ct_status persist(http_client *client, exchange *call) {
     for (int failures = 0;; failures++) {
         int64_t before = call->received;
         CURLcode code = attempt(call);
         CT_TRY(call->refusal);
         if (call->received > before)
             failures = 0;
-        if (failures < call->request->retries && is_worth_retrying(call, code)) {
+        if (call->response->status != 0)
+            client->has_answered = true;
+        bool unreachable = code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_CONNECT ||
+                           code == CURLE_OPERATION_TIMEDOUT;
+        bool hopeless = unreachable && !client->has_answered && failures >= FIRST_CONTACT_RETRIES;
+        if (failures < call->request->retries && !hopeless && is_worth_retrying(call, code)) {
             back_off(call->response, failures);
             continue;
         }
@@ -276,7 +284,7 @@ ct_status http_send(http_client *client, const http_request *request, http_respo
         headers = curl_slist_append(headers, *header);
     set_transport(call.handle, client);
     set_request(&call, headers);
-    ct_status status = persist(&call);
+    ct_status status = persist(client, &call);
     return_handle(client, call.handle);
     curl_slist_free_all(headers);
     return status;

@@ -36,7 +36,7 @@ typedef struct http_request {
 
 /* `timeout` is the seconds that a connection may stay silent. `certificates` is a CA bundle, or
  * NULL for the environment's or the system's. */
-ct_status http_client_create(double timeout, const char *certificates, http_client **client);
+ct_status http_client_create(double timeout, const char *certificates, http_client **created);
 void http_client_destroy(http_client *client);
 /* CT_INVALID if the libcurl in use cannot sign requests as S3 wants. */
 ct_status http_check_signing(void);

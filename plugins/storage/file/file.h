@@ -12,9 +12,9 @@ const char *file_path(const char *url);
 /* The folder that holds `path`. The caller frees it. */
 char *file_parent(const char *path);
 
-ct_status file_create(void *self, const char *url, int64_t bytes, void **writer);
-ct_status file_append(void *writer, const void *from, int64_t bytes);
-ct_status file_commit(void *writer);
-void file_discard(void *writer);
+ct_status file_create(void *self, const char *url, int64_t bytes, void **opened);
+ct_status file_append(void *opened, const void *from, int64_t bytes);
+ct_status file_commit(void *opened);
+void file_discard(void *opened);
 
 #endif

@@ -117,10 +117,14 @@ static bool write_behind(const file_writer *writer) {
     int64_t newest = writer->written - WINDOW_BYTES;
     int64_t oldest = newest - (int64_t)WINDOWS_IN_FLIGHT * WINDOW_BYTES;
     int result = sync_file_range(writer->descriptor, newest, WINDOW_BYTES, SYNC_FILE_RANGE_WRITE);
-    if (result == 0 && oldest >= 0)
+    if (result == 0 && oldest >= 0) {
         result = sync_file_range(writer->descriptor, oldest, WINDOW_BYTES,
                                  SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
                                      SYNC_FILE_RANGE_WAIT_AFTER);
+        /* A checkpoint should not push the training data out of the page cache. */
+        if (result == 0)
+            posix_fadvise(writer->descriptor, oldest, WINDOW_BYTES, POSIX_FADV_DONTNEED);
+    }
     return result == 0 || (errno != EIO && errno != ENOSPC && errno != EDQUOT);
 }
 

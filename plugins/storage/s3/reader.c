@@ -108,14 +108,17 @@ static ct_status read_small(s3_reader *reader, ct_range range, void *to) {
     int64_t ahead = ct_min(ct_max(4 * window.count, FIRST_WINDOW), LARGEST_WINDOW);
     window.first = range.first;
     window.count = ct_max(range.count, follows ? ct_min(ahead, reader->size - range.first) : 0);
-    CT_SCOPED char *bytes = ct_allocate(window.count, 1);
-    CT_TRY(fetch(reader, window, bytes));
+    char *bytes = ct_allocate(window.count, 1);
+    ct_status status = fetch(reader, window, bytes);
+    if (status != CT_OK) {
+        free(bytes);
+        return status;
+    }
     memcpy(to, bytes, range.count);
 
     pthread_mutex_lock(&reader->lock);
-    char *fresh = bytes;
-    bytes = reader->window_bytes;
-    reader->window_bytes = fresh;
+    free(reader->window_bytes);
+    reader->window_bytes = bytes;
     reader->window = window;
     pthread_mutex_unlock(&reader->lock);
     return CT_OK;

@@ -42,7 +42,7 @@ typedef struct s3_object {
 
 extern const ct_option s3_options[];
 ct_status s3_configure(s3_client *client, const ct_options *options);
-ct_status s3_credentials_load(const char *profile, s3_credentials *credentials);
+ct_status s3_credentials_load(const char *profile, s3_credentials *found);
 void s3_credentials_release(s3_credentials *credentials);
 
 /* ---- request.c ---- */
@@ -95,14 +95,15 @@ ct_status s3_parallel(int threads, int64_t count, ct_status (*run)(void *context
 
 /* ---- The vtable's slots: reader.c, writer.c and folder.c ---- */
 
-ct_status s3_open_reader(void *self, const char *url, void **reader, int64_t *bytes);
-ct_status s3_read(void *reader, int64_t offset, void *to, int64_t bytes);
-void s3_close_reader(void *reader);
+ct_status s3_open_reader(void *self, const char *url, void **opened, int64_t *bytes);
+ct_status s3_read(void *opened, int64_t offset, void *to, int64_t bytes);
+void s3_close_reader(void *opened);
 
-ct_status s3_create(void *self, const char *url, int64_t bytes, void **writer);
-ct_status s3_append(void *writer, const void *from, int64_t bytes);
-ct_status s3_commit(void *writer);
-void s3_discard(void *writer);
+ct_status s3_create(void *self, const char *url, int64_t bytes, void **opened);
+ct_status s3_append(void *opened, const void *from, int64_t bytes);
+ct_status s3_commit(void *opened);
+void s3_discard(void *opened);
+ct_status s3_free_bytes(void *self, const char *url, int64_t *bytes);
 /* Best effort; leaves the thread's message as it was. */
 void s3_abort_upload(const s3_object *object, const char *key, const char *upload);
 
