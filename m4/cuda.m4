@@ -1,6 +1,14 @@
-# CT_CUDA: finds the CUDA toolkit, cuDNN and NCCL. Sets NVCC, CUDA_CFLAGS and CUDA_LIBS.
+# CT_CUDA: finds the CUDA toolkit, cuDNN and NCCL. Sets NVCC, CUDA_TARGETS, CUDA_CFLAGS and CUDA_LIBS.
 AC_DEFUN([CT_CUDA], [
   AC_ARG_VAR([NVCC], [the CUDA compiler])
+  AC_ARG_VAR([NVCCFLAGS], [its flags (default: -O2 -lineinfo)])
+  AC_ARG_VAR([CUDA_ARCHS], [GPUs to compile for; newer ones use the last (default: "80 90")])
+  : "${NVCCFLAGS=-O2 -lineinfo}" "${CUDA_ARCHS:=80 90}"
+  CUDA_TARGETS=
+  for ct_arch in $(echo "$CUDA_ARCHS" | sed 's/sm_//g; s/\.//g; s/[[,;]]/ /g'); do
+    CUDA_TARGETS="$CUDA_TARGETS -gencode=arch=compute_$ct_arch,code=sm_$ct_arch"
+  done
+  CUDA_TARGETS="$CUDA_TARGETS -gencode=arch=compute_$ct_arch,code=compute_$ct_arch"
   CT_FEATURE([cuda], [the cuda device], [
     AS_CASE([$with_cuda], [/*], [ct_cuda_path=$with_cuda/bin],
             [ct_cuda_path=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin])
@@ -11,10 +19,11 @@ AC_DEFUN([CT_CUDA], [
       CUDA_LIBS="-L$ct_cuda_home/lib64 -R$ct_cuda_home/lib64 -lcudart"
       CT_CUDA_LIBRARY([cublasLt.h], [cublasLt], [cublasLtCreate])])
   ], [nvcc and cuBLASLt; name the toolkit with --with-cuda=DIR])
-  CT_FEATURE([cudnn], [cuDNN attention], [CT_CUDA_LIBRARY([cudnn.h], [cudnn], [cudnnCreate])],
+  CT_FEATURE([cudnn], [cuDNN attention], [CT_CUDA_LIBRARY([cudnn.h], [cudnn], [cudnnGetLastErrorString])],
              [CUDA and cuDNN 9])
   CT_FEATURE([nccl], [the nccl comm plugin], [CT_CUDA_LIBRARY([nccl.h], [nccl], [ncclCommSplit])],
              [CUDA and NCCL 2.18])
+  AC_SUBST([CUDA_TARGETS])
   AC_SUBST([CUDA_CFLAGS])
   AC_SUBST([CUDA_LIBS])
 ])

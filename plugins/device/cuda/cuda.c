@@ -1,0 +1,137 @@
+/* The cuda device: its options and its vtable. */
+#include "fused.h"
+
+#include <nvtx3/nvToolsExt.h>
+#include <stdlib.h>
+
+static const ct_option options_table[] = {
+    {"attention", CT_OPTION_CHOICE, "auto",
+     "auto uses cuDNN for the cases known to be right, cudnn for all that it accepts, and builtin "
+     "for none.",
+     .choices = "auto|cudnn|builtin"},
+    {"tune", CT_OPTION_BOOL, "true",
+     "Choose each large GEMM's algorithm by timing its first calls; never when deterministic."},
+    {"tuning_cache", CT_OPTION_PATH, NULL,
+     "The folder that remembers those choices; by default ctrain in XDG_CACHE_HOME or ~/.cache."},
+    {"fast_fp8", CT_OPTION_BOOL, "true",
+     "Use the tensor cores' faster, coarser sums where two E4M3 matrices make a bf16 one."},
+    {"profile", CT_OPTION_BOOL, "false",
+     "Time every kernel, and at the end set each class of them against its bound."},
+    {0},
+};
+
+/* Every call starts at the beginning of the scratch, so the largest need decides. The element-wise
+ * kernels' needs are below a GEMM's but at widths that no model has. */
+static int64_t workspace_bytes(const ct_workload *workload) {
+    return ct_max(GEMM_SCRATCH_BYTES, attention_scratch_bytes(workload));
+}
+
+static ct_status prepare(void *self, const ct_workload *workload) {
+    gpu *device = self;
+    device->sequence = workload->sequence;
+    CT_TRY(gpu_reserve(device, workspace_bytes(workload)));
+    return gpu_stream_finish(device, device->compute);
+}
+
+static void close_device(void *self) {
+    gpu *device = self;
+    tasks_destroy(device->tasks);
+    if (device->scratch)
+        cudaFree(device->scratch);
+    profile_close(device->profile, device->peak_flops);
+    fused_close(device->fused);
+    gemm_close(device->gemms);
+    free(device->name);
+    free(device);
+}
+
+static ct_status start(gpu *device, const ct_options *options, const ct_device_setup *setup,
+                       ct_device_info *info) {
+    CT_TRY(gpu_open_card(device, setup));
+    CT_TRY(gemm_open(device, options));
+    CT_TRY(fused_open(device, options));
+    if (ct_option_bool(options, "profile"))
+        device->profile = profile_create();
+
+    size_t free_bytes, all_bytes;
+    int cards = 1;
+    CT_TRY(gpu_check(device, cudaMemGetInfo(&free_bytes, &all_bytes), "reading the free memory"));
+    CT_TRY(gpu_check(device, cudaGetDeviceCount(&cards), "counting the GPUs"));
+    int64_t sharers = setup->share ? ct_divide_up(ct_max(1, setup->local_ranks), cards) : 1;
+    info->description = device->name;
+    info->comm = "nccl";
+    info->memory_bytes = ct_min((int64_t)free_bytes, (int64_t)all_bytes / sharers);
+    info->peak_flops = device->peak_flops;
+    info->host_memory = false;
+    info->fp8 = device->capability >= 89;
+    return CT_OK;
+}
+
+static ct_status open_device(const ct_options *options, const ct_device_setup *setup,
+                             ct_device_info *info, void **self) {
+    gpu *device = ct_allocate(1, sizeof *device);
+    device->deterministic = setup->deterministic;
+    device->tasks = tasks_create();
+    ct_status status = start(device, options, setup, info);
+    if (status == CT_OK)
+        *self = device;
+    else
+        close_device(device);
+    return status;
+}
+
+static void mark(void *self, const char *name) {
+    (void)self;
+    if (name)
+        nvtxRangePushA(name);
+    else
+        nvtxRangePop();
+}
+
+static const ct_device_ops ops = {
+    .size = sizeof(ct_device_ops),
+    .precision = "bf16",
+    /* FP8 needs 16. More would pad more; less would give packed batches more shapes to tune. */
+    .row_multiple = 64,
+    /* Each block reads and writes the head's whole gradient, so blocks need thousands of rows. */
+    .logits_bytes = (int64_t)1280 << 20,
+    .workspace_bytes = workspace_bytes,
+    .open = open_device,
+    .close = close_device,
+    .prepare = prepare,
+    .allocate = gpu_allocate,
+    .release = gpu_release,
+    .stream_create = gpu_stream_create,
+    .stream_destroy = gpu_stream_destroy,
+    .stream_poll = gpu_stream_poll,
+    .stream_finish = gpu_stream_finish,
+    .event_create = gpu_event_create,
+    .event_destroy = gpu_event_destroy,
+    .event_record = gpu_event_record,
+    .event_wait = gpu_event_wait,
+    .event_seconds = gpu_event_seconds,
+    .copy = gpu_copy,
+    .zero = gpu_zero,
+    .call = gpu_call,
+    .mark = mark,
+    .gemm = gpu_gemm,
+    .combine = gpu_combine,
+    .column_sum = gpu_column_sum,
+    .embed = gpu_embed,
+    .embed_backward = gpu_embed_backward,
+    .norm = gpu_norm,
+    .norm_backward = gpu_norm_backward,
+    .rope = gpu_rope,
+    .swiglu = gpu_swiglu,
+    .swiglu_backward = gpu_swiglu_backward,
+    .attention = gpu_attention,
+    .attention_backward = gpu_attention_backward,
+    .loss = gpu_loss,
+    .sum_squares = gpu_sum_squares,
+    .adamw = gpu_adamw,
+    .quantize = gpu_quantize,
+};
+
+CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,
+          .summary = "NVIDIA GPUs from sm_80 on, through cuBLASLt, cuDNN and fused kernels.",
+          .options = options_table, .ops = &ops)

@@ -1,0 +1,125 @@
+/* What the parts of the cuda device share. A stream's handle is its cudaStream_t. */
+#ifndef CUDA_GPU_H
+#define CUDA_GPU_H
+
+#include "kernels/launch.h"
+
+#include <ctrain/device.h>
+
+typedef struct task_runner task_runner;
+typedef struct gemm_planner gemm_planner;
+typedef struct fused_attention fused_attention;
+typedef struct profiler profiler;
+
+typedef struct gpu {
+    int index;
+    char *name;
+    int capability; /* 90 for sm_90 */
+    gpu_limits limits;
+    double peak_flops;
+    bool deterministic;
+    int64_t sequence; /* the longest segment, from `prepare`; or 0 */
+
+    cudaStream_t compute;
+    void *scratch; /* for one call at a time on the compute stream */
+    int64_t scratch_bytes;
+
+    task_runner *tasks;
+    gemm_planner *gemms;
+    fused_attention *fused; /* NULL where cuDNN is not used */
+    profiler *profile;      /* NULL unless asked for */
+} gpu;
+
+/* ---- card.c ---- */
+
+/* Chooses this rank's card, makes it the thread's, and describes it. */
+ct_status gpu_open_card(gpu *device, const ct_device_setup *setup);
+
+/* ---- streams.c ---- */
+
+/* A task's failure if there has been one, else `error` as a status. */
+ct_status gpu_check(const gpu *device, cudaError_t error, const char *action);
+/* Whether the event has been reached. Never blocks. */
+bool gpu_reached(cudaEvent_t event);
+/* Grows device->scratch to at least this size, which drops its contents. */
+ct_status gpu_reserve(gpu *device, int64_t bytes);
+
+ct_status gpu_allocate(void *self, int64_t bytes, bool host, void **memory);
+void gpu_release(void *self, void *memory, bool host);
+ct_status gpu_stream_create(void *self, bool side, void **stream);
+void gpu_stream_destroy(void *self, void *stream);
+ct_status gpu_stream_poll(void *self, void *stream, bool *idle);
+ct_status gpu_stream_finish(void *self, void *stream);
+ct_status gpu_event_create(void *self, void **event);
+void gpu_event_destroy(void *self, void *event);
+ct_status gpu_event_record(void *self, void *stream, void *event);
+ct_status gpu_event_wait(void *self, void *stream, void *event);
+ct_status gpu_event_seconds(void *self, void *from, void *to, double *seconds);
+ct_status gpu_copy(void *self, void *stream, void *to, const void *from, int64_t bytes);
+ct_status gpu_zero(void *self, void *stream, void *memory, int64_t bytes);
+
+/* ---- tasks.c ---- */
+
+task_runner *tasks_create(void);
+void tasks_destroy(task_runner *runner);     /* waits for those still pending */
+ct_status tasks_status(task_runner *runner); /* the first failure, with its message */
+bool tasks_pending(task_runner *runner);
+ct_status gpu_call(void *self, void *stream, ct_task task, void *argument);
+
+/* ---- operations.c ---- */
+
+ct_status gpu_combine(void *self, void *stream, const ct_combine_args *args);
+ct_status gpu_column_sum(void *self, void *stream, const ct_column_sum_args *args);
+ct_status gpu_embed(void *self, void *stream, const ct_embed_args *args);
+ct_status gpu_embed_backward(void *self, void *stream, const ct_embed_args *args);
+ct_status gpu_norm(void *self, void *stream, const ct_norm_args *args);
+ct_status gpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args);
+ct_status gpu_rope(void *self, void *stream, const ct_rope_args *args);
+ct_status gpu_swiglu(void *self, void *stream, const ct_swiglu_args *args);
+ct_status gpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *args);
+ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args);
+ct_status gpu_sum_squares(void *self, void *stream, const ct_sum_squares_args *args);
+ct_status gpu_adamw(void *self, void *stream, const ct_adamw_args *args);
+ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args);
+
+/* ---- gemm.c ---- */
+
+/* A GEMM's scratch: what NVIDIA advises for Hopper, a block of F32 results, and two FP8 scales. */
+enum {
+    GEMM_WORKSPACE_BYTES = 32 << 20,
+    GEMM_BLOCK_BYTES = 16 << 20,
+    GEMM_SCRATCH_BYTES = GEMM_WORKSPACE_BYTES + GEMM_BLOCK_BYTES + 512,
+};
+
+ct_status gemm_open(gpu *device, const ct_options *options);
+void gemm_close(gemm_planner *planner); /* takes NULL */
+ct_status gpu_gemm(void *self, void *stream, const ct_gemm_args *args);
+
+/* ---- attention.c ---- */
+
+int64_t attention_scratch_bytes(const ct_workload *workload);
+ct_status gpu_attention(void *self, void *stream, const ct_attention_args *args);
+ct_status gpu_attention_backward(void *self, void *stream, const ct_attention_args *args);
+
+/* ---- profile.c. All but the first take a NULL profiler. ---- */
+
+/* The least work that a call must do, which sets its bound. */
+typedef struct work {
+    const char *name; /* a constant */
+    double bytes;
+    double flops; /* in bf16 FLOPs that take as long */
+} work;
+
+profiler *profile_create(void);
+void profile_begin(profiler *profile, cudaStream_t stream);
+void profile_end(profiler *profile, cudaStream_t stream, work done);
+/* Says that an update has run. What came before the first update's end is warm-up. */
+void profile_saw_update(profiler *profile);
+/* Reports, and frees the profiler. */
+void profile_close(profiler *profile, double peak_flops);
+
+static inline double bytes_of(ct_matrix matrix) {
+    return matrix.data ? (double)(matrix.rows * matrix.columns * ct_dtype_size(matrix.dtype)) : 0;
+}
+
+#endif

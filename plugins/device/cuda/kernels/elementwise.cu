@@ -1,0 +1,162 @@
+/* Kernels that touch each element once, and are bound by memory bandwidth. */
+#include "common.cuh"
+
+template <class X, class Addend, class Out, int N>
+static __global__ void combine(ct_combine_args args) {
+    for_packs<N>(args.out.rows, args.out.columns, [&](int64_t row, int64_t column) {
+        Pack<X, N> x = load<N>(at<X>(args.x, row, column));
+        if constexpr (std::is_same_v<X, Out>) {
+            if (args.scale == 1 && !args.addend.data)
+                return store(at<Out>(args.out, row, column), x);
+        }
+        float out[N];
+        if (args.addend.data) {
+            Pack<Addend, N> addend = load<N>(at<Addend>(args.addend, row, column));
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                out[i] = args.scale * x[i] + addend[i];
+        } else {
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                out[i] = args.scale * x[i];
+        }
+        store(at<Out>(args.out, row, column), pack<Out>(out));
+    });
+}
+
+static ct_combine_args combine_columns(ct_combine_args args, int64_t first, int64_t count) {
+    args.x = ct_matrix_columns(args.x, first, count);
+    args.addend = ct_matrix_columns(args.addend, first, count);
+    args.out = ct_matrix_columns(args.out, first, count);
+    return args;
+}
+
+static cudaError_t combine_part(cudaStream_t stream, const ct_combine_args &args, bool wide) {
+    return for_format(args.out.dtype, wide, [&](auto out, auto n) {
+        return for_type(args.x.dtype, [&](auto x) {
+            return for_type(args.addend.dtype, [&](auto addend) {
+                constexpr int N = decltype(n)::value;
+                return launch(combine<decltype(x), decltype(addend), decltype(out), N>, stream,
+                              blocks_for(args.out.rows * args.out.columns / N), THREADS, args);
+            });
+        });
+    });
+}
+
+/* A flat buffer may have any length, so its last few elements go by themselves. */
+cudaError_t launch_combine(cudaStream_t stream, const ct_combine_args *args) {
+    int64_t tail = args->out.columns % WIDE, body = args->out.columns - tail;
+    ct_combine_args most = combine_columns(*args, 0, body);
+    if (!is_wide(most.x) || !is_wide(most.addend) || !is_wide(most.out))
+        return combine_part(stream, *args, false);
+    LAUNCH_TRY(combine_part(stream, most, true));
+    return combine_part(stream, combine_columns(*args, body, tail), false);
+}
+
+template <class T, int N> static __global__ void fill(ct_matrix matrix, float value) {
+    float values[N];
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        values[i] = value;
+    for_packs<N>(matrix.rows, matrix.columns, [&](int64_t row, int64_t column) {
+        store(at<T>(matrix, row, column), pack<T>(values));
+    });
+}
+
+cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value) {
+    return for_format(matrix.dtype, is_wide(matrix), [&](auto type, auto n) {
+        return launch(fill<decltype(type), n()>, stream,
+                      blocks_for(matrix.rows * matrix.columns / n()), THREADS, matrix, value);
+    });
+}
+
+/* A row's heads share one row of the table, which the cache serves. */
+template <class T, int N> static __global__ void rope(ct_rope_args args) {
+    int half = (int)args.table.columns / 2;
+    float sign = args.inverse ? -1.0f : 1.0f;
+    for_packs<N>(args.x.rows, args.x.columns / 2, [&](int64_t row, int64_t pair) {
+        int index = (int)pair % half;
+        T *x = at<T>(args.x, row, 2 * (pair - index) + index);
+        Pack<T, N> low = load<N>(x), high = load<N>(x + half);
+        const float *angles = at<float>(args.table, args.positions[row], index);
+        Pack<float, N> cosines = load<N>(angles), sines = load<N>(angles + half);
+        float new_low[N], new_high[N];
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            float sine = sign * sines[i];
+            new_low[i] = low[i] * cosines[i] - high[i] * sine;
+            new_high[i] = high[i] * cosines[i] + low[i] * sine;
+        }
+        store(x, pack<T>(new_low));
+        store(x + half, pack<T>(new_high));
+    });
+}
+
+cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args) {
+    bool wide = is_wide(args->x) && is_wide(args->table) && args->table.columns % (2 * WIDE) == 0;
+    return for_format(args->x.dtype, wide, [&](auto type, auto n) {
+        return launch(rope<decltype(type), n()>, stream,
+                      blocks_for(args->x.rows * args->x.columns / 2 / n()), THREADS, *args);
+    });
+}
+
+template <class T> static DEVICE float sigmoid(float x) {
+    float divisor = 1 + exponential<T>(-x);
+    return std::is_same_v<T, float> ? 1 / divisor : __fdividef(1, divisor);
+}
+
+template <class T, int N> static __global__ void swiglu(ct_swiglu_args args) {
+    float largest = 0;
+    for_packs<N>(args.out.rows, args.out.columns, [&](int64_t row, int64_t column) {
+        const T *gate_up = at<T>(args.gate_up, row, column);
+        Pack<T, N> gate = load<N>(gate_up), up = load<N>(gate_up + args.out.columns);
+        float out[N];
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            out[i] = gate[i] * sigmoid<T>(gate[i]) * up[i];
+        Pack<T, N> packed = pack<T>(out);
+        store(at<T>(args.out, row, column), packed);
+        largest = largest_of(packed, largest);
+    });
+    publish_largest(args.largest, largest);
+}
+
+template <class T, int N> static __global__ void swiglu_backward(ct_swiglu_args args) {
+    float largest = 0;
+    for_packs<N>(args.out.rows, args.out.columns, [&](int64_t row, int64_t column) {
+        T *gate_up = at<T>(args.gate_up, row, column);
+        Pack<T, N> gate = load<N>(gate_up), up = load<N>(gate_up + args.out.columns);
+        Pack<T, N> d_out = load<N>(at<T>(args.out, row, column));
+        float d_gate[N], d_up[N];
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            float open = sigmoid<T>(gate[i]);
+            d_gate[i] = d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
+            d_up[i] = d_out[i] * gate[i] * open;
+        }
+        gate = pack<T>(d_gate);
+        up = pack<T>(d_up);
+        store(gate_up, gate);
+        store(gate_up + args.out.columns, up);
+        largest = largest_of(gate, largest_of(up, largest));
+    });
+    publish_largest(args.largest, largest);
+}
+
+static cudaError_t run_swiglu(cudaStream_t stream, const ct_swiglu_args &args, bool backward) {
+    LAUNCH_TRY(clear_largest(stream, args.largest));
+    bool wide = is_wide(args.gate_up) && is_wide(args.out);
+    return for_format(args.out.dtype, wide, [&](auto type, auto n) {
+        using T = decltype(type);
+        return launch(backward ? swiglu_backward<T, n()> : swiglu<T, n()>, stream,
+                      blocks_for(args.out.rows * args.out.columns / n()), THREADS, args);
+    });
+}
+
+cudaError_t launch_swiglu(cudaStream_t stream, const ct_swiglu_args *args) {
+    return run_swiglu(stream, *args, false);
+}
+
+cudaError_t launch_swiglu_backward(cudaStream_t stream, const ct_swiglu_args *args) {
+    return run_swiglu(stream, *args, true);
+}

@@ -1,0 +1,131 @@
+/* The kernels' launchers, as the C side of the plugin sees them. Each queues its work and returns;
+ * none allocates or waits. `scratch` holds what the matching *_scratch_bytes asks for. */
+#ifndef CUDA_KERNELS_LAUNCH_H
+#define CUDA_KERNELS_LAUNCH_H
+
+#include <ctrain/kernels.h>
+#include <cuda_runtime_api.h>
+
+CT_BEGIN_DECLARATIONS
+
+/* Kernels move this many elements at a time where `is_wide` allows it, and else one. */
+enum { WIDE = 8 };
+
+static inline bool is_aligned(const void *pointer) { return (uintptr_t)pointer % 16 == 0; }
+
+/* Whether every row is whole packs of WIDE elements on 16-byte boundaries. True if absent. */
+static inline bool is_wide(ct_matrix matrix) {
+    return !matrix.data || (is_aligned(matrix.data) && matrix.columns % WIDE == 0 &&
+                            (matrix.rows <= 1 || matrix.stride % WIDE == 0));
+}
+
+typedef struct gpu_limits {
+    int multiprocessors;
+    int shared_bytes; /* the most that one block can ask for */
+} gpu_limits;
+
+/* ---- elementwise.cu ---- */
+
+cudaError_t launch_combine(cudaStream_t stream, const ct_combine_args *args);
+cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value);
+cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args);
+cudaError_t launch_swiglu(cudaStream_t stream, const ct_swiglu_args *args);
+cudaError_t launch_swiglu_backward(cudaStream_t stream, const ct_swiglu_args *args);
+
+/* ---- norm.cu ---- */
+
+cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args);
+int64_t norm_backward_scratch_bytes(gpu_limits limits, const ct_norm_backward_args *args);
+cudaError_t launch_norm_backward(cudaStream_t stream, gpu_limits limits,
+                                 const ct_norm_backward_args *args, void *scratch);
+
+/* ---- sums.cu ---- */
+
+int64_t column_sum_scratch_bytes(const ct_column_sum_args *args);
+cudaError_t launch_column_sum(cudaStream_t stream, const ct_column_sum_args *args, void *scratch);
+int64_t sum_squares_scratch_bytes(void);
+cudaError_t launch_sum_squares(cudaStream_t stream, const ct_sum_squares_args *args, void *scratch);
+/* gradient[0, c] += scale * the sum over p of partials[p, c] */
+cudaError_t launch_add_partials(cudaStream_t stream, const float *partials, int count,
+                                ct_matrix gradient, float scale);
+/* *total += the sum of the terms */
+cudaError_t launch_add_terms(cudaStream_t stream, const double *terms, int64_t count,
+                             double *total);
+
+/* ---- embed.cu, loss.cu, adamw.cu ---- */
+
+cudaError_t launch_embed(cudaStream_t stream, const ct_embed_args *args);
+int64_t embed_backward_scratch_bytes(int64_t rows);
+cudaError_t launch_embed_backward(cudaStream_t stream, const ct_embed_args *args, void *scratch);
+int64_t loss_scratch_bytes(int64_t rows);
+cudaError_t launch_loss(cudaStream_t stream, const ct_loss_args *args, void *scratch);
+cudaError_t launch_adamw(cudaStream_t stream, const ct_adamw_args *args);
+
+/* ---- quantize.cu, plain_gemm.cu ---- */
+
+cudaError_t launch_quantize(cudaStream_t stream, const ct_quantize_args *args, float *scratch);
+/* Any GEMM at any alignment, slowly: for what cuBLASLt has no algorithm. */
+cudaError_t launch_plain_gemm(cudaStream_t stream, const ct_gemm_args *args);
+
+/* ---- attention.cu ---- */
+
+/* Some of an attention call's segments and heads. Rows outside these segments are left alone. */
+typedef struct attention_job {
+    ct_attention_args args;     /* its segments are on the host, and none is empty */
+    const ct_segment *segments; /* their copy on the device */
+    int32_t heads, kv_heads;
+    int32_t statistics_stride; /* of args.log_sum_exp, from one row to the next */
+    int32_t longest_query, longest_key;
+} attention_job;
+
+cudaError_t launch_attention(cudaStream_t stream, gpu_limits limits, const attention_job *job);
+/* `row_terms` is scratch, [query rows, heads]. */
+cudaError_t launch_attention_backward(cudaStream_t stream, gpu_limits limits,
+                                      const attention_job *job, float *row_terms);
+
+/* ---- staging.cu: between the caller's layout and cuDNN's ---- */
+
+/* The segments travel as kernel arguments, so the host's copy is free on return. */
+cudaError_t launch_upload_segments(cudaStream_t stream, ct_segment *to, const ct_segment *from,
+                                   int32_t count);
+
+/* Log-sum-exps as cuDNN has them: [row, head] if ragged, else [segment, head, row in it]. */
+typedef struct staged_statistics {
+    float *data;
+    bool ragged;
+} staged_statistics;
+
+cudaError_t launch_stage_statistics(cudaStream_t stream, const attention_job *job,
+                                    staged_statistics staged);
+/* Stores or merges them, as job->args.accumulate says, and `out` too if it is present. */
+cudaError_t launch_collect_output(cudaStream_t stream, const attention_job *job, ct_matrix out,
+                                  staged_statistics staged);
+/* The segments' query or key rows of `from`, BF16: copied if `to` is BF16, added if it is F32. */
+cudaError_t launch_collect_rows(cudaStream_t stream, const attention_job *job, bool keys,
+                                ct_matrix from, ct_matrix to);
+
+/* The tensors of a ragged batch that have their own row stride, and so their own offsets. */
+typedef enum ragged_kind {
+    RAGGED_Q,
+    RAGGED_OUT,
+    RAGGED_D_OUT,
+    RAGGED_D_Q,
+    RAGGED_STATISTICS,
+    RAGGED_K, /* from here on, key rows */
+    RAGGED_V,
+    RAGGED_D_KV,
+    RAGGED_KINDS
+} ragged_kind;
+
+typedef struct ragged_tables {
+    int32_t count; /* as planned; the places past the job's segments get empty ones */
+    int64_t strides[RAGGED_KINDS];
+    int64_t *offsets[RAGGED_KINDS];       /* [count + 1], in elements */
+    int32_t *query_lengths, *key_lengths; /* [count] */
+} ragged_tables;
+
+cudaError_t launch_ragged_tables(cudaStream_t stream, const attention_job *job,
+                                 const ragged_tables *tables);
+
+CT_END_DECLARATIONS
+#endif

@@ -1,0 +1,85 @@
+/* The slots that are one launcher each, with the scratch that it needs and the bytes it must move.
+ */
+#include "gpu.h"
+
+/* Reserves, then launches between the profile's events. `launched` may use device->scratch. */
+#define RUN(name, scratch_bytes, launched, moved_bytes)                     \
+    gpu *device = self;                                                     \
+    profiler *profile = stream == device->compute ? device->profile : NULL; \
+    CT_TRY(gpu_reserve(device, scratch_bytes));                             \
+    profile_begin(profile, stream);                                         \
+    cudaError_t error = (launched);                                         \
+    profile_end(profile, stream, (work){name, moved_bytes});                \
+    return gpu_check(device, error, name)
+
+ct_status gpu_combine(void *self, void *stream, const ct_combine_args *args) {
+    RUN("combine", 0, launch_combine(stream, args),
+        bytes_of(args->x) + bytes_of(args->addend) + bytes_of(args->out));
+}
+
+ct_status gpu_column_sum(void *self, void *stream, const ct_column_sum_args *args) {
+    RUN("column sum", column_sum_scratch_bytes(args),
+        launch_column_sum(stream, args, device->scratch), bytes_of(args->x));
+}
+
+ct_status gpu_embed(void *self, void *stream, const ct_embed_args *args) {
+    RUN("embedding", 0, launch_embed(stream, args), 2 * bytes_of(args->x));
+}
+
+ct_status gpu_embed_backward(void *self, void *stream, const ct_embed_args *args) {
+    ct_matrix touched = ct_matrix_rows(args->table, 0, ct_min(args->table.rows, args->x.rows));
+    RUN("embedding backward", embed_backward_scratch_bytes(args->x.rows),
+        launch_embed_backward(stream, args, device->scratch),
+        bytes_of(args->x) + 2 * bytes_of(touched));
+}
+
+ct_status gpu_norm(void *self, void *stream, const ct_norm_args *args) {
+    RUN("norm", 0, launch_norm(stream, args), 2 * (bytes_of(args->x) + bytes_of(args->branch)));
+}
+
+ct_status gpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args) {
+    /* A block sums the weight's gradient in shared memory. */
+    int64_t widest = (((gpu *)self)->limits.shared_bytes - 1024) / (int64_t)sizeof(float);
+    if (args->weight.columns > widest)
+        return ct_fail(CT_INVALID, "this GPU can normalise a width of %lld at most, not %lld",
+                       (long long)widest, (long long)args->weight.columns);
+    RUN("norm backward", norm_backward_scratch_bytes(device->limits, args),
+        launch_norm_backward(stream, device->limits, args, device->scratch),
+        3 * bytes_of(args->x) + bytes_of(args->d_residual));
+}
+
+ct_status gpu_rope(void *self, void *stream, const ct_rope_args *args) {
+    RUN("rope", 0, launch_rope(stream, args), 2 * bytes_of(args->x));
+}
+
+ct_status gpu_swiglu(void *self, void *stream, const ct_swiglu_args *args) {
+    RUN("swiglu", 0, launch_swiglu(stream, args), 3 * bytes_of(args->out));
+}
+
+ct_status gpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *args) {
+    RUN("swiglu backward", 0, launch_swiglu_backward(stream, args), 5 * bytes_of(args->out));
+}
+
+ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args) {
+    int passes = args->steps & CT_LOSS_GRADIENT ? 2 : args->steps & CT_LOSS_MEASURE ? 1 : 0;
+    RUN("loss", loss_scratch_bytes(args->logits.rows), launch_loss(stream, args, device->scratch),
+        passes * bytes_of(args->logits));
+}
+
+ct_status gpu_sum_squares(void *self, void *stream, const ct_sum_squares_args *args) {
+    RUN("sum of squares", sum_squares_scratch_bytes(),
+        launch_sum_squares(stream, args, device->scratch),
+        (double)(args->count * ct_dtype_size(args->dtype)));
+}
+
+ct_status gpu_adamw(void *self, void *stream, const ct_adamw_args *args) {
+    int64_t each = 7 * ct_dtype_size(args->dtype) + (args->rounded ? ct_dtype_size(CT_BF16) : 0);
+    profile_saw_update(((gpu *)self)->profile);
+    RUN("adamw", 0, launch_adamw(stream, args), (double)(args->count * each));
+}
+
+ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args) {
+    RUN("quantize", sizeof(float), launch_quantize(stream, args, device->scratch),
+        (args->largest ? 1 : 2) * bytes_of(args->x) + bytes_of(args->out) +
+            bytes_of(args->transposed));
+}

@@ -1,0 +1,197 @@
+/* The CUDA runtime calls that the device makes, for an imagined H100 with 2 multiprocessors. Each
+ * stream is a thread. EMULATED_GPUS counts the cards. */
+#include "cuda_runtime.h"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <thread>
+
+using Clock = std::chrono::steady_clock;
+
+struct CUstream_st {
+    std::mutex lock;
+    std::condition_variable changed;
+    std::deque<std::function<void()>> queue; /* work stays until it is done; an empty one ends it */
+    std::thread thread{[this] {
+        std::unique_lock held(lock);
+        for (;; changed.notify_all()) {
+            changed.wait(held, [&] { return !queue.empty(); });
+            std::function<void()> work = std::move(queue.front());
+            if (!work)
+                return;
+            held.unlock();
+            work();
+            held.lock();
+            queue.pop_front();
+        }
+    }};
+};
+
+struct CUevent_st {
+    std::shared_future<Clock::time_point> reached;
+};
+
+void emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
+    if (!stream)
+        return work();
+    std::lock_guard held(stream->lock);
+    stream->queue.push_back(work);
+    stream->changed.notify_all();
+}
+
+static cudaError_t later(cudaStream_t stream, std::function<void()> work) {
+    emulator::enqueue(stream, work);
+    return cudaSuccess;
+}
+
+template <class T, class V> static cudaError_t answer(T *place, V value) {
+    *place = value;
+    return cudaSuccess;
+}
+
+/* ---- The card ---- */
+
+constexpr size_t MEMORY_BYTES = 512 << 20;
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+const char *cudaGetErrorString(cudaError_t) { return "an emulated error"; }
+cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int) { return answer(value, 1); }
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    const char *given = getenv("EMULATED_GPUS");
+    return answer(count, given ? atoi(given) : 1);
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int index) {
+    *card = {};
+    snprintf(card->name, sizeof card->name, "Emulated H100 number %d", index);
+    card->major = 9;
+    card->multiProcessorCount = 2;
+    return answer(&card->sharedMemPerBlockOptin, getenv("EMULATED_SMALL") ? 101376 : 232448);
+}
+
+/* ---- Memory ---- */
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *all) { return answer(free, *all = MEMORY_BYTES); }
+
+cudaError_t cudaMalloc(void **memory, size_t bytes) {
+    if (bytes > MEMORY_BYTES || posix_memalign(memory, 256, bytes))
+        return cudaErrorMemoryAllocation;
+    memset(*memory, 0xff, bytes); /* NaN */
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
+    return cudaMalloc(memory, bytes);
+}
+cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t) {
+    return cudaMalloc(memory, bytes);
+}
+cudaError_t cudaFree(void *memory) { return cudaFreeAsync(memory, nullptr); }
+cudaError_t cudaFreeHost(void *memory) { return cudaFree(memory); }
+cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream) {
+    return later(stream, [=] { free(memory); });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *about, const void *) {
+    return answer(&about->type, cudaMemoryTypeHost);
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind,
+                            cudaStream_t stream) {
+    return later(stream, [=] { memcpy(to, from, bytes); });
+}
+
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
+    return later(stream, [=] { memset(to, value, bytes); });
+}
+
+/* ---- Streams ---- */
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *low, int *high) { return answer(low, *high = 0); }
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned, int) {
+    return answer(stream, new CUstream_st);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    later(stream, nullptr);
+    stream->thread.join();
+    delete stream;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    std::lock_guard held(stream->lock);
+    return stream->queue.empty() ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    std::unique_lock held(stream->lock);
+    stream->changed.wait(held, [&] { return stream->queue.empty(); });
+    return cudaSuccess;
+}
+
+/* One at a time, as the driver runs them. */
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call, void *argument,
+                                  unsigned) {
+    static std::mutex turn;
+    return later(stream, [=] {
+        std::lock_guard held(turn);
+        call(stream, cudaSuccess, argument);
+    });
+}
+
+static int wait_for_value(cudaStream_t stream, std::atomic<uint32_t> *place, uint32_t value,
+                          unsigned) {
+    return later(stream, [=] {
+        while (*place < value)
+            std::this_thread::sleep_for(std::chrono::microseconds(200));
+    });
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *, void **function, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult *) {
+    return answer(function, (void *)wait_for_value);
+}
+
+/* ---- Events ---- */
+
+cudaError_t cudaEventCreate(cudaEvent_t *event) { return answer(event, new CUevent_st); }
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    delete event;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    auto promise = std::make_shared<std::promise<Clock::time_point>>();
+    event->reached = promise->get_future();
+    return later(stream, [=] { promise->set_value(Clock::now()); });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+    auto reached = event->reached;
+    return reached.valid() ? later(stream, [=] { reached.wait(); }) : cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+    return cudaStreamWaitEvent(nullptr, event, 0);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    bool ready = event->reached.wait_for(Clock::duration(0)) == std::future_status::ready;
+    return ready ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t from, cudaEvent_t to) {
+    if (cudaEventQuery(from) || cudaEventQuery(to))
+        return cudaErrorNotReady;
+    std::chrono::duration<float, std::milli> taken = to->reached.get() - from->reached.get();
+    return answer(milliseconds, taken.count());
+}
