@@ -1,8 +1,8 @@
-/* A rank that times out usually waits for another that waits too. This finds the end of the line.
- */
+/* Why a job failed, in words. A rank that times out usually waits for another that waits too, so
+ * the culprit of a stall is at the end of the line. */
 #include "lib/watch/hub.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 /* From the least to the most likely cause of a stall. */
 typedef enum suspicion { INNOCENT, WAITING, FINISHED, BUSY, AWAITED, FROZEN } suspicion;
@@ -33,6 +33,13 @@ static char *describe(const hub_rank *rank, int32_t number) {
                      "(its last action: %s): it is stuck, the ranks are deadlocked, or the "
                      "network has failed",
                      number, rank->host, activity);
+}
+
+char *hub_explain_death(int32_t rank, const char *host) {
+    wire_message own = {0};
+    wire_name_host(&own);
+    return ct_format("rank %d on %s died%s", rank, host,
+                     strcmp(host, own.host) == 0 ? "" : ", or the network to it failed");
 }
 
 char *hub_explain_stall(const hub_rank *ranks, int32_t count, int32_t waiter,

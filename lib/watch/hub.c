@@ -148,7 +148,7 @@ static void judge(watch_hub *hub) {
     if (hub->dead >= 0) {
         if (hub->clock - hub->died_at < HUB_DEATH_DELAY)
             return;
-        text = ct_format("rank %d on %s died", hub->dead, hub->ranks[hub->dead].host);
+        text = hub_explain_death(hub->dead, hub->ranks[hub->dead].host);
         reporter = first_rank(hub, HUB_PRESENT);
     } else if (hub->joined < hub->count && hub->clock > hub->join_limit) {
         text = ct_format("rank 0 waited %g s at start-up; rank %d never arrived (%d of %d did)",

@@ -26,7 +26,9 @@ typedef struct hub_rank {
     wire_message ping; /* its latest */
 } hub_rank;
 
-/* Names the rank that holds up `waiter`, which sent `stall`. The caller frees the text. */
+/* The caller frees these texts. */
+char *hub_explain_death(int32_t rank, const char *host);
+/* Names the rank that holds up `waiter`, which sent `stall`. */
 char *hub_explain_stall(const hub_rank *ranks, int32_t count, int32_t waiter,
                         const wire_message *stall);
 

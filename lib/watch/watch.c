@@ -72,7 +72,7 @@ static void complain(watch *self, wire_kind kind, int32_t awaited, const char *t
 /* With no hub to choose, every rank sees the same thing at the same time, and rank 1 reports. */
 static void fail_for_dead_hub(watch *self) {
     poll(NULL, 0, (int)(HUB_DEATH_DELAY * 1000));
-    CT_SCOPED char *text = ct_format("rank 0 on %s died", self->hub_host);
+    CT_SCOPED char *text = hub_explain_death(0, self->hub_host);
     fail(self, reporter_is(self, 1), text);
 }
 
