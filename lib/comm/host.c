@@ -75,25 +75,22 @@ ct_status host_transfer(void *self, void *handle, ct_stream *stream, const ct_tr
     return ct_stream_call(stream, run_batch, work);
 }
 
-static ct_status form_group(host_comm *comm, const int64_t *colors, const char *name,
-                            host_group **formed) {
-    host_group *group = NULL;
-    if (colors[comm->rank] >= 0) {
-        group = ct_allocate(1, sizeof *group);
-        group->name = ct_format("%s", name);
-        for (int32_t rank = 0; rank < comm->ranks; rank++) {
-            if (rank == comm->rank)
-                group->rank = group->size;
-            if (colors[rank] == colors[comm->rank])
-                CT_APPEND(group->members, group->size, rank);
-        }
-        group->next = comm->groups;
-        comm->groups = group;
+static host_group *add_group(host_comm *comm, const int64_t *colors, const char *name) {
+    host_group *group = ct_allocate(1, sizeof *group);
+    group->name = ct_format("%s", name);
+    for (int32_t rank = 0; rank < comm->ranks; rank++) {
+        if (rank == comm->rank)
+            group->rank = group->size;
+        if (colors[rank] == colors[comm->rank])
+            CT_APPEND(group->members, group->size, rank);
     }
-    *formed = group;
-    if (comm->transport->attach(comm->transport_self, colors, group) != CT_OK)
-        return watch_blame(comm->watch);
-    return CT_OK;
+    group->next = comm->groups;
+    return comm->groups = group;
+}
+
+static ct_status attach(host_comm *comm, const int64_t *colors, host_group *group) {
+    ct_status status = comm->transport->attach(comm->transport_self, colors, group);
+    return status == CT_OK ? CT_OK : watch_blame(comm->watch);
 }
 
 ct_status host_split(void *self, int32_t color, const char *name, void **group) {
@@ -103,10 +100,8 @@ ct_status host_split(void *self, int32_t color, const char *name, void **group) 
     ct_transfer gather = {CT_ALL_GATHER, CT_I64, &colors[comm->rank], colors, comm->ranks};
     watch_touch(comm->watch);
     CT_TRY(run(comm, comm->control, &gather, 1, watch_timeout(comm->watch)));
-    host_group *formed;
-    CT_TRY(form_group(comm, colors, name, &formed));
-    *group = formed;
-    return CT_OK;
+    *group = color < 0 ? NULL : add_group(comm, colors, name);
+    return attach(comm, colors, *group);
 }
 
 ct_status host_open(const ct_comm_setup *setup, const host_transport *transport,
@@ -114,7 +109,8 @@ ct_status host_open(const ct_comm_setup *setup, const host_transport *transport,
     host_comm *comm = ct_allocate(1, sizeof *comm);
     *comm = (host_comm){transport, transport_self, watcher, setup->rank, setup->ranks};
     CT_SCOPED int64_t *colors = ct_allocate(comm->ranks, sizeof *colors);
-    ct_status status = form_group(comm, colors, "all ranks, forming groups", &comm->control);
+    comm->control = add_group(comm, colors, "all ranks, forming groups");
+    ct_status status = attach(comm, colors, comm->control);
     if (status == CT_OK)
         status = host_split(comm, 0, "all ranks", world);
     if (status == CT_OK)

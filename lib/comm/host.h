@@ -37,7 +37,7 @@ ct_status host_open(const ct_comm_setup *setup, const host_transport *transport,
 /* The other slots of ct_comm_ops. */
 void host_close(void *self);
 ct_status host_split(void *self, int32_t color, const char *name, void **group);
-ct_status host_transfer(void *self, void *group, ct_stream *stream, const ct_transfer *transfers,
+ct_status host_transfer(void *self, void *handle, ct_stream *stream, const ct_transfer *transfers,
                         int32_t count);
 void host_abort(void *self);
 ct_status host_poll(void *self);

@@ -12,7 +12,7 @@ typedef struct watch_hub watch_hub;
 /* Takes over `listener`, and gives rank 0's end of its own link. `descriptor`, unless -1, goes to
  * every other rank and must stay open until they have joined. */
 ct_status hub_start(const ct_comm_setup *setup, int listener, int descriptor, int *socket,
-                    watch_hub **hub);
+                    watch_hub **started);
 /* Waits until the job has failed or every rank has left. Takes NULL. */
 void hub_finish(watch_hub *hub);
 

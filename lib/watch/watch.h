@@ -25,7 +25,7 @@ ct_status watch_listen(const ct_comm_setup *setup, watch_address *address);
 /* Collective, and takes over the listener. With a socket named by the job, `descriptor` may point
  * to a file descriptor of rank 0's, of which the other ranks get a copy; else it is NULL. */
 ct_status watch_open(const ct_comm_setup *setup, const watch_address *address, int *descriptor,
-                     watch **self);
+                     watch **opened);
 /* Takes NULL. Unless the job has failed, rank 0 stays until the others have closed too. */
 void watch_close(watch *self);
 

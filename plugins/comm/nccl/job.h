@@ -60,7 +60,7 @@ ct_status nccl_monitor_start(nccl_job *job);
 /* If the job has failed, the communicators have been aborted when this returns. */
 void nccl_monitor_stop(nccl_job *job);
 /* A flight with its events, to record and then hand to the monitor. */
-ct_status nccl_flight_take(nccl_job *job, nccl_flight **flight);
+ct_status nccl_flight_take(nccl_job *job, nccl_flight **taken);
 void nccl_flight_launch(nccl_job *job, nccl_group *group, nccl_flight *flight);
 void nccl_flights_destroy(nccl_flight *first);
 

@@ -19,6 +19,10 @@ static ncclRedOp_t operation(ct_reduction reduction) {
     return reduction == CT_SUM ? ncclSum : reduction == CT_MAX ? ncclMax : ncclMin;
 }
 
+static bool succeeded(ncclResult_t result) {
+    return result == ncclSuccess || result == ncclInProgress;
+}
+
 /* What concerns one rank's share, where NCCL has no call for the whole. */
 static ncclResult_t issue_share(const call *self, int rank) {
     const ct_transfer *whole = self->transfer;
@@ -37,9 +41,8 @@ static ncclResult_t issue_share(const call *self, int rank) {
                              ncclUint8, rank, communicator, self->stream);
     ncclResult_t result = ncclSend(ct_element(whole->from, whole->dtype, share.first), bytes,
                                    ncclUint8, rank, communicator, self->stream);
-    return result != ncclSuccess
-               ? result
-               : ncclRecv(place, bytes, ncclUint8, rank, communicator, self->stream);
+    return !succeeded(result) ? result
+                              : ncclRecv(place, bytes, ncclUint8, rank, communicator, self->stream);
 }
 
 static ncclResult_t issue(const call *self) {
@@ -66,7 +69,7 @@ static ncclResult_t issue(const call *self) {
         return ncclReduceScatter(one->from, one->to, count / size, data_type(one->dtype),
                                  operation(one->reduction), communicator, self->stream);
     ncclResult_t result = ncclSuccess;
-    for (int rank = 0; rank < self->group->size && result == ncclSuccess; rank++)
+    for (int rank = 0; rank < self->group->size && succeeded(result); rank++)
         result = issue_share(self, rank);
     return result;
 }
@@ -104,8 +107,7 @@ static ct_status issue_together(nccl_job *job, nccl_group *group, cudaStream_t s
     const char *what = transfer_name(transfers->kind);
     CT_TRY(nccl_lock(job));
     ncclResult_t result = ncclGroupStart();
-    for (const ct_transfer *one = transfers; one < transfers + count && result == ncclSuccess;
-         one++)
+    for (const ct_transfer *one = transfers; one < transfers + count && succeeded(result); one++)
         result = issue(&(call){group, stream, one, (size_t)ct_dtype_size(one->dtype)});
     ncclResult_t ended = ncclGroupEnd();
     nccl_unlock(job);
