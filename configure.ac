@@ -1,5 +1,12 @@
 AC_PREREQ([2.69])
 AC_INIT([ctrain], [1.0.0])
+
+# Autoconf clears away core dumps by name, and would trip over the folder core/.
+rm() {
+  for ct_word; do shift; test "$ct_word" = core || set -- "$@" "$ct_word"; done
+  command rm "$@"
+}
+
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])

@@ -9,6 +9,9 @@
 
 /* clang-format off */
 #define COMMANDS(X) \
+    X(train) \
+    X(verify) \
+    X(eval) \
     X(plugins) \
     X(report) \
     X(convert_config) \

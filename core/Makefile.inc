@@ -22,6 +22,27 @@ core_libctrain_la_LDFLAGS = -version-info 1:0:0 -Wl,-z,defs -export-symbols-rege
 core_libctrain_la_LIBADD = $(INIH_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) -ldl -lm
 core_libctrain_la_SOURCES = \
 	core/base.c \
+	core/checkpoint/audit.c \
+	core/checkpoint/checkpoint.h \
+	core/checkpoint/collect.c \
+	core/checkpoint/files.c \
+	core/checkpoint/fill.c \
+	core/checkpoint/history.c \
+	core/checkpoint/history.h \
+	core/checkpoint/initial.c \
+	core/checkpoint/manifest.c \
+	core/checkpoint/manifest.h \
+	core/checkpoint/pieces.c \
+	core/checkpoint/pieces.h \
+	core/checkpoint/read.c \
+	core/checkpoint/resume.c \
+	core/checkpoint/resume.h \
+	core/checkpoint/saver.c \
+	core/checkpoint/saver.h \
+	core/checkpoint/state.h \
+	core/checkpoint/summed.c \
+	core/checkpoint/write.c \
+	core/checkpoint/write.h \
 	core/comm.c \
 	core/comm.h \
 	core/comm_host.c \
@@ -38,6 +59,32 @@ core_libctrain_la_SOURCES = \
 	core/loader.h \
 	core/message.c \
 	core/message.h \
+	core/plan/keys.c \
+	core/plan/linear.c \
+	core/plan/memory.c \
+	core/plan/plan.c \
+	core/plan/rank.c \
+	core/plan/rank.h \
+	core/plan/seams.c \
+	core/plan/spec.c \
+	core/plan/spec.h \
 	core/storage.c \
 	core/storage.h \
-	core/trace.c
+	core/trace.c \
+	core/train/batches.c \
+	core/train/batches.h \
+	core/train/executor.c \
+	core/train/executor.h \
+	core/train/feed.c \
+	core/train/feed.h \
+	core/train/job.c \
+	core/train/job.h \
+	core/train/optimizer.c \
+	core/train/optimizer.h \
+	core/train/order.c \
+	core/train/output.c \
+	core/train/output.h \
+	core/train/pool.c \
+	core/train/pool.h \
+	core/train/trainer.c \
+	core/train/trainer.h

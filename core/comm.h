@@ -11,7 +11,6 @@ struct ct_group {
     void *native;
     int32_t rank, size;
     char *name;
-    ct_ranks ranks;
     int64_t pattern; /* the same for groups that one split makes */
     int32_t leader;  /* the world rank of its first member */
 };
@@ -55,5 +54,7 @@ ct_status ct_host_gather(ct_comm *comm, int32_t root, const void *data, int64_t 
 
 /* All ranks learn whether any failed, and get the lowest such rank's status and message. */
 ct_status ct_comm_agree(ct_comm *comm, ct_status status);
+/* True if the last failure was an agreed one, after which the ranks may go on together. */
+bool ct_comm_recover(ct_comm *comm);
 
 #endif

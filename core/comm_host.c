@@ -93,3 +93,9 @@ ct_status ct_comm_agree(ct_comm *comm, ct_status status) {
     return culprit ? ct_fail(verdict & 0xff, "rank %d: %s", culprit, message)
                    : ct_fail(verdict & 0xff, "%s", message);
 }
+
+bool ct_comm_recover(ct_comm *comm) {
+    bool agreed = comm->agreed;
+    comm->agreed = false;
+    return agreed;
+}

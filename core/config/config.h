@@ -26,6 +26,7 @@ struct ct_options {
     ct_value *values;
     int entry_count, value_count;
     bool bound;
+    bool deferred; /* ct_config_check leaves it to a later ct_options_check */
 };
 
 struct ct_config {

@@ -135,6 +135,8 @@ static ct_status unknown_section(const ct_config *config, const ct_options *sect
 ct_status ct_config_check(const ct_config *config) {
     for (int i = 0; i < config->section_count; i++) {
         const ct_options *section = config->sections[i];
+        if (section->deferred)
+            continue;
         if (!section->bound && section->place)
             return unknown_section(config, section);
         CT_TRY(ct_options_check(section, config));

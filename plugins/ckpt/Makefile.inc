@@ -9,18 +9,18 @@ lib_weight_map_libweight_map_la_LIBADD = $(JANSSON_LIBS)
 
 checkpointplugin_LTLIBRARIES += plugins/ckpt/sharded/sharded.la
 plugins_ckpt_sharded_sharded_la_SOURCES = plugins/ckpt/sharded/sharded.c
-plugins_ckpt_sharded_sharded_la_LDFLAGS = $(PLUGIN_LDFLAGS) -Wl,-z,undefs
+plugins_ckpt_sharded_sharded_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_ckpt_sharded_sharded_la_LIBADD = lib/safetensors/libsafetensors.la $(LIBCTRAIN)
 
 checkpointplugin_LTLIBRARIES += plugins/ckpt/flat/flat.la
 plugins_ckpt_flat_flat_la_SOURCES = plugins/ckpt/flat/flat.c
-plugins_ckpt_flat_flat_la_LDFLAGS = $(PLUGIN_LDFLAGS) -Wl,-z,undefs
+plugins_ckpt_flat_flat_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_ckpt_flat_flat_la_LIBADD = lib/safetensors/libsafetensors.la $(LIBCTRAIN)
 
 checkpointplugin_LTLIBRARIES += plugins/ckpt/hf/hf.la
 plugins_ckpt_hf_hf_la_SOURCES = plugins/ckpt/hf/hf.h plugins/ckpt/hf/hf.c \
 	plugins/ckpt/hf/read.c plugins/ckpt/hf/write.c
-plugins_ckpt_hf_hf_la_LDFLAGS = $(PLUGIN_LDFLAGS) -Wl,-z,undefs
+plugins_ckpt_hf_hf_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_ckpt_hf_hf_la_LIBADD = lib/safetensors/libsafetensors.la \
 	lib/weight_map/libweight_map.la $(LIBCTRAIN)
 
@@ -33,7 +33,7 @@ checkpointplugin_LTLIBRARIES += plugins/ckpt/torch/torch.la
 plugins_ckpt_torch_torch_la_SOURCES = $(torch_parser_files) plugins/ckpt/torch/torch.h \
 	plugins/ckpt/torch/torch.c plugins/ckpt/torch/picotron.c
 plugins_ckpt_torch_torch_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBZIP_CFLAGS)
-plugins_ckpt_torch_torch_la_LDFLAGS = $(PLUGIN_LDFLAGS) -Wl,-z,undefs
+plugins_ckpt_torch_torch_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_ckpt_torch_torch_la_LIBADD = lib/weight_map/libweight_map.la $(LIBZIP_LIBS) $(LIBCTRAIN)
 endif
 

@@ -55,6 +55,8 @@ typedef struct ct_model_ops {
     ct_status (*backward)(void *self, const ct_pass *pass, ct_parts parts);
     /* Optional. Warns about what is legal but unwise; called once in a run. */
     void (*advise)(void *self, const ct_plan *plan);
+    /* Optional. Whether a stored tensor that is no parameter can be left out with no warning. */
+    bool (*ignores)(void *self, const char *name);
 } ct_model_ops;
 
 CT_END_DECLARATIONS

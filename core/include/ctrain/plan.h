@@ -141,6 +141,7 @@ typedef struct ct_plan {
     int32_t axis_count;
     ct_dtype dtype;       /* of weights and activations */
     ct_dtype state_dtype; /* of gradients, master weights and moments */
+    bool fp8;             /* the fan-out and fan-in GEMMs quantise their operands */
     ct_recompute recompute;
     bool training;    /* false: forward only, with no gradients or optimizer */
     int64_t sequence; /* positions are below this */

@@ -1,0 +1,65 @@
+/* ctrain eval */
+#include "cli/run.h"
+
+#include "core/checkpoint/resume.h"
+#include "core/train/output.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static ct_status record(const ct_job *job, const ct_origin *origin, double loss, int64_t scored) {
+    const char *weights = origin->resumed ? origin->resumed : job->spec->weights;
+    ct_note("weights: %s", weights ? weights : "fresh, from the seed");
+    printf("loss %.6f  perplexity %.4f  (%lld scored tokens, step %lld)\n", loss, exp(loss),
+           (long long)scored, (long long)origin->position.step);
+    ct_output output = {0};
+    ct_status status = ct_output_open(&output, job->spec, false);
+    if (status == CT_OK)
+        status = ct_output_start_logs(&output, job->spec, origin->run, -1);
+    if (status == CT_OK)
+        status = ct_output_write(&output, origin->position.step, &(ct_metric){"val_loss", loss}, 1);
+    ct_output_close(&output);
+    return status;
+}
+
+static ct_status measure(ct_job *job, ct_feed **feed, ct_origin *origin) {
+    double loss;
+    int64_t scored;
+    CT_TRY(ct_job_plan(job));
+    ct_status status = ct_feed_open(job->rank, true, true, feed);
+    if (status == CT_NOT_FOUND)
+        status = ct_feed_open(job->rank, false, true, feed);
+    CT_TRY(ct_comm_agree(job->comm, status));
+    CT_TRY(ct_job_start(job, *feed));
+    CT_TRY(ct_state_restore(job->rank, job->comm, 0, origin));
+    ct_job_be_patient(job, false);
+    CT_TRY(ct_job_evaluate(job, *feed, &loss, &scored));
+    ct_job_be_patient(job, true);
+    if (!scored)
+        status = ct_fail(CT_INVALID, "the data has no token to score");
+    else if (job->comm->world.rank == 0)
+        status = record(job, origin, loss, scored);
+    return ct_comm_agree(job->comm, status);
+}
+
+static ct_status evaluate(ct_job *job, cli_arguments *arguments) {
+    (void)arguments;
+    ct_feed *feed = NULL;
+    ct_origin origin = {0};
+    ct_status status = measure(job, &feed, &origin);
+    ct_feed_close(feed);
+    free(origin.resumed);
+    return status;
+}
+
+static ct_status run(cli_arguments *arguments) {
+    return cli_run_on_ranks(arguments, &(cli_work){CT_FOR_INFERENCE, evaluate});
+}
+
+const cli_command cli_eval_command = {
+    "eval",
+    .summary = "Measure loss and perplexity on data.validation, or else data.path.\n"
+               "The weights are those that training would start from: the output's newest "
+               "checkpoint,\nor else model.weights. Adds a val_loss line to the metrics.",
+    .takes_config = true, .run = run};

@@ -1,0 +1,134 @@
+#include "cli/run.h"
+
+#include "cli/console.h"
+#include "cli/launch.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOST_LOCAL_RANKS = 256 };
+
+const ct_core_section cli_sections[] = {{0}};
+
+ct_status cli_read_config(const cli_arguments *arguments, ct_config **config) {
+    *config = ct_config_create();
+    ct_status status = ct_config_read(*config, cli_value(arguments, "config"));
+    for (int i = 0; i < arguments->given_count && status == CT_OK; i++)
+        if (!strcmp(arguments->given[i].name, "set"))
+            status = ct_config_set(*config, "%s", arguments->given[i].value);
+    if (status != CT_OK) {
+        ct_config_destroy(*config);
+        *config = NULL;
+    }
+    return status;
+}
+
+ct_status cli_open_spec(ct_config *config, ct_purpose purpose, ct_spec **spec) {
+    *spec = NULL;
+    for (const ct_core_section *own = cli_sections; own->name; own++) {
+        ct_options *section = ct_config_section(config, own->name);
+        ct_status status = section->place ? ct_options_bind(section, own->options) : CT_OK;
+        if (status != CT_OK) {
+            ct_config_destroy(config);
+            return status;
+        }
+    }
+    return ct_spec_open(config, purpose, spec);
+}
+
+ct_status cli_read_spec(const cli_arguments *arguments, ct_purpose purpose, ct_spec **spec) {
+    ct_config *config;
+    *spec = NULL;
+    CT_TRY(cli_read_config(arguments, &config));
+    return cli_open_spec(config, purpose, spec);
+}
+
+static double wall_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+double cli_launch_time(void) {
+    const char *given = getenv("CTRAIN_LAUNCH_TIME");
+    return given ? strtod(given, NULL) : wall_clock();
+}
+
+double cli_seconds_since_launch(void) { return wall_clock() - cli_launch_time(); }
+
+static ct_status launch(cli_arguments *arguments, const ct_spec *spec, const cli_work *work) {
+    ct_rank *rank;
+    CT_TRY(ct_rank_plan(spec, 0, &rank));
+    ct_rank_close(rank);
+    if (spec->ranks > MOST_LOCAL_RANKS)
+        return ct_fail(CT_INVALID,
+                       "the layout has %d ranks, and one host runs at most %d; start "
+                       "them with srun, mpirun or torchrun",
+                       spec->ranks, MOST_LOCAL_RANKS);
+    CT_SCOPED char *now = ct_format("%.3f", cli_launch_time());
+    setenv("CTRAIN_LAUNCH_TIME", now, 1);
+    launch_request request = {arguments->all, spec->ranks,
+                              work->restartable ? (int)ct_option_int(spec->run, "max_restarts")
+                                                : 0};
+    return launch_ranks(&request, &arguments->exit_status);
+}
+
+static ct_status check_rank_count(const ct_spec *spec, const launch_place *place) {
+    if (place->setup.ranks == spec->ranks)
+        return CT_OK;
+    CT_SCOPED char *layout = ct_spec_layout(spec);
+    ct_error_set("%s started %d ranks, and the layout (%s) needs %d; start %d", place->launcher,
+                 place->setup.ranks, *layout ? layout : "no [parallel.*]", spec->ranks,
+                 spec->ranks);
+    if (place->setup.ranks % spec->ranks == 0)
+        ct_error_set("%s, or make parallel.dp.size %d times as large", ct_error(),
+                     place->setup.ranks / spec->ranks);
+    return CT_INVALID;
+}
+
+/* Ends with the failure's exit status and no message. A launcher kills the other ranks when one
+ * exits, so this one first lets the rank that has the message print it. */
+static ct_status leave_silently(cli_arguments *arguments, ct_status status) {
+    usleep(500000);
+    arguments->exit_status =
+        status == CT_INVALID || status == CT_NOT_FOUND ? EXIT_INVALID : EXIT_FAILED;
+    return CT_OK;
+}
+
+static ct_status run_rank(cli_arguments *arguments, ct_spec *spec, const launch_place *place,
+                          const cli_work *work) {
+    ct_job job;
+    ct_status status = ct_job_join(&job, spec, &place->setup);
+    /* Before the ranks have met, a fault of the configuration or a lack of GPUs strikes the host's
+     * last rank if it strikes any. */
+    bool told_by_last = (status == CT_INVALID || status == CT_NOT_FOUND) && !job.met &&
+                        place->setup.local_rank < place->setup.local_ranks - 1;
+    if (status == CT_OK)
+        status = work->run(&job, arguments);
+    status = ct_job_close(&job, status);
+    return status != CT_OK && (told_by_last || job.told_by_first)
+               ? leave_silently(arguments, status)
+               : status;
+}
+
+ct_status cli_run_on_ranks(cli_arguments *arguments, const cli_work *work) {
+    launch_place place;
+    ct_spec *spec;
+    CT_TRY(launch_find_place(&place));
+    console_start(place.setup.rank > 0);
+    ct_status status = cli_read_spec(arguments, work->purpose, &spec);
+    if (status == CT_OK && place.launcher)
+        status = check_rank_count(spec, &place);
+    if (status != CT_OK) {
+        ct_spec_close(spec);
+        return place.setup.local_rank > 0 ? leave_silently(arguments, status) : status;
+    }
+    bool supervised = work->restartable && ct_option_int(spec->run, "max_restarts");
+    if (place.launcher || (spec->ranks == 1 && !supervised))
+        return run_rank(arguments, spec, &place, work);
+    status = launch(arguments, spec, work);
+    ct_spec_close(spec);
+    return status;
+}

@@ -1,0 +1,30 @@
+/* What the commands that take -c share: reading the configuration, and becoming a job's ranks. */
+#ifndef CLI_RUN_H
+#define CLI_RUN_H
+
+#include "cli/cli.h"
+#include "core/train/job.h"
+
+/* The INI file with the --set overrides. */
+ct_status cli_read_config(const cli_arguments *arguments, ct_config **config);
+/* ct_spec_open, with the program's own sections known. Takes the configuration. */
+ct_status cli_open_spec(ct_config *config, ct_purpose purpose, ct_spec **spec);
+ct_status cli_read_spec(const cli_arguments *arguments, ct_purpose purpose, ct_spec **spec);
+
+/* The sections that only commands read, up to one with no name. */
+extern const ct_core_section cli_sections[];
+
+typedef struct cli_work {
+    ct_purpose purpose;
+    ct_status (*run)(ct_job *job, cli_arguments *arguments); /* on every rank */
+    bool restartable;                                        /* `run.max_restarts` applies */
+} cli_work;
+
+/* Does the work as this process's rank, first starting the ranks if no launcher has. */
+ct_status cli_run_on_ranks(cli_arguments *arguments, const cli_work *work);
+
+/* When the first of the local launcher's attempts began, in seconds since 1970. */
+double cli_launch_time(void);
+double cli_seconds_since_launch(void);
+
+#endif

@@ -1,0 +1,175 @@
+/* A checkpoint's folder, as its format sees it. */
+#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/history.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int compare_files(const void *a, const void *b) {
+    return strcmp(((const ct_file *)a)->name, ((const ct_file *)b)->name);
+}
+
+static ct_status add_file(void *context, const char *name, int64_t bytes) {
+    ct_source_files *files = context;
+    CT_APPEND(files->files, files->count, (ct_file){ct_format("%s", name), bytes});
+    return CT_OK;
+}
+
+static ct_file *find_file(const ct_source_files *files, const char *name) {
+    return files->count ? bsearch(&(ct_file){(char *)name}, files->files, files->count,
+                                  sizeof(ct_file), compare_files)
+                        : NULL;
+}
+
+static char *without_slashes(const char *url) {
+    size_t length = strlen(url);
+    while (length > 1 && url[length - 1] == '/')
+        length--;
+    return ct_format("%.*s", (int)length, url);
+}
+
+ct_status ct_files_list(const char *url, ct_source_files *listing) {
+    *listing = (ct_source_files){without_slashes(url)};
+    CT_TRY(ct_storage_list(listing->url, add_file, listing));
+    if (listing->count)
+        qsort(listing->files, listing->count, sizeof(ct_file), compare_files);
+    return CT_OK;
+}
+
+/* As ct_files_list, but a file is a folder of just itself. */
+static ct_status list_any(const char *url, ct_source_files *files, bool *is_file) {
+    ct_status status = ct_files_list(url, files);
+    *is_file = status == CT_NOT_FOUND;
+    if (!*is_file)
+        return status;
+    CT_SCOPED char *reason = ct_format("%s", ct_error());
+    ct_reader *reader;
+    status = ct_reader_open(url, &reader);
+    if (status != CT_OK)
+        return status == CT_NOT_FOUND ? ct_fail(CT_INVALID, "%s", reason) : status;
+    char *slash = strrchr(files->url, '/');
+    add_file(files, slash ? slash + 1 : files->url, ct_reader_size(reader));
+    ct_reader_close(reader);
+    if (slash)
+        *slash = 0;
+    else
+        memcpy(files->url, ".", 2);
+    return CT_OK;
+}
+
+/* Keeps the files that the manifest lists, and requires those that hold tensors. */
+static ct_status follow_manifest(ct_source_files *files) {
+    CT_TRY(ct_manifest_read(files->url, &files->manifest));
+    const char *name;
+    json_t *entry;
+    json_object_foreach (files->manifest.files, name, entry) {
+        const ct_file *file = find_file(files, name);
+        int64_t bytes = json_integer_value(json_object_get(entry, "bytes"));
+        if (json_is_true(json_object_get(entry, "companion")))
+            continue;
+        if (!file)
+            return ct_fail(CT_INVALID, "%s/%s is missing", files->url, name);
+        /* A hub's listing may not know the sizes. */
+        if (file->bytes != bytes && (file->bytes || !ct_is_url(files->url)))
+            return ct_fail(CT_INVALID, "%s/%s is %s: it has %lld bytes, and should have %lld",
+                           files->url, name, file->bytes < bytes ? "truncated" : "damaged",
+                           (long long)file->bytes, (long long)bytes);
+    }
+    int32_t kept = 0;
+    for (int32_t i = 0; i < files->count; i++)
+        if (json_object_get(files->manifest.files, files->files[i].name))
+            files->files[kept++] = files->files[i];
+        else
+            free(files->files[i].name);
+    files->count = kept;
+    return CT_OK;
+}
+
+ct_status ct_files_find(const char *url, const char *model_config, ct_source_files *files) {
+    bool is_file;
+    CT_TRY(list_any(url, files, &is_file));
+    files->readers = ct_reader_pool_create();
+    if (!is_file && ct_files_have(files, CT_MANIFEST_NAME))
+        CT_TRY(follow_manifest(files));
+    else if (ct_files_have(files, CT_UNFINISHED_NAME))
+        return ct_fail(CT_INVALID, "%s is from a save that never finished: it has no %s", url,
+                       CT_MANIFEST_NAME);
+    model_config = model_config ? model_config : files->manifest.model_config;
+    if (model_config) {
+        files->model_config = ct_format("%s", model_config);
+        return CT_OK;
+    }
+    CT_SCOPED char *beside = ct_format("%s/config.json", files->url);
+    ct_status status = ct_storage_read(beside, &files->model_config, NULL);
+    return status == CT_NOT_FOUND ? CT_OK : status;
+}
+
+void ct_files_free(ct_source_files *files) {
+    ct_reader_pool_destroy(files->readers);
+    for (int32_t i = 0; i < files->count; i++)
+        free(files->files[i].name);
+    ct_manifest_free(&files->manifest);
+    free(files->files);
+    free(files->model_config);
+    free(files->url);
+    *files = (ct_source_files){0};
+}
+
+const char *ct_files_url(const ct_source_files *files) { return files->url; }
+int32_t ct_files_count(const ct_source_files *files) { return files->count; }
+const char *ct_files_model_config(const ct_source_files *files) { return files->model_config; }
+bool ct_files_have(const ct_source_files *files, const char *name) {
+    return find_file(files, name);
+}
+
+const char *ct_files_name(const ct_source_files *files, int32_t index) {
+    return files->files[index].name;
+}
+
+ct_status ct_files_open(ct_source_files *files, const char *name, ct_reader **reader) {
+    CT_SCOPED char *url = ct_format("%s/%s", files->url, name);
+    ct_file *file = find_file(files, name);
+    if (!file)
+        return ct_fail(CT_NOT_FOUND, "%s is missing", url);
+    if (!file->reader)
+        CT_TRY(ct_summed_open(files->readers, url, json_object_get(files->manifest.files, name),
+                              &file->reader));
+    *reader = file->reader;
+    return CT_OK;
+}
+
+ct_status ct_checkpoint_locate(const char *url, char **found) {
+    ct_source_files files;
+    ct_history history = {0};
+    bool is_file;
+    ct_status status = list_any(url, &files, &is_file);
+    bool is_model =
+        is_file || ct_files_have(&files, CT_MANIFEST_NAME) || ct_files_have(&files, "config.json");
+    if (status == CT_OK && !is_model) {
+        CT_SCOPED char *directory = ct_format(
+            "%s%s", files.url, ct_files_have(&files, "checkpoints") ? "/checkpoints" : "");
+        status = ct_history_read(directory, &history);
+    }
+    *found = NULL;
+    if (status == CT_OK)
+        *found = without_slashes(
+            history.count && history.saves[0].manifest.json ? history.saves[0].url : url);
+    ct_history_free(&history);
+    ct_files_free(&files);
+    return status;
+}
+
+ct_status ct_model_config_read(const char *url, char **text, char **origin, char **folder) {
+    ct_source_files files;
+    bool is_file;
+    ct_status status = list_any(url, &files, &is_file);
+    if (status == CT_OK) {
+        const char *dot = strrchr(url, '.');
+        bool is_config = is_file && dot && !strcasecmp(dot, ".json");
+        *folder = ct_format("%s", files.url);
+        *origin = is_config ? ct_format("%s", url) : ct_format("%s/config.json", files.url);
+        status = ct_storage_read(*origin, text, NULL);
+    }
+    ct_files_free(&files);
+    return status;
+}

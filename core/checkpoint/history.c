@@ -1,0 +1,133 @@
+#include "core/checkpoint/history.h"
+
+#include "core/checkpoint/checkpoint.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int64_t step_of(const char *name) {
+    const char *digits = name + strlen("step-");
+    if (strncmp(name, "step-", strlen("step-")) != 0 || !*digits || strlen(digits) > 18 ||
+        digits[strspn(digits, "0123456789")])
+        return -1;
+    return strtoll(digits, NULL, 10);
+}
+
+static ct_status is_unfinished(const char *folder, bool *unfinished) {
+    ct_source_files files;
+    ct_status status = ct_files_list(folder, &files);
+    *unfinished = !files.count || (ct_files_have(&files, CT_UNFINISHED_NAME) &&
+                                   !ct_files_have(&files, CT_MANIFEST_NAME));
+    ct_files_free(&files);
+    return status;
+}
+
+static ct_status add_save(ct_history *history, const char *directory, const char *name) {
+    CT_APPEND(history->saves, history->count,
+              (ct_past_save){ct_format("%s/%s", directory, name), step_of(name)});
+    ct_past_save *save = &history->saves[history->count - 1];
+    ct_status status = ct_manifest_read(save->url, &save->manifest);
+    if (status == CT_OK || status == CT_FAILED)
+        return status;
+    save->problem = ct_format("%s", ct_error());
+    status = status == CT_NOT_FOUND ? is_unfinished(save->url, &save->unfinished) : CT_OK;
+    return status == CT_NOT_FOUND ? CT_OK : status;
+}
+
+static int newest_first(const void *first, const void *second) {
+    const ct_past_save *a = first, *b = second;
+    int64_t x = a->manifest.json ? a->manifest.serial : -1;
+    int64_t y = b->manifest.json ? b->manifest.serial : -1;
+    return x != y ? (x < y) - (x > y) : (a->step < b->step) - (a->step > b->step);
+}
+
+ct_status ct_history_read(const char *directory, ct_history *history) {
+    ct_source_files folders;
+    ct_status status = ct_files_list(directory, &folders);
+    status = status == CT_NOT_FOUND ? CT_OK : status;
+    *history = (ct_history){0};
+    for (int32_t i = 0; i < folders.count && status == CT_OK; i++)
+        if (folders.files[i].bytes < 0 && step_of(folders.files[i].name) >= 0)
+            status = add_save(history, folders.url, folders.files[i].name);
+    if (history->count)
+        qsort(history->saves, history->count, sizeof *history->saves, newest_first);
+    ct_files_free(&folders);
+    return status;
+}
+
+void ct_history_free(ct_history *history) {
+    for (int i = 0; i < history->count; i++) {
+        ct_manifest_free(&history->saves[i].manifest);
+        free(history->saves[i].url);
+        free(history->saves[i].problem);
+    }
+    free(history->saves);
+    *history = (ct_history){0};
+}
+
+static ct_status mark_unfinished(const char *folder) {
+    CT_SCOPED char *marker = ct_format("%s/" CT_UNFINISHED_NAME, folder);
+    return ct_storage_write(marker, "", 0);
+}
+
+/* In an order such that, wherever it is cut short, the rest is known to be rubbish. A full disk may
+ * refuse the marker, and is no reason to keep the folder. */
+static ct_status remove_checkpoint(const char *folder) {
+    CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, folder);
+    ct_source_files files;
+    char target;
+    if (readlink(folder, &target, 1) > 0)
+        return ct_storage_remove(folder);
+    mark_unfinished(folder);
+    CT_TRY(ct_storage_remove(manifest));
+    ct_status status = ct_files_list(folder, &files);
+    for (int32_t i = 0; i < files.count && status == CT_OK; i++) {
+        CT_SCOPED char *url = ct_format("%s/%s", folder, files.files[i].name);
+        if (strcmp(files.files[i].name, CT_UNFINISHED_NAME) != 0)
+            status = ct_storage_remove(url);
+    }
+    ct_files_free(&files);
+    return status == CT_OK || status == CT_NOT_FOUND ? ct_storage_remove(folder) : status;
+}
+
+static ct_status set_aside(const char *folder) {
+    for (int number = 1;; number++) {
+        CT_SCOPED char *aside = ct_format("%s.replaced-%d", folder, number);
+        if (access(aside, F_OK) == 0)
+            continue;
+        if (rename(folder, aside) != 0)
+            return ct_fail_errno(CT_FAILED, "cannot rename %s", folder);
+        ct_warn("%s was already there, and is now %s", folder, aside);
+        return CT_OK;
+    }
+}
+
+ct_status ct_folder_claim(const char *folder, bool replace) {
+    bool unfinished;
+    ct_status status = is_unfinished(folder, &unfinished);
+    if (status == CT_OK && !unfinished && !replace && ct_is_url(folder))
+        ct_warn("%s was already there, and is being replaced", folder);
+    if (status == CT_OK)
+        status = unfinished || replace || ct_is_url(folder) ? remove_checkpoint(folder)
+                                                            : set_aside(folder);
+    return status == CT_OK || status == CT_NOT_FOUND ? mark_unfinished(folder) : status;
+}
+
+ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,
+                           int64_t keep_every) {
+    ct_history history;
+    ct_status status = ct_history_read(directory, &history);
+    for (int i = 0, own = 0; i < history.count && status == CT_OK; i++) {
+        const ct_past_save *save = &history.saves[i];
+        bool is_own = save->manifest.json && !strcmp(save->manifest.run, run);
+        bool milestone = keep_every && save->step % keep_every == 0;
+        own += is_own;
+        if (save->unfinished || (is_own && keep && own > keep && !milestone))
+            status = remove_checkpoint(save->url);
+    }
+    ct_history_free(&history);
+    return status;
+}

@@ -1,0 +1,33 @@
+/* A directory of step-N folders: which is newest, making room for one, and pruning. */
+#ifndef CORE_HISTORY_H
+#define CORE_HISTORY_H
+
+#include "core/checkpoint/manifest.h"
+
+typedef struct ct_past_save {
+    char *url;
+    int64_t step;
+    ct_manifest manifest; /* its `json` is NULL if it cannot be read */
+    char *problem;        /* why not */
+    bool unfinished;      /* the save, or its pruning, was cut short */
+} ct_past_save;
+
+/* Newest first: by serial, and not by step or time, so a run that went back to an earlier step
+ * resumes its own branch. Folders with no readable manifest come last. */
+typedef struct ct_history {
+    ct_past_save *saves;
+    int count;
+} ct_history;
+
+ct_status ct_history_read(const char *directory, ct_history *history); /* may not exist yet */
+void ct_history_free(ct_history *history);
+
+/* Makes `folder` an empty, unfinished checkpoint. What an unfinished save left there is removed.
+ * Anything else is removed if `replace`, and otherwise renamed where the storage can do that. */
+ct_status ct_folder_claim(const char *folder, bool replace);
+
+/* Removes unfinished folders, and `run`'s checkpoints but for the newest `keep` and milestones. */
+ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,
+                           int64_t keep_every);
+
+#endif

@@ -1,0 +1,34 @@
+/* Saves during a run: a snapshot, a background writer, and a commit that the ranks agree on. All
+ * calls but ct_saver_busy are collective. */
+#ifndef CORE_SAVER_H
+#define CORE_SAVER_H
+
+#include "core/checkpoint/write.h"
+
+typedef struct ct_saver ct_saver;
+
+/* `checkpoint.directory`, or its default. The caller frees it. */
+char *ct_checkpoint_directory(const ct_spec *spec);
+
+/* Finds out now if the directory cannot be written or lacks room for one save. */
+ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const char *tokenizer,
+                        ct_saver **saver);
+/* Waits for its threads, and commits nothing more. Not collective; takes NULL. */
+void ct_saver_close(ct_saver *saver);
+
+/* With `last`, the save is whole when this returns, and its failure is the run's. Otherwise a
+ * failure costs only this save, with a warning. */
+ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last);
+/* Whether this rank's background writer is still at work. */
+bool ct_saver_busy(const ct_saver *saver);
+/* Waits for the writers, if a save is under way, and starts its commit. */
+ct_status ct_saver_settle(ct_saver *saver);
+
+/* Writes the weights in `checkpoint.export`'s format, if there is one. Unless `again`, an export of
+ * this very step is left as it is. */
+ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again);
+
+/* How long a save may take, from the last one or from its size. */
+double ct_saver_seconds(const ct_saver *saver);
+
+#endif

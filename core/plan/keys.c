@@ -1,0 +1,146 @@
+/* The core's INI keys. */
+#include "core/plan/spec.h"
+
+static const ct_option run[] = {
+    {"output", CT_OPTION_PATH, "out",
+     "The local folder for metrics, checkpoints and the resolved configuration."},
+    {"seed", CT_OPTION_INT, "42", "Decides the initial weights and the order of the data.", 0,
+     0x1p63},
+    {"device", CT_OPTION_PLUGIN, "auto",
+     "The device plugin; auto is cuda where a GPU works, else cpu."},
+    {"precision", CT_OPTION_CHOICE, "auto",
+     "Of weights and activations in compute; auto is bf16 on a GPU and fp32 on a CPU.",
+     .choices = "auto|fp32|bf16|fp8"},
+    {"comm", CT_OPTION_PLUGIN, "auto",
+     "The communication plugin; auto is nccl on GPUs, shm on one host's CPUs, and mpi across "
+     "hosts."},
+    {"mesh", CT_OPTION_TEXT, NULL,
+     "The axes' names, innermost first, in place of the order that their strategies ask for."},
+    {"share_gpu", CT_OPTION_BOOL, "false",
+     "Lets several ranks use one GPU, to try a layout. It is slow."},
+    {"deterministic", CT_OPTION_BOOL, "false",
+     "The same bits on every run of one layout. The CPU always gives them."},
+    {"timeout", CT_OPTION_SECONDS, "180",
+     "How long a rank waits for a peer in a step. Start-up and saves get 20 times this, or 30 "
+     "minutes if that is more.",
+     0.01, 1e7},
+    {"max_restarts", CT_OPTION_INT, "0",
+     "How often the local launcher resumes from the last checkpoint after a rank dies.", 0, 1e6},
+    {0}};
+
+static const ct_option model[] = {
+    {"plugin", CT_OPTION_PLUGIN, "llama", "The model plugin."},
+    {"config", CT_OPTION_PATH, NULL,
+     "A config.json, its folder, or hf://owner/name: the model's shape."},
+    {"weights", CT_OPTION_PATH, NULL,
+     "A checkpoint in any format, a run's output, or hf://owner/name: shape and weights, with a "
+     "fresh optimizer."},
+    {0}};
+
+static const ct_option data[] = {
+    {"plugin", CT_OPTION_PLUGIN, "tokens", "The data plugin."},
+    {"shuffle", CT_OPTION_BOOL, "true", "A new order for each epoch; otherwise the file's."},
+    {"max_samples", CT_OPTION_INT, NULL, "Uses only this many samples, from the start of the data.",
+     1, 1e18},
+    {"skip", CT_OPTION_TEXT, NULL,
+     "Batches to pass over, as 1001-1010, 2500. Batch k is what step k takes when nothing is "
+     "skipped."},
+    {0}};
+
+static const ct_option train[] = {
+    {"steps", CT_OPTION_INT, NULL,
+     "Optimizer steps. With max_tokens and epochs, whichever comes first ends the run and its "
+     "schedule.",
+     1, 1e12},
+    {"max_tokens", CT_OPTION_INT, NULL, "Ends with the step that reaches this many tokens.", 1,
+     1e18},
+    {"epochs", CT_OPTION_REAL, NULL,
+     "Ends after this many passes over the data; the last step may be short.", 1e-9, 1e9},
+    {"stop_at_step", CT_OPTION_INT, NULL,
+     "Saves and exits after this step, leaving the schedule as it is.", 1, 1e12},
+    {"time_limit", CT_OPTION_SECONDS, NULL,
+     "Saves and exits with status 75 in time to be gone this long after the start.", 1e-3, 1e9},
+    {"seq_len", CT_OPTION_INT, NULL, "Positions in a sample. Required.", 1, 1 << 24},
+    {"global_batch", CT_OPTION_INT, NULL, "Samples in a step, over all ranks. Required.", 1,
+     1 << 20},
+    {"micro_batch", CT_OPTION_INT, NULL,
+     "A micro-batch holds at most micro_batch * seq_len tokens. By default, what makes 2048 "
+     "tokens, or 1.",
+     1, 1 << 20},
+    {"recompute", CT_OPTION_CHOICE, "none",
+     "Trades time for memory: selective redoes norms and SwiGLU, full redoes each block, auto is "
+     "the least that fits.",
+     .choices = "none|selective|full|auto"},
+    {"validate_every", CT_OPTION_INT, "100",
+     "Steps between validations, where there is validation data. The last step has one too; 0 "
+     "leaves only that.",
+     0, 1e12},
+    {"validation_samples", CT_OPTION_INT, NULL, "The most samples that a validation reads.", 1,
+     1e18},
+    {0}};
+
+static const ct_option optimizer[] = {
+    {"lr", CT_OPTION_REAL, "3e-4", "The peak learning rate.", 0, 1e38},
+    {"min_lr", CT_OPTION_REAL, NULL, "The rate at the last step. By default a tenth of lr.", 0,
+     1e38},
+    {"warmup_steps", CT_OPTION_INT, "0", "Steps over which the rate climbs to lr.", 0, 1e12},
+    {"schedule", CT_OPTION_CHOICE, "cosine",
+     "The rate after warm-up; wsd holds it, then falls linearly.",
+     .choices = "constant|linear|cosine|wsd"},
+    {"decay_steps", CT_OPTION_INT, NULL, "The length of wsd's fall. By default a tenth of the run.",
+     1, 1e12},
+    {"beta1", CT_OPTION_REAL, "0.9", "AdamW's decay of the first moment.", 0, 0.999999999},
+    {"beta2", CT_OPTION_REAL, "0.95", "AdamW's decay of the second moment.", 0, 0.999999999},
+    {"eps", CT_OPTION_REAL, "1e-8", "AdamW's epsilon.", 1e-30, 1e3},
+    {"weight_decay", CT_OPTION_REAL, "0.1", "Decoupled decay of the matrices, embeddings included.",
+     0, 1e3},
+    {"decay_vectors", CT_OPTION_BOOL, "false", "Decays norms and biases too."},
+    {"clip", CT_OPTION_REAL, "1.0",
+     "The most that the gradient's norm may be; 0 turns clipping off.", 0, 1e38},
+    {"state", CT_OPTION_CHOICE, "fp32",
+     "Of master weights, gradients and moments. bf16 rounds stochastically, and takes 8 bytes a "
+     "parameter in place of 18.",
+     .choices = "fp32|bf16"},
+    {"skip_nonfinite", CT_OPTION_BOOL, "false",
+     "Skips a step whose loss or gradient is not finite, up to 20 in a row, instead of stopping."},
+    {0}};
+
+static const ct_option checkpoint[] = {
+    {"format", CT_OPTION_PLUGIN, "sharded", "The checkpoint plugin, or none."},
+    {"directory", CT_OPTION_PATH, NULL,
+     "Where the step-N folders go; it may be s3://bucket/prefix. By default OUTPUT/checkpoints."},
+    {"every", CT_OPTION_INT, "0", "Steps between saves. The last step is always saved.", 0, 1e12},
+    {"keep", CT_OPTION_INT, "3", "How many of this run's newest checkpoints stay; 0 keeps all.", 0,
+     1e9},
+    {"keep_every", CT_OPTION_INT, "0", "Checkpoints at multiples of this step are never pruned.", 0,
+     1e12},
+    {"resume", CT_OPTION_TEXT, "auto",
+     "auto (the newest whole checkpoint), never, or a checkpoint's path."},
+    {"async", CT_OPTION_BOOL, "true", "Writes in the background, from a copy in host memory."},
+    {"writers", CT_OPTION_CHOICE, "all",
+     "rank0 makes the first rank do all reading and writing, for hosts that share no file system.",
+     .choices = "all|rank0"},
+    {"export", CT_OPTION_PLUGIN, NULL,
+     "A format, such as hf, in which the final weights also go to OUTPUT/export."},
+    {"export_dtype", CT_OPTION_CHOICE, "auto",
+     "Of the exported weights; auto is the run's precision.", .choices = "auto|fp32|bf16|fp16"},
+    {0}};
+
+static const ct_option logs[] = {
+    {"plugins", CT_OPTION_TEXT, "jsonl, tensorboard, wandb", "The log plugins, by name or path."},
+    {"trace", CT_OPTION_TEXT, NULL, "Steps, as 3-5, to write to OUTPUT/trace.json for Perfetto."},
+    {0}};
+
+const ct_option ct_axis_options[] = {
+    {"plugin", CT_OPTION_PLUGIN, NULL, "The strategy plugin. By default the axis's name."},
+    {"size", CT_OPTION_INT, "1", "Ranks along the axis.", 1, 1 << 20},
+    {0}};
+
+const ct_core_section ct_core_sections[] = {{"run", run},
+                                            {"model", model},
+                                            {"data", data},
+                                            {"train", train},
+                                            {"optimizer", optimizer},
+                                            {"checkpoint", checkpoint},
+                                            {"log", logs},
+                                            {0}};

@@ -1,0 +1,252 @@
+/* Binds a configuration to the core's tables and to those of the plugins that it names. */
+#include "core/plan/spec.h"
+
+#include "core/checkpoint/checkpoint.h"
+#include "core/loader.h"
+#include "core/storage.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_RANKS = 1 << 20, MOST_ROWS = 1 << 30, DEFAULT_MICRO_BATCH_TOKENS = 2048 };
+
+static const char axis_prefix[] = "parallel.";
+static const ct_device_ops typical_accelerator = {
+    .precision = "bf16", .row_multiple = 128, .logits_bytes = 1 << 30};
+
+char **ct_split_list(const char *list) {
+    CT_SCOPED char *copy = ct_format("%s", list ? list : "");
+    char **items = NULL, *rest;
+    int count = 0;
+    for (char *item = strtok_r(copy, ", \t", &rest); item; item = strtok_r(NULL, ", \t", &rest))
+        CT_APPEND(items, count, ct_format("%s", item));
+    CT_APPEND(items, count, NULL);
+    return items;
+}
+
+static int64_t distance(const ct_axis_spec *axis) {
+    return ((const ct_strategy_ops *)axis->plugin->ops)->distance;
+}
+
+static int compare_axes(const void *a, const void *b) {
+    const ct_axis_spec *x = a, *y = b;
+    return distance(x) != distance(y) ? (distance(x) > distance(y)) - (distance(x) < distance(y))
+                                      : strcmp(x->name, y->name);
+}
+
+static ct_status add_axis(ct_spec *spec, ct_options *section) {
+    const char *name = section->name + strlen(axis_prefix);
+    if (!*name || name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-")])
+        return ct_fail(CT_INVALID, "%s: [%s]: an axis's name is letters, digits, _ and -",
+                       section->place, section->name);
+    if (spec->axis_count == CT_MAX_AXES)
+        return ct_fail(CT_INVALID, "%s: a mesh has at most %d axes", section->place, CT_MAX_AXES);
+    const ct_entry *named = ct_options_entry(section, "plugin");
+    if (!named || !*named->value)
+        ct_options_put(section, "plugin", name, section->place, ".");
+    CT_TRY(ct_options_bind(section, ct_axis_options));
+    ct_axis_spec axis = {name, section, .ranks = (int32_t)ct_option_int(section, "size")};
+    CT_TRY(ct_option_plugin(section, "plugin", CT_KIND_STRATEGY, &axis.plugin));
+    if ((int64_t)spec->ranks * axis.ranks > MOST_RANKS)
+        return ct_option_fail(section, "size", "takes the mesh past %d ranks", MOST_RANKS);
+    spec->ranks *= axis.ranks;
+    spec->axes[spec->axis_count++] = axis;
+
+    /* A strategy may load plugins of its own, whose keys must be known before the check. */
+    const ct_strategy_ops *ops = axis.plugin->ops;
+    ct_axis trial = {sizeof trial, name, .ranks = axis.ranks, .stride = 1};
+    void *self;
+    CT_TRY(ops->open(section, &trial, &self));
+    ops->close(self);
+    return CT_OK;
+}
+
+/* Moves the axes that `run.mesh` names to the front, in its order. */
+static ct_status order_axes(ct_spec *spec, char **names) {
+    qsort(spec->axes, spec->axis_count, sizeof *spec->axes, compare_axes);
+    for (int placed = 0; names[placed]; placed++) {
+        int at = placed;
+        while (at < spec->axis_count && strcasecmp(spec->axes[at].name, names[placed]) != 0)
+            at++;
+        if (at >= spec->axis_count)
+            return ct_option_fail(spec->run, "mesh", "names \"%s\" twice, or with no [%s%s]",
+                                  names[placed], axis_prefix, names[placed]);
+        ct_axis_spec axis = spec->axes[at];
+        memmove(spec->axes + placed + 1, spec->axes + placed, (at - placed) * sizeof axis);
+        spec->axes[placed] = axis;
+    }
+    return CT_OK;
+}
+
+static ct_status read_mesh(ct_spec *spec) {
+    spec->ranks = 1;
+    for (int i = 0; i < spec->config->section_count; i++)
+        if (!strncmp(spec->config->sections[i]->name, axis_prefix, strlen(axis_prefix)))
+            CT_TRY(add_axis(spec, spec->config->sections[i]));
+    char **names = ct_split_list(ct_option_text(spec->run, "mesh"));
+    ct_status status = order_axes(spec, names);
+    ct_names_free(names);
+    return status;
+}
+
+static ct_status load_format(ct_spec *spec, const char *key, const ct_plugin **format) {
+    *format = NULL;
+    if (!ct_option_text(spec->checkpoint, key) || ct_option_is(spec->checkpoint, key, "none"))
+        return CT_OK;
+    CT_TRY(ct_option_plugin(spec->checkpoint, key, CT_KIND_CHECKPOINT, format));
+    if (!((const ct_checkpoint_ops *)(*format)->ops)->write)
+        return ct_option_fail(spec->checkpoint, key, "is a format that can only be read");
+    return CT_OK;
+}
+
+static ct_status load_plugins(ct_spec *spec) {
+    const ct_plugin *plugin;
+    CT_TRY(ct_storage_configure(spec->config));
+    CT_TRY(ct_option_plugin(spec->model, "plugin", CT_KIND_MODEL, &spec->model_plugin));
+    CT_TRY(ct_option_plugin(spec->data, "plugin", CT_KIND_DATA, &spec->data_plugin));
+    CT_TRY(load_format(spec, "format", &spec->format));
+    CT_TRY(load_format(spec, "export", &plugin));
+    const ct_plugin **logs;
+    ct_status status = ct_spec_log_plugins(spec, &logs);
+    free(logs);
+    return status;
+}
+
+ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins) {
+    char **names = ct_split_list(ct_option_text(spec->log, "plugins"));
+    ct_status status = CT_OK;
+    int count = 0;
+    *plugins = NULL;
+    for (char **name = names; *name && status == CT_OK; name++) {
+        CT_SCOPED char *path =
+            strchr(*name, '/') ? ct_option_resolve(spec->log, "plugins", *name) : NULL;
+        const ct_plugin *plugin = NULL;
+        status = ct_plugin_load(CT_KIND_LOG, path ? path : *name, &plugin) == CT_OK
+                     ? ct_options_bind(spec->log, plugin->options)
+                     : ct_option_fail(spec->log, "plugins", "cannot be used: %s", ct_error());
+        CT_APPEND(*plugins, count, plugin);
+    }
+    CT_APPEND(*plugins, count, NULL);
+    ct_names_free(names);
+    return status;
+}
+
+static ct_status read_batch(ct_spec *spec) {
+    static const char *const required[] = {"seq_len", "global_batch"};
+    for (int i = 0; i < CT_COUNT(required) && spec->purpose != CT_FOR_STATE; i++)
+        if (!ct_option_given(spec->train, required[i]))
+            return ct_option_fail(spec->train, required[i], "is required");
+    spec->sequence = ct_max(1, ct_option_int(spec->train, "seq_len"));
+    spec->global_batch = ct_max(1, ct_option_int(spec->train, "global_batch"));
+    spec->micro_batch = ct_option_given(spec->train, "micro_batch")
+                            ? ct_option_int(spec->train, "micro_batch")
+                            : ct_max(1, DEFAULT_MICRO_BATCH_TOKENS / spec->sequence);
+    if (ct_min(spec->micro_batch, spec->global_batch) * spec->sequence > MOST_ROWS)
+        return ct_option_fail(spec->train, "micro_batch", "makes more than 2^30 tokens at once");
+    spec->recompute = ct_option_is(spec->train, "recompute", "full")        ? CT_RECOMPUTE_FULL
+                      : ct_option_is(spec->train, "recompute", "selective") ? CT_RECOMPUTE_SELECTIVE
+                                                                            : CT_RECOMPUTE_NONE;
+    return CT_OK;
+}
+
+/* The shape comes from `config` if there is one, else from beside the weights. */
+static ct_status read_model_source(ct_spec *spec) {
+    const char *weights = ct_option_text(spec->model, "weights");
+    const char *config = ct_option_text(spec->model, "config");
+    if (weights && ct_checkpoint_locate(weights, &spec->weights) != CT_OK)
+        return ct_option_fail(spec->model, "weights", "cannot be used: %s", ct_error());
+    if (!config && !weights)
+        return CT_OK;
+    ct_status status = ct_model_config_read(config ? config : spec->weights, &spec->model_config,
+                                            &spec->model_origin, &spec->model_folder);
+    if (status == CT_OK || (!config && status == CT_NOT_FOUND))
+        return CT_OK;
+    return ct_option_fail(spec->model, config ? "config" : "weights", "cannot be used: %s",
+                          ct_error());
+}
+
+static void choose_precision(ct_spec *spec) {
+    const char *precision = ct_option_is(spec->run, "precision", "auto")
+                                ? spec->device->precision
+                                : ct_option_text(spec->run, "precision");
+    spec->dtype = strcmp(precision, "fp32") ? CT_BF16 : CT_F32;
+    spec->fp8 = !strcmp(precision, "fp8");
+}
+
+static ct_status read_spec(ct_spec *spec) {
+    ct_options **sections[] = {&spec->run,       &spec->model,      &spec->data, &spec->train,
+                               &spec->optimizer, &spec->checkpoint, &spec->log};
+    for (int i = 0; i < CT_COUNT(sections); i++) {
+        *sections[i] = ct_config_section(spec->config, ct_core_sections[i].name);
+        CT_TRY(ct_options_bind(*sections[i], ct_core_sections[i].options));
+    }
+    ct_config_section(spec->config, "device")->deferred = true;
+    ct_config_section(spec->config, "comm")->deferred = true;
+    CT_TRY(load_plugins(spec));
+    CT_TRY(read_mesh(spec));
+    CT_TRY(ct_config_check(spec->config));
+    CT_TRY(read_batch(spec));
+    choose_precision(spec);
+    return read_model_source(spec);
+}
+
+ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **result) {
+    ct_spec *spec = ct_allocate(1, sizeof *spec);
+    *spec = (ct_spec){config, purpose, .device = &typical_accelerator};
+    ct_status status = read_spec(spec);
+    *result = status == CT_OK ? spec : NULL;
+    if (status != CT_OK)
+        ct_spec_close(spec);
+    return status;
+}
+
+void ct_spec_close(ct_spec *spec) {
+    if (!spec)
+        return;
+    ct_config_destroy(spec->config);
+    free(spec->weights);
+    free(spec->model_config);
+    free(spec->model_origin);
+    free(spec->model_folder);
+    free(spec);
+}
+
+ct_status ct_spec_use_device(ct_spec *spec, const ct_plugin *device) {
+    ct_options *section = ct_config_section(spec->config, "device");
+    spec->device = device->ops;
+    choose_precision(spec);
+    CT_TRY(ct_options_bind(section, device->options));
+    return ct_options_check(section, spec->config);
+}
+
+ct_status ct_spec_open_device(ct_spec *spec, int32_t local_rank, int32_t local_ranks,
+                              ct_device **device) {
+    ct_options *section = ct_config_section(spec->config, "device");
+    ct_device_setup setup = {sizeof setup, local_rank, local_ranks,
+                             ct_option_bool(spec->run, "share_gpu"),
+                             ct_option_bool(spec->run, "deterministic")};
+    bool automatic = ct_option_is(spec->run, "device", "auto");
+    const char *names[] = {automatic ? "cuda" : ct_option_text(spec->run, "device"), "cpu"};
+    ct_status status = CT_NOT_FOUND;
+    for (int i = 0; i <= automatic && status == CT_NOT_FOUND; i++) {
+        const ct_plugin *plugin;
+        if (ct_plugin_load(CT_KIND_DEVICE, names[i], &plugin) != CT_OK)
+            continue;
+        CT_TRY(ct_options_bind(section, plugin->options));
+        status = ct_device_open(plugin, section, &setup, device);
+        if (status == CT_OK)
+            return ct_spec_use_device(spec, plugin);
+    }
+    ct_option_error(spec->run, "device", "cannot be used: %s", ct_error());
+    return status;
+}
+
+char *ct_spec_layout(const ct_spec *spec) {
+    char *layout = ct_format("%s", "");
+    for (int i = 0; i < spec->axis_count; i++) {
+        CT_SCOPED char *before = layout;
+        layout =
+            ct_format("%s%s%s=%d", before, i ? "," : "", spec->axes[i].name, spec->axes[i].ranks);
+    }
+    return layout;
+}

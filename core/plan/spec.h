@@ -1,0 +1,73 @@
+/* A configuration, read and checked: all that a plan is a function of, apart from the rank. */
+#ifndef CORE_SPEC_H
+#define CORE_SPEC_H
+
+#include "core/config/config.h"
+
+#include <ctrain/model.h>
+#include <ctrain/strategy.h>
+
+typedef enum ct_purpose {
+    CT_FOR_TRAINING,
+    CT_FOR_INFERENCE, /* forward passes only */
+    CT_FOR_STATE,     /* only the parameters' layout matters, so no batch need be given */
+} ct_purpose;
+
+typedef struct ct_axis_spec {
+    const char *name;
+    const ct_options *options;
+    const ct_plugin *plugin;
+    int32_t ranks;
+} ct_axis_spec;
+
+typedef struct ct_spec {
+    ct_config *config;
+    ct_purpose purpose;
+    /* The core's sections. */
+    ct_options *run, *model, *data, *train, *optimizer, *checkpoint, *log;
+
+    const ct_plugin *model_plugin, *data_plugin;
+    const ct_plugin *format;        /* NULL when nothing is saved */
+    char *weights;                  /* the checkpoint that `model.weights` leads to, or NULL */
+    char *model_config;             /* the text of the config.json that the INI names, or NULL */
+    char *model_origin;             /* where that text came from */
+    char *model_folder;             /* where a tokenizer may be, or NULL */
+    ct_axis_spec axes[CT_MAX_AXES]; /* innermost first */
+    int32_t axis_count, ranks;
+    int64_t sequence, global_batch, micro_batch;
+    ct_recompute recompute; /* for `auto`, none until someone knows the memory */
+
+    /* From ct_spec_use_device; until then, those of a typical accelerator. */
+    const ct_device_ops *device;
+    ct_dtype dtype;
+    bool fp8;
+} ct_spec;
+
+/* Takes the configuration, even when it fails. Bind any sections of your own first. [device] and
+ * [comm] stay unchecked until their plugins are known. */
+ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **spec);
+void ct_spec_close(ct_spec *spec); /* takes NULL */
+ct_status ct_spec_use_device(ct_spec *spec, const ct_plugin *device);
+
+/* Opens the device that `run.device` names or, for auto, the first that works; and uses it. */
+ct_status ct_spec_open_device(ct_spec *spec, int32_t local_rank, int32_t local_ranks,
+                              ct_device **device);
+
+/* The plugins of `log.plugins`, up to a NULL. The caller frees the array, even after a failure. */
+ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins);
+
+/* "NAME=SIZE,NAME=SIZE", for the caller to free; empty with no axes. */
+char *ct_spec_layout(const ct_spec *spec);
+
+/* The core's own keys, for binding and for the reference. The list ends with a NULL section. */
+typedef struct ct_core_section {
+    const char *name;
+    const ct_option *options;
+} ct_core_section;
+extern const ct_core_section ct_core_sections[];
+extern const ct_option ct_axis_options[];
+
+/* Splits "a, b c" into texts, up to a NULL; release them with ct_names_free. */
+char **ct_split_list(const char *list);
+
+#endif

@@ -1,0 +1,223 @@
+#include "core/train/job.h"
+
+#include "core/checkpoint/resume.h"
+#include "core/device.h"
+#include "core/train/executor.h"
+#include "core/train/optimizer.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NEAR_DISTANCE = 10 };
+
+static double timeout(const ct_spec *spec, bool patient) {
+    double step = ct_option_real(spec->run, "timeout");
+    return patient ? fmax(20 * step, 1800) : step;
+}
+
+void ct_job_be_patient(ct_job *job, bool patient) {
+    ct_comm_set_timeout(job->comm, timeout(job->spec, patient));
+}
+
+static ct_status choose_comm(const ct_job *job, const ct_comm_setup *place,
+                             const ct_plugin **plugin) {
+    const ct_spec *spec = job->spec;
+    const ct_device_info *info = ct_device_describe(job->device);
+    ct_options *section = ct_config_section(spec->config, "comm");
+    const char *name = ct_option_text(spec->run, "comm");
+    bool automatic = !strcmp(name, "auto");
+    if (automatic && place->ranks == 1 && !section->entry_count)
+        return CT_OK;
+    if (automatic && info->comm)
+        name = info->host_memory && place->local_ranks < place->ranks ? "mpi" : info->comm;
+    if (ct_plugin_load(CT_KIND_COMM, name, plugin) != CT_OK)
+        return ct_option_fail(spec->run, "comm", "cannot be used: %s", ct_error());
+    CT_TRY(ct_options_bind(section, (*plugin)->options));
+    return ct_options_check(section, spec->config);
+}
+
+ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place) {
+    const ct_plugin *plugin = NULL;
+    *job = (ct_job){spec, .local_ranks = place->local_ranks};
+    CT_TRY(ct_spec_open_device(spec, place->local_rank, place->local_ranks, &job->device));
+    if (spec->fp8 && !ct_device_describe(job->device)->fp8)
+        return ct_option_fail(spec->run, "precision", "needs FP8, which %s lacks",
+                              ct_device_describe(job->device)->description);
+    CT_TRY(choose_comm(job, place, &plugin));
+    CT_TRY(ct_device_allocate(job->device, 2 * CT_TOTALS * sizeof(double), true,
+                              (void **)&job->totals));
+    ct_comm_setup setup = *place;
+    setup.size = sizeof setup;
+    setup.share_device = ct_option_bool(spec->run, "share_gpu");
+    setup.timeout = timeout(spec, true);
+    setup.device = job->device;
+    job->met = true;
+    return ct_comm_open(plugin, ct_config_section(spec->config, "comm"), &setup, &job->comm);
+}
+
+static bool can_recompute_more(const ct_spec *spec) {
+    return ct_option_is(spec->train, "recompute", "auto") && spec->recompute < CT_RECOMPUTE_FULL;
+}
+
+ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest) {
+    for (;; spec->recompute++) {
+        CT_TRY(ct_rank_plan_largest(spec, largest));
+        if (ct_rank_bytes(*largest) <= available || !can_recompute_more(spec))
+            return CT_OK;
+        ct_rank_close(*largest);
+    }
+}
+
+/* What all ranks must agree on. Paths and local hardware may differ from host to host. */
+static char *shared_settings(const ct_job *job, const ct_feed *feed) {
+    const ct_config *config = job->spec->config;
+    char *text;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    for (int i = 0; i < config->section_count; i++) {
+        const ct_options *section = config->sections[i];
+        for (int j = 0; j < section->value_count && !section->deferred; j++) {
+            const ct_value *value = &section->values[j];
+            if (value->text && value->option->type != CT_OPTION_PATH && !strchr(value->text, '/'))
+                fprintf(out, "%s.%s = %s\n", section->name, value->option->name, value->text);
+        }
+    }
+    fprintf(out, "precision %s\nctrain " PACKAGE_VERSION "\n", ct_dtype_name(job->spec->dtype));
+    if (job->rank)
+        fputs(job->rank->model->identity(job->rank->model_self), out);
+    if (feed)
+        fprintf(out, "%lld samples\n", (long long)ct_feed_describe(feed)->samples);
+    fclose(out);
+    return text;
+}
+
+static ct_status check_same_settings(const ct_job *job, const ct_feed *feed) {
+    CT_SCOPED char *mine = shared_settings(job, feed);
+    CT_SCOPED char *first = ct_format("%s", mine);
+    CT_TRY(ct_host_broadcast_text(job->comm, 0, &first));
+    CT_SCOPED char *here = ct_first_other_line(mine, first);
+    CT_SCOPED char *there = ct_first_other_line(first, mine);
+    return ct_comm_agree(
+        job->comm, here || there ? ct_fail(CT_INVALID,
+                                           "the ranks' configurations differ: %s here, and %s "
+                                           "on rank 0",
+                                           here ? here : "less", there ? there : "not")
+                                 : CT_OK);
+}
+
+ct_status ct_job_plan(ct_job *job) {
+    CT_TRY(check_same_settings(job, NULL));
+    for (;; job->spec->recompute++) {
+        CT_TRY(
+            ct_comm_agree(job->comm, ct_rank_plan(job->spec, job->comm->world.rank, &job->rank)));
+        int64_t bytes = ct_rank_bytes(job->rank);
+        int64_t most[] = {bytes, bytes > ct_device_describe(job->device)->memory_bytes};
+        CT_TRY(ct_host_reduce(job->comm, most, 2, CT_MAX));
+        job->peak_bytes = most[0];
+        if (!most[1] || !can_recompute_more(job->spec))
+            return CT_OK;
+        ct_rank_close(job->rank);
+        job->rank = NULL;
+    }
+}
+
+static void advise(const ct_job *job) {
+    const ct_rank *rank = job->rank;
+    if (rank->model->advise)
+        rank->model->advise(rank->model_self, &rank->plan);
+    for (int i = 0; i < rank->plan.axis_count; i++) {
+        const ct_axis *axis = rank->plan.axes[i];
+        if (rank->strategies[i].ops->distance <= NEAR_DISTANCE && axis->ranks > 1 &&
+            job->local_ranks % (axis->stride * axis->ranks))
+            ct_warn(
+                "[parallel.%s] spans hosts, and its traffic wants the fastest links; a host has "
+                "%d ranks",
+                axis->name, job->local_ranks);
+    }
+}
+
+ct_status ct_job_start(ct_job *job, const ct_feed *feed) {
+    ct_rank *rank = job->rank;
+    CT_TRY(check_same_settings(job, feed));
+    int64_t available = ct_device_describe(job->device)->memory_bytes;
+    CT_TRY(ct_comm_agree(
+        job->comm, ct_rank_bytes(rank) > available ? ct_rank_too_large(rank, available) : CT_OK));
+    advise(job);
+    CT_TRY(ct_comm_agree(job->comm, ct_rank_allocate(rank, job->device)));
+    CT_TRY(ct_comm_connect(job->comm, rank->groups, rank->group_count));
+    return ct_comm_agree(job->comm, ct_rank_start(rank));
+}
+
+ct_status ct_job_close(ct_job *job, ct_status status) {
+    ct_comm *comm = job->comm;
+    if (comm && status == CT_OK)
+        status = ct_device_finish(job->device);
+    /* No rank leaves while another may still be reading from it. */
+    if (comm && status == CT_OK)
+        status = ct_comm_agree(comm, CT_OK);
+    CT_SCOPED char *message = ct_format("%s", ct_error());
+    if (comm && status != CT_OK && !comm->agreed) {
+        if (comm->world.size > 1 && strncmp(message, "rank ", strlen("rank ")) != 0) {
+            free(message);
+            message = ct_format("rank %d: %s", comm->world.rank, ct_error());
+        }
+        ct_comm_abort(comm);
+    }
+    job->told_by_first = comm && comm->agreed && comm->world.rank > 0;
+    if (job->device)
+        ct_device_finish(job->device);
+    ct_rank_close(job->rank);
+    ct_comm_close(comm);
+    ct_device_release(job->device, job->totals, true);
+    ct_device_close(job->device);
+    ct_spec_close(job->spec);
+    ct_error_set("%s", message);
+    return status;
+}
+
+ct_status ct_job_compute(ct_job *job, const ct_load *load, bool training) {
+    ct_rank *rank = job->rank;
+    CT_TRY(ct_executor_run(rank->executor, job->comm, load, training));
+    if (!training)
+        return CT_OK;
+    ct_comm_set_activity(job->comm, "summing gradients");
+    double *squares = ct_executor_totals(rank->executor) + CT_TOTAL_SQUARES;
+    return CT_TRACED(rank->plan.stream, "gradient sums", ct_gradients_finish(rank, squares));
+}
+
+/* The step's one wait for the device. */
+ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
+    ct_stream *stream = job->rank->plan.stream;
+    double *totals = ct_executor_totals(job->rank->executor), *flags = job->totals + CT_TOTALS;
+    for (int i = 0; i < CT_COUNT(outcome->flags); i++)
+        flags[i] = outcome->flags[i];
+    CT_TRY(
+        ct_copy(stream, totals + CT_TOTAL_FLAGS, flags, CT_COUNT(outcome->flags) * sizeof *flags));
+    CT_TRY(ct_all_reduce(&job->comm->world, stream, totals, CT_TOTALS, CT_F64));
+    CT_TRY(ct_copy(stream, job->totals, totals, CT_TOTALS * sizeof *totals));
+    CT_TRY(ct_stream_finish(stream));
+    outcome->loss = job->totals[CT_TOTAL_LOSS];
+    outcome->norm = sqrt(job->totals[CT_TOTAL_SQUARES]);
+    for (int i = 0; i < CT_COUNT(outcome->flags); i++)
+        outcome->flags[i] = job->totals[CT_TOTAL_FLAGS + i] > 0;
+    return CT_OK;
+}
+
+ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, double *loss, int64_t *scored) {
+    double sum = 0;
+    *scored = 0;
+    for (int64_t cursor = 0; cursor < ct_feed_end(feed);) {
+        const ct_load *load = NULL;
+        ct_outcome outcome = {0};
+        CT_TRY(ct_comm_agree(job->comm, ct_feed_load(feed, cursor, &load)));
+        CT_TRY(ct_job_compute(job, load, false));
+        CT_TRY(ct_job_total(job, &outcome));
+        sum += outcome.loss;
+        *scored += load->scored;
+        cursor = load->next_cursor;
+    }
+    *loss = *scored ? sum / (double)*scored : NAN;
+    return CT_OK;
+}

@@ -1,0 +1,51 @@
+/* One process's place in a running job: its device, its peers, its rank, and one step. */
+#ifndef CORE_JOB_H
+#define CORE_JOB_H
+
+#include "core/train/feed.h"
+
+typedef struct ct_job {
+    ct_spec *spec;
+    ct_device *device;
+    ct_comm *comm;
+    ct_rank *rank;
+    int32_t local_ranks;
+    int64_t peak_bytes; /* the largest rank's */
+    bool met;           /* the comm plugin was reached, and it tells of failures from then on */
+    bool told_by_first; /* after a failure: the first rank has the same message */
+    double *totals;     /* host */
+} ct_job;
+
+/* Opens the device and meets the other ranks. Takes the spec; close the job even after a failure.
+ */
+ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place);
+/* Collective. Plans the rank, with `recompute = auto` resolved. */
+ct_status ct_job_plan(ct_job *job);
+/* Collective. Checks that the ranks have one configuration and, if `feed` is given, one data set;
+ * then allocates and starts. */
+ct_status ct_job_start(ct_job *job, const ct_feed *feed);
+/* Returns `status`, or a failure of work that was pending. A rank that fails alone aborts the rest.
+ */
+ct_status ct_job_close(ct_job *job, ct_status status);
+
+/* Steps get `run.timeout`; start-up and saves get longer. */
+void ct_job_be_patient(ct_job *job, bool patient);
+
+/* Raises `spec->recompute`, if it is auto, until the largest rank fits in `available` bytes. */
+ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest);
+
+typedef struct ct_outcome {
+    double loss; /* summed over the scored tokens */
+    double norm; /* of the gradient */
+    bool flags[4];
+} ct_outcome;
+
+/* A step in two halves: queueing the work, and waiting for the totals over all ranks. Each flag
+ * comes back true if it was on any rank. */
+ct_status ct_job_compute(ct_job *job, const ct_load *load, bool training);
+ct_status ct_job_total(ct_job *job, ct_outcome *outcome);
+
+/* The mean loss over a feed that was opened in order; NaN if no token is scored. */
+ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, double *loss, int64_t *scored);
+
+#endif

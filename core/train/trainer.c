@@ -1,0 +1,243 @@
+#include "core/train/trainer.h"
+
+#include "core/device.h"
+#include "core/train/optimizer.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FLAG_STOP, FLAG_SAVING, FLAG_BAD_DATA, MOST_SKIPS_IN_A_ROW = 20 };
+
+static bool is_first(const ct_trainer *t) { return t->job->comm->world.rank == 0; }
+
+static int64_t limit(const ct_trainer *t, const char *name) {
+    const ct_options *train = t->job->spec->train;
+    return ct_option_given(train, name) ? ct_option_int(train, name) : INT64_MAX;
+}
+
+ct_status ct_spec_check_limit(const ct_spec *spec) {
+    if (ct_option_given(spec->train, "steps") || ct_option_given(spec->train, "max_tokens") ||
+        ct_option_given(spec->train, "epochs"))
+        return CT_OK;
+    return ct_option_fail(spec->train, "steps", "is required, or else max_tokens or epochs");
+}
+
+static ct_status open_inputs(ct_trainer *t) {
+    const ct_spec *spec = t->job->spec;
+    CT_SCOPED ct_range *traced = NULL;
+    int count = 0;
+    CT_TRY(ct_spec_check_limit(spec));
+    CT_TRY(ct_option_ranges(spec->log, "trace", &traced, &count));
+    if (count > 1)
+        return ct_option_fail(spec->log, "trace", "must be one range of steps, as in 3-5");
+    t->traced = count ? traced[0] : (ct_range){0};
+    CT_TRY(ct_feed_open(t->job->rank, false, false, &t->feed));
+    ct_status status = ct_feed_open(t->job->rank, true, true, &t->validation);
+    return status == CT_NOT_FOUND ? CT_OK : status;
+}
+
+static ct_status set_up(ct_trainer *t) {
+    ct_job *job = t->job;
+    CT_TRY(ct_job_plan(job));
+    CT_TRY(ct_comm_agree(job->comm, open_inputs(t)));
+    CT_TRY(ct_comm_agree(job->comm,
+                         is_first(t) ? ct_output_open(&t->output, job->spec, true) : CT_OK));
+    CT_TRY(ct_job_start(job, t->feed));
+    CT_TRY(ct_state_restore(job->rank, job->comm, t->observer->restarted_after, &t->origin));
+    t->position = t->origin.position;
+
+    int64_t tokens = limit(t, "max_tokens");
+    t->steps =
+        t->position.step + ct_feed_steps(t->feed, t->position.samples,
+                                         tokens < INT64_MAX ? tokens - t->position.tokens : tokens,
+                                         limit(t, "steps") - t->position.step);
+    t->last_step = ct_min(t->steps, limit(t, "stop_at_step"));
+    CT_TRY(ct_saver_open(job->rank, job->comm, t->origin.run, ct_feed_describe(t->feed)->tokenizer,
+                         &t->saver));
+    bool logs = is_first(t) && t->position.step < t->last_step;
+    return ct_comm_agree(job->comm, logs ? ct_output_start_logs(&t->output, job->spec,
+                                                                t->origin.run, t->position.step)
+                                         : CT_OK);
+}
+
+static ct_status write_trace(ct_trainer *t) {
+    ct_job *job = t->job;
+    CT_SCOPED char *mine = NULL;
+    CT_SCOPED char *all = NULL;
+    CT_TRY(ct_trace_stop(job->device, job->comm->world.rank, &mine));
+    CT_TRY(ct_host_gather(job->comm, 0, mine, (int64_t)strlen(mine), &all, NULL));
+    if (!all)
+        return CT_OK;
+    CT_SCOPED char *path = ct_format("%s/trace.json", ct_option_text(job->spec->run, "output"));
+    CT_SCOPED char *text =
+        ct_format("{\"traceEvents\": [\n%.*s\n]}\n", (int)(strlen(all) - strlen(",\n")), all);
+    if (ct_storage_write(path, text, (int64_t)strlen(text)) == CT_OK)
+        ct_note("wrote %s, for Perfetto", path);
+    else
+        ct_warn("the trace was not written: %s", ct_error());
+    return CT_OK;
+}
+
+/* Starts or ends the trace, before the next step or after the last. */
+static ct_status follow_trace(ct_trainer *t, bool ending) {
+    bool wanted = !ending && ct_range_overlap(t->traced, (ct_range){t->position.step, 1}).count;
+    if (wanted && !t->job->device->trace) {
+        CT_TRY(ct_comm_agree(t->job->comm, CT_OK));
+        return ct_trace_start(t->job->device);
+    }
+    return !wanted && t->job->device->trace ? write_trace(t) : CT_OK;
+}
+
+/* Whether the time limit leaves room for another step, with a margin, and the saves. */
+static bool out_of_time(const ct_trainer *t, double step_seconds) {
+    double allowed = ct_option_real(t->job->spec->train, "time_limit");
+    double needed = 2 * step_seconds + 2 * ct_saver_seconds(t->saver);
+    return allowed > 0 && ct_now() - t->observer->launched + needed >= allowed;
+}
+
+static ct_status update(ct_trainer *t, ct_step_report *step, bool scored) {
+    ct_rank *rank = t->job->rank;
+    bool finite = isfinite(step->loss) && isfinite(step->norm);
+    long long number = t->position.step + 1;
+    t->skipped_in_a_row = finite ? 0 : t->skipped_in_a_row + 1;
+    if (!finite && (!ct_option_bool(rank->spec->optimizer, "skip_nonfinite") ||
+                    t->skipped_in_a_row > MOST_SKIPS_IN_A_ROW))
+        return ct_comm_agree(
+            t->job->comm, ct_fail(CT_FAILED,
+                                  "step %lld is not finite (loss %g, gradient norm %g), "
+                                  "and was not saved; lower optimizer.lr, or resume with data.skip",
+                                  number, fabs(step->loss), fabs(step->norm)));
+    if (!finite)
+        ct_warn("step %lld is not finite, and is skipped", number);
+    if (!finite || !scored)
+        return CT_OK;
+    ct_comm_set_activity(t->job->comm, "the optimizer");
+    return CT_TRACED(rank->plan.stream, "optimizer",
+                     ct_optimizer_update(rank, step->norm, step->rate, ++t->position.updates));
+}
+
+static ct_status report(ct_trainer *t, ct_step_report *step) {
+    const ct_job *job = t->job;
+    double speed = (double)step->tokens / step->seconds;
+    double peak = ct_device_describe(job->device)->peak_flops * job->spec->ranks;
+    step->mfu = peak > 0 ? speed * ct_plan_token_flops(&job->rank->plan) / peak : 0;
+    ct_metric metrics[] = {{"loss", step->loss},
+                           {"grad_norm", step->norm},
+                           {"lr", step->rate},
+                           {"tokens", (double)t->position.tokens, true},
+                           {"tokens_per_s", speed},
+                           {"mfu", step->mfu},
+                           {"memory_bytes", (double)job->peak_bytes, true}};
+    CT_TRY(ct_output_write(&t->output, t->position.step, metrics, CT_COUNT(metrics)));
+    t->observer->stepped(t, step);
+    return CT_OK;
+}
+
+/* Trains on `*load`, and leaves the next step's there. A fault in that one is reported after this
+ * step, by all ranks together. */
+static ct_status take_step(ct_trainer *t, const ct_load **load, double began, ct_outcome *outcome) {
+    ct_job *job = t->job;
+    ct_load taken = **load;
+    CT_TRY(ct_job_compute(job, *load, true));
+    ct_status next = t->position.step + 1 < t->last_step
+                         ? ct_feed_load(t->feed, taken.next_cursor, load)
+                         : CT_OK;
+    CT_SCOPED char *fault = next == CT_OK ? NULL : ct_format("%s", ct_error());
+    *outcome = (ct_outcome){
+        .flags = {[FLAG_STOP] =
+                      *t->observer->stop || out_of_time(t, fmax(t->step_seconds, ct_now() - began)),
+                  [FLAG_SAVING] = ct_saver_busy(t->saver),
+                  [FLAG_BAD_DATA] = next != CT_OK}};
+    CT_TRY(ct_job_total(job, outcome));
+
+    ct_step_report step = {taken.scored ? outcome->loss / (double)taken.scored : 0, outcome->norm,
+                           ct_learning_rate(job->spec->optimizer, t->position.step + 1, t->steps),
+                           .tokens = taken.tokens};
+    CT_TRY(update(t, &step, taken.scored));
+    t->position.step++;
+    t->position.tokens += taken.tokens;
+    t->position.samples = taken.next_cursor;
+    t->packed_tokens += taken.tokens;
+    t->packed_rows += taken.rows;
+    step.seconds = t->step_seconds = ct_now() - began;
+    CT_TRY(report(t, &step));
+    if (!outcome->flags[FLAG_BAD_DATA])
+        return CT_OK;
+    /* The steps so far are sound, so they are kept. */
+    ct_job_be_patient(job, true);
+    CT_TRY(ct_saver_save(t->saver, t->position, true));
+    return ct_comm_agree(job->comm, fault ? ct_fail(next, "%s", fault) : CT_OK);
+}
+
+static bool is_due(const ct_trainer *t, const ct_options *options, const char *name) {
+    int64_t every = ct_option_int(options, name);
+    return every && t->position.step % every == 0;
+}
+
+static ct_status validate(ct_trainer *t) {
+    ct_metric loss = {"val_loss"};
+    int64_t scored;
+    CT_TRY(ct_job_evaluate(t->job, t->validation, &loss.value, &scored));
+    CT_TRY(ct_output_write(&t->output, t->position.step, &loss, 1));
+    t->observer->validated(t, loss.value);
+    return CT_OK;
+}
+
+static ct_status between_steps(ct_trainer *t, const ct_outcome *outcome) {
+    const ct_spec *spec = t->job->spec;
+    t->interrupted = outcome->flags[FLAG_STOP] && t->position.step < t->last_step;
+    bool ending = t->interrupted || t->position.step == t->last_step;
+    CT_TRY(follow_trace(t, ending));
+    if (t->validation && (t->position.step == t->steps || is_due(t, spec->train, "validate_every")))
+        CT_TRY(validate(t));
+    ct_job_be_patient(t->job, true);
+    if (!outcome->flags[FLAG_SAVING])
+        CT_TRY(ct_saver_settle(t->saver));
+    if (ending || is_due(t, spec->checkpoint, "every"))
+        CT_TRY(ct_saver_save(t->saver, t->position, ending));
+    return CT_OK;
+}
+
+static ct_status run_steps(ct_trainer *t) {
+    const ct_load *load = NULL;
+    CT_TRY(ct_comm_agree(t->job->comm, ct_feed_load(t->feed, t->position.samples, &load)));
+    CT_TRY(follow_trace(t, false));
+    while (t->position.step < t->last_step && !t->interrupted) {
+        ct_outcome outcome;
+        ct_job_be_patient(t->job, false);
+        CT_TRY(take_step(t, &load, ct_now(), &outcome));
+        CT_TRY(between_steps(t, &outcome));
+    }
+    return CT_OK;
+}
+
+static ct_status train(ct_trainer *t) {
+    CT_TRY(set_up(t));
+    t->observer->started(t);
+    bool trains = t->position.step < t->last_step;
+    ct_status status = trains ? run_steps(t) : CT_OK;
+    /* Ranks that fail together can still commit the save that was under way. */
+    if (status != CT_OK && ct_comm_recover(t->job->comm)) {
+        CT_SCOPED char *message = ct_format("%s", ct_error());
+        ct_job_be_patient(t->job, true);
+        CT_TRY(ct_saver_settle(t->saver));
+        t->job->comm->agreed = true;
+        return ct_fail(status, "%s", message);
+    }
+    CT_TRY(status);
+    return t->position.step >= t->steps ? ct_saver_export(t->saver, t->position, trains) : CT_OK;
+}
+
+ct_status ct_train(ct_job *job, const ct_observer *observer, ct_trainer *t) {
+    *t = (ct_trainer){job, observer};
+    ct_status status = train(t);
+    if (status != CT_OK && !job->comm->agreed)
+        ct_comm_abort(job->comm);
+    ct_saver_close(t->saver);
+    ct_output_close(&t->output);
+    ct_feed_close(t->feed);
+    ct_feed_close(t->validation);
+    free(t->origin.resumed);
+    return status;
+}
