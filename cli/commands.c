@@ -13,6 +13,7 @@
     X(verify) \
     X(eval) \
     X(plugins) \
+    WITH_TEXT(X(tokenize)) \
     X(report) \
     X(convert_config) \
     X(check_comm) \

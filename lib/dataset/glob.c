@@ -21,6 +21,12 @@ bool has_suffix(const char *text, const char *suffix) {
     return length >= needed && strcasecmp(text + length - needed, suffix) == 0;
 }
 
+void file_list_remove(file_list *list, int64_t index) {
+    free(list->files[index].url);
+    memmove(list->files + index, list->files + index + 1,
+            (--list->count - index) * sizeof *list->files);
+}
+
 void file_list_free(file_list *list) {
     for (int64_t i = 0; i < list->count; i++)
         free(list->files[i].url);

@@ -20,6 +20,7 @@ typedef struct file_list {
 ct_status file_list_add(file_list *list, const char *pattern);
 /* Sorts the files from `first` on, and leaves out repeats among them. */
 void file_list_sort(file_list *list, int64_t first);
+void file_list_remove(file_list *list, int64_t index);
 void file_list_free(file_list *list);
 
 /* CT_OK if `url` is a file, CT_NOT_FOUND if not. `bytes` may be NULL. */

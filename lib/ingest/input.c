@@ -2,13 +2,16 @@
 
 #include <ctrain/storage.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Small at first, since some callers only look at a file's start. */
 enum { FIRST_READ = 1 << 16, LARGEST_READ = 1 << 23 };
 
 typedef struct stored_file {
-    ct_reader *reader; /* NULL for standard input */
+    ct_reader *reader; /* NULL for a stream */
+    int stream;
     int64_t position;
 } stored_file;
 
@@ -21,9 +24,9 @@ static ct_status produce_stored(input *self) {
             CT_TRY(ct_reader_read(file->reader, file->position, text_reserve(&self->buffer, bytes),
                                   bytes));
     } else {
-        bytes = TEMP_FAILURE_RETRY(read(STDIN_FILENO, text_reserve(&self->buffer, bytes), bytes));
+        bytes = TEMP_FAILURE_RETRY(read(file->stream, text_reserve(&self->buffer, bytes), bytes));
         if (bytes < 0)
-            return ct_fail_errno(CT_INVALID, "cannot read standard input");
+            return ct_fail_errno(CT_INVALID, "cannot read %s", self->name);
     }
     file->position += bytes;
     self->buffer.length += bytes;
@@ -32,8 +35,11 @@ static ct_status produce_stored(input *self) {
 }
 
 static void release_stored(input *self) {
-    ct_reader_close(((stored_file *)self->state)->reader);
-    free(self->state);
+    stored_file *file = self->state;
+    ct_reader_close(file->reader);
+    if (!file->reader)
+        close(file->stream);
+    free(file);
 }
 
 input *input_wrap(input *inner, ct_status (*produce)(input *), void (*release)(input *),
@@ -111,14 +117,30 @@ static ct_status add_decoders(input **self) {
     return CT_OK;
 }
 
+static bool is_standard_input(const char *url) {
+    return strcmp(url, "-") == 0 || strcmp(url, "/dev/stdin") == 0;
+}
+
+bool input_is_stream(const char *url) {
+    struct stat facts;
+    return is_standard_input(url) || (stat(url, &facts) == 0 && S_ISFIFO(facts.st_mode));
+}
+
+const char *input_name(const char *url) { return is_standard_input(url) ? "standard input" : url; }
+
 ct_status input_open(const char *url, input **opened) {
-    ct_reader *reader = NULL;
-    if (strcmp(url, STANDARD_INPUT) != 0)
-        CT_TRY(ct_reader_open(url, &reader));
+    stored_file stored = {0};
+    if (!input_is_stream(url))
+        CT_TRY(ct_reader_open(url, &stored.reader));
+    else
+        stored.stream =
+            is_standard_input(url) ? dup(STDIN_FILENO) : open(url, O_RDONLY | O_CLOEXEC);
+    if (stored.stream < 0)
+        return ct_fail_errno(CT_INVALID, "cannot read %s", input_name(url));
     stored_file *file = ct_allocate(1, sizeof *file);
-    file->reader = reader;
+    *file = stored;
     input *self = input_wrap(NULL, produce_stored, release_stored, file);
-    self->name = reader ? url : "standard input";
+    self->name = input_name(url);
     ct_status status = add_decoders(&self);
     if (status == CT_OK)
         *opened = self;

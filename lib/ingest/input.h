@@ -5,8 +5,6 @@
 
 #include "lib/tokenizer/buffer.h"
 
-#define STANDARD_INPUT "-"
-
 typedef struct input input;
 
 struct input {
@@ -27,6 +25,10 @@ static inline const char *input_bytes(const input *self) {
 static inline int64_t input_available(const input *self) {
     return self->buffer.length - self->start;
 }
+
+/* Whether `url` is "-", for standard input, or a pipe: what has no size and is read only once. */
+bool input_is_stream(const char *url);
+const char *input_name(const char *url); /* for messages */
 
 /* `url` must outlast the input. */
 ct_status input_open(const char *url, input **opened);

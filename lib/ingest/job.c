@@ -147,7 +147,7 @@ static int thread_count(const record_job *job, int64_t bytes) {
 static int64_t total_bytes(const file_list *files) {
     int64_t total = 0;
     for (int64_t i = 0; i < files->count; i++) {
-        if (strcmp(files->files[i].url, STANDARD_INPUT) == 0)
+        if (files->files[i].bytes == 0 && input_is_stream(files->files[i].url))
             return 0;
         total += files->files[i].bytes;
     }

@@ -1,43 +1,24 @@
+#include "plugins/data/sft/rules.h"
 #include "plugins/data/sft/samples.h"
 
 #include <inttypes.h>
 
-struct sample_rules {
-    int64_t vocabulary;
-};
-
 typedef struct sample_worker {
     const sample_rules *rules;
+    token_encoder *encoder;
     token_list ids, labels;
 } sample_worker;
-
-ct_status sample_rules_create(const ct_options *options, const ct_data_setup *setup,
-                              sample_rules **rules) {
-    (void)options;
-    *rules = ct_allocate(1, sizeof **rules);
-    (*rules)->vocabulary = setup->vocabulary;
-    return CT_OK;
-}
-
-char *sample_rules_describe(const sample_rules *rules) {
-    return ct_format("%" PRId64, rules->vocabulary);
-}
-
-const char *sample_rules_tokenizer(const sample_rules *rules) {
-    (void)rules;
-    return NULL;
-}
-
-void sample_rules_destroy(sample_rules *rules) { free(rules); }
 
 void *sample_worker_create(const sample_rules *rules) {
     sample_worker *worker = ct_allocate(1, sizeof *worker);
     worker->rules = rules;
+    worker->encoder = rules->chat ? token_encoder_create(rules->tokenizer) : NULL;
     return worker;
 }
 
 void sample_worker_destroy(void *handle) {
     sample_worker *worker = handle;
+    token_encoder_destroy(worker->encoder);
     free(worker->ids.ids);
     free(worker->labels.ids);
     free(worker);
@@ -91,13 +72,56 @@ static ct_status check_vocabulary(const sample_worker *worker) {
     return CT_OK;
 }
 
+/* OpenAI's format leaves a reply unscored with "weight": 0. */
+static bool is_weightless(const json_t *message) {
+    const json_t *weight = json_object_get(message, "weight");
+    return json_is_false(weight) || (json_is_number(weight) && json_number_value(weight) == 0);
+}
+
+static ct_status read_chat(sample_worker *worker, json_t *messages, json_t *tools) {
+    const sample_rules *rules = worker->rules;
+    if (!rules->chat)
+        return ct_fail(CT_INVALID, "%s", rules->no_chat);
+    int64_t count = (int64_t)json_array_size(messages), scored = 0;
+    CT_SCOPED ct_range *replies = ct_allocate(count, sizeof *replies);
+    CT_TRY(chat_encode(rules->chat, worker->encoder, messages,
+                       json_array_size(tools) > 0 ? tools : NULL, &worker->ids, replies));
+    const int32_t *ids = worker->ids.ids;
+    for (int64_t i = 0; i < worker->ids.count; i++)
+        token_list_add(&worker->labels, rules->loss == LOSS_ALL ? ids[i] : CT_NO_TARGET);
+    for (int64_t i = count - 1; i >= 0 && !(scored && rules->loss == LOSS_LAST_REPLY); i--) {
+        if (replies[i].count == 0 || is_weightless(json_array_get(messages, i)))
+            continue;
+        memcpy(worker->labels.ids + replies[i].first, ids + replies[i].first,
+               replies[i].count * sizeof *ids);
+        scored++;
+    }
+    if (scored == 0)
+        return ct_fail(CT_INVALID, "the chat has no assistant message to learn from; remove it");
+    return CT_OK;
+}
+
+static ct_status refuse_fields(const sample_rules *rules, json_t *object) {
+    CT_SCOPED char *keys = record_keys(object);
+    if (rules->field)
+        return ct_fail(CT_INVALID, "no field \"%s\" among %s", rules->field, keys);
+    return ct_fail(CT_INVALID, "no \"messages\" or \"input_ids\" among the fields %s; %s", keys,
+                   json_object_get(object, "text")
+                       ? "train on plain text with [data] plugin = text"
+                       : "write {\"messages\": [{\"role\": \"user\", \"content\": ...}, "
+                         "{\"role\": \"assistant\", \"content\": ...}]}, or set [data] field");
+}
+
 static ct_status read_object(sample_worker *worker, json_t *object) {
     worker->ids.count = worker->labels.count = 0;
-    if (!json_object_get(object, "input_ids")) {
-        CT_SCOPED char *keys = record_keys(object);
-        return ct_fail(CT_INVALID, "a sample needs \"input_ids\", and its fields are %s", keys);
+    if (!worker->rules->field && json_object_get(object, "input_ids")) {
+        CT_TRY(read_tokens(worker, object));
+        return check_vocabulary(worker);
     }
-    CT_TRY(read_tokens(worker, object));
+    json_t *messages;
+    ct_status status = messages_read(object, worker->rules->field, &messages);
+    CT_TRY(status == CT_NOT_FOUND ? refuse_fields(worker->rules, object) : status);
+    CT_TRY(read_chat(worker, messages, json_object_get(object, "tools")));
     return check_vocabulary(worker);
 }
 

@@ -39,19 +39,4 @@ ct_status sample_store_open(const ct_options *options, const ct_data_setup *setu
                             const file_list *files, sample_store *store);
 void sample_store_close(sample_store *store);
 
-/* ---- From one JSON object to one sample ---- */
-
-typedef struct sample_rules sample_rules;
-
-ct_status sample_rules_create(const ct_options *options, const ct_data_setup *setup,
-                              sample_rules **rules);
-/* All that decides the samples, as text. The caller frees it. */
-char *sample_rules_describe(const sample_rules *rules);
-const char *sample_rules_tokenizer(const sample_rules *rules);
-void sample_rules_destroy(sample_rules *rules);
-
-void *sample_worker_create(const sample_rules *rules);
-void sample_worker_destroy(void *worker);
-ct_status sample_convert(void *worker, const record *one, token_list *output);
-
 #endif

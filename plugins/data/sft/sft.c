@@ -1,4 +1,5 @@
 /* Supervised fine-tuning: one sample for each line, of any length up to seq_len. */
+#include "lib/chat/chat.h"
 #include "lib/dataset/selection.h"
 #include "lib/ingest/cache.h"
 #include "plugins/data/sft/samples.h"
@@ -181,6 +182,22 @@ static const ct_option options[] = {
     SELECTION_OPTIONS,
     {"overlong", CT_OPTION_CHOICE, "drop", "What becomes of a sample that is longer than seq_len.",
      .choices = "drop|cut|error"},
+    {"loss", CT_OPTION_CHOICE, "replies", "Which tokens of a chat are scored.",
+     .choices = "replies|last_reply|all"},
+    {"field", CT_OPTION_TEXT, NULL,
+     "The field that holds a chat (default: messages or conversations)."},
+    {"tokenizer", CT_OPTION_PATH, NULL,
+     "A tokenizer.json, its folder or hf://owner/name (default: the model's)."},
+    {"chat_template", CT_OPTION_TEXT, NULL,
+     "A Jinja file, or one of " CHAT_BUILT_INS " (default: the tokenizer's)."},
+    {"user_start", CT_OPTION_TEXT, NULL,
+     "In place of a template, what precedes a user's message; \\n is a newline."},
+    {"user_end", CT_OPTION_TEXT, NULL, "What follows a user's message."},
+    {"assistant_start", CT_OPTION_TEXT, NULL, "What precedes a reply."},
+    {"assistant_end", CT_OPTION_TEXT, NULL,
+     "What follows a reply (default: the end-of-text token)."},
+    {"system_start", CT_OPTION_TEXT, NULL, "What precedes a system message."},
+    {"system_end", CT_OPTION_TEXT, NULL, "What follows a system message."},
     CACHE_OPTION,
     {0},
 };

@@ -1,5 +1,6 @@
 /* In the cache, PREFIX.bin holds the samples and PREFIX.idx their headers. */
 #include "lib/ingest/cache.h"
+#include "plugins/data/sft/rules.h"
 #include "plugins/data/sft/samples.h"
 
 #include <ctrain/storage.h>
@@ -81,8 +82,8 @@ static ct_status map_cached(const char *prefix, sample_store *store) {
 
 static ct_status open_cached(const ct_options *options, const ct_data_setup *setup,
                              conversion *work, sample_store *store) {
-    CT_SCOPED char *rules = sample_rules_describe(work->rules);
-    CT_SCOPED char *settings = ct_format("sft %d %s %s", CACHE_VERSION, PACKAGE_VERSION, rules);
+    CT_SCOPED char *settings =
+        ct_format("sft %d %s %s", CACHE_VERSION, PACKAGE_VERSION, work->rules->summary);
     CT_SCOPED char *prefix = NULL;
     ct_status status =
         cache_fetch(options, setup, &(cache_request){work->files, settings, build, work}, &prefix);
@@ -98,17 +99,18 @@ static ct_status open_in_memory(conversion *work, sample_store *store) {
 
 ct_status sample_store_open(const ct_options *options, const ct_data_setup *setup,
                             const file_list *files, sample_store *store) {
-    sample_rules *rules;
-    CT_TRY(sample_rules_create(options, setup, &rules));
     int64_t bytes = 0;
     for (int64_t i = 0; i < files->count; i++)
         bytes += files->files[i].bytes;
-    conversion work = {.files = files, .rules = rules};
-    ct_status status = bytes > LARGEST_UNCACHED ? open_cached(options, setup, &work, store)
-                                                : open_in_memory(&work, store);
-    if (sample_rules_tokenizer(rules))
-        store->tokenizer = ct_format("%s", sample_rules_tokenizer(rules));
-    sample_rules_destroy(rules);
+    sample_rules rules;
+    conversion work = {.files = files, .rules = &rules};
+    ct_status status = sample_rules_open(options, setup, &rules);
+    if (status == CT_OK)
+        status = bytes > LARGEST_UNCACHED ? open_cached(options, setup, &work, store)
+                                          : open_in_memory(&work, store);
+    if (rules.tokenizer_folder)
+        store->tokenizer = ct_format("%s", rules.tokenizer_folder);
+    sample_rules_close(&rules);
     return status;
 }
 

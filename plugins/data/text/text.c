@@ -1,30 +1,149 @@
-/* Text, as it is. */
+/* Text and JSON Lines. They are tokenized into the cache and then read as `tokens` reads them;
+ * plain files that are wanted as bytes are read where they lie. */
 #include "lib/dataset/corpus.h"
-#include "lib/dataset/paths.h"
+#include "lib/ingest/cache.h"
+#include "lib/ingest/choice.h"
+#include "lib/ingest/documents.h"
+
+#include <inttypes.h>
+
+enum { CACHE_VERSION = 1, BYTE_VALUES = 256 };
+
+typedef struct text_source {
+    const ct_options *options;
+    const ct_data_setup *setup;
+    document_settings settings;
+    file_list files; /* of the path's current entry */
+} text_source;
+
+static ct_status build(void *context, const char *prefix) {
+    const text_source *source = context;
+    document_totals totals;
+    CT_TRY(documents_tokenize(&source->files, &source->settings, prefix, &totals));
+    ct_note("tokenized %s of text into %s.bin", ct_figure_bytes((double)totals.bytes).text, prefix);
+    return CT_OK;
+}
+
+static ct_status add_cached(text_source *source, token_stream *stream) {
+    const document_settings *settings = &source->settings;
+    CT_SCOPED char *key = ct_format(
+        "text %d %s %" PRIx64 " %d %d %d %d %s", CACHE_VERSION, PACKAGE_VERSION,
+        settings->tokenizer ? tokenizer_fingerprint(settings->tokenizer) : 0, settings->format,
+        settings->eos, settings->plain, settings->repair, settings->field);
+    CT_SCOPED char *prefix = NULL;
+    CT_TRY(cache_fetch(source->options, source->setup,
+                       &(cache_request){&source->files, key, build, source}, &prefix));
+    shard opened;
+    if (shard_open_megatron(token_stream_pool(stream), prefix, &opened) != CT_OK)
+        return ct_fail_in(CT_INVALID, "remove the damaged cache %s.idx", prefix);
+    token_stream_add(stream, &opened);
+    return CT_OK;
+}
+
+/* Sets `*plain` if the file's bytes are its text, and `*skipped` if it has no text. */
+static ct_status examine(const text_source *source, const found_file *file, bool *plain,
+                         bool *skipped) {
+    record_reader reader;
+    CT_TRY(record_reader_open(file, source->settings.format, &reader));
+    *skipped = reader.format == RECORDS_NONE;
+    *plain = *skipped ||
+             (reader.format == RECORDS_TEXT && !reader.source->inner && reader.source->start == 0);
+    ct_status status = *skipped ? record_reader_refuse(&reader, file) : CT_OK;
+    input_close(reader.source);
+    return status;
+}
+
+/* Drops the files that are not text as it goes, so that each is reported once. */
+static ct_status all_plain(text_source *source, bool *plain) {
+    file_list *list = &source->files;
+    *plain = true;
+    for (int64_t i = 0; *plain && i < list->count;) {
+        bool skipped;
+        CT_TRY(examine(source, &list->files[i], plain, &skipped));
+        if (skipped)
+            file_list_remove(list, i);
+        else
+            i++;
+    }
+    return CT_OK;
+}
+
+static ct_status add_files(text_source *source, token_stream *stream) {
+    bool plain = false;
+    if (!source->settings.tokenizer && source->settings.eos == NO_TOKEN)
+        CT_TRY(all_plain(source, &plain));
+    if (!plain)
+        return add_cached(source, stream);
+    for (int64_t i = 0; i < source->files.count; i++) {
+        shard opened;
+        CT_TRY(shard_open_bytes(token_stream_pool(stream), source->files.files[i].url, &opened));
+        token_stream_add(stream, &opened);
+    }
+    return CT_OK;
+}
 
 static ct_status find_shards(void *context, const char *pattern, token_stream *stream) {
-    (void)context;
-    file_list list = {0};
-    ct_status status = file_list_add(&list, pattern);
-    for (int64_t i = 0; status == CT_OK && i < list.count; i++) {
-        shard opened;
-        status = shard_open_bytes(token_stream_pool(stream), list.files[i].url, &opened);
-        if (status == CT_OK)
-            token_stream_add(stream, &opened);
-    }
-    file_list_free(&list);
+    text_source *source = context;
+    ct_status status = file_list_add(&source->files, pattern);
+    if (status == CT_OK)
+        status = add_files(source, stream);
+    file_list_free(&source->files);
     return status;
+}
+
+static ct_status read_settings(text_source *source) {
+    const ct_options *options = source->options;
+    document_settings *settings = &source->settings;
+    int64_t vocabulary = source->setup->vocabulary;
+    if (settings->tokenizer && tokenizer_size(settings->tokenizer) > vocabulary)
+        return ct_fail(CT_INVALID,
+                       "%s has %" PRId64 " tokens, and the model's vocabulary only %" PRId64
+                       "; use the model's tokenizer, or raise vocab_size",
+                       tokenizer_file(settings->tokenizer), tokenizer_size(settings->tokenizer),
+                       vocabulary);
+    if (!settings->tokenizer && vocabulary > 4 * BYTE_VALUES && !source->setup->validation)
+        ct_warn("no tokenizer, so text is read as bytes, which use %d of the model's %" PRId64
+                " tokens; set [data] tokenizer",
+                BYTE_VALUES, vocabulary);
+    document_format_parse(ct_option_text(options, "format"), &settings->format);
+    settings->field = ct_option_text(options, "field");
+    settings->plain = !ct_option_bool(options, "bos");
+    settings->repair = ct_option_bool(options, "repair");
+    return document_eos(settings->tokenizer, ct_option_text(options, "eos"), "[data] eos",
+                        &settings->eos);
 }
 
 static ct_status open_text(const ct_options *options, const ct_data_setup *setup,
                            ct_data_info *info, void **self) {
-    return corpus_open(options, setup, find_shards, NULL, NULL, info, self);
+    text_tokenizer *tokenizer;
+    CT_TRY(selection_read(options, setup, &(selection){0}));
+    CT_TRY(tokenizer_choose(options, setup, &tokenizer));
+    text_source source = {options, setup, {.tokenizer = tokenizer}};
+    CT_SCOPED char *folder = NULL;
+    ct_status status = read_settings(&source);
+    if (status == CT_OK && tokenizer)
+        status = tokenizer_publish(tokenizer, NULL, setup, &folder);
+    if (status == CT_OK)
+        status = corpus_open(options, setup, find_shards, &source, folder, info, self);
+    tokenizer_close(tokenizer);
+    return status;
 }
 
 static const ct_option options[] = {
     {"path", CT_OPTION_TEXT, NULL,
      "Files, folders or globs, with commas between; a weight before each mixes them."},
     CORPUS_OPTIONS,
+    {"tokenizer", CT_OPTION_PATH, NULL,
+     "A tokenizer.json, its folder or hf://owner/name (default: the model's, else bytes)."},
+    {"format", CT_OPTION_CHOICE, "auto",
+     "What a document is: a whole file (text), a line (lines) or a JSON object (jsonl).",
+     .choices = DOCUMENT_FORMATS},
+    {"field", CT_OPTION_TEXT, "text", "The field of a JSON object that holds the text."},
+    {"eos", CT_OPTION_TEXT, NULL,
+     "The text or number of the token after each document, or none (default: the tokenizer's)."},
+    {"bos", CT_OPTION_BOOL, "true", "Keep the tokens that the tokenizer adds to each document."},
+    {"repair", CT_OPTION_BOOL, "false", "Replace what is not Unicode with U+FFFD, and go on."},
+    CACHE_OPTION,
     {0},
 };
 

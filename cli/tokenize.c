@@ -1,0 +1,89 @@
+/* ctrain tokenize: text to Megatron's .bin and .idx. */
+#include "cli/cli.h"
+#include "lib/ingest/documents.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static ct_status find_inputs(const cli_arguments *arguments, file_list *files) {
+    for (int i = 0; i < arguments->operand_count; i++) {
+        const char *operand = arguments->operands[i];
+        if (input_is_stream(operand))
+            CT_APPEND(files->files, files->count, (found_file){ct_format("%s", operand), 0, true});
+        else
+            CT_TRY(file_list_add(files, operand));
+    }
+    return CT_OK;
+}
+
+static ct_status read_settings(const cli_arguments *arguments, document_settings *settings) {
+    const char *format = cli_value(arguments, "format"), *field = cli_value(arguments, "field");
+    double threads = 0;
+    CT_TRY(cli_number(arguments, "threads", CT_OPTION_INT, 1, 4096, &threads));
+    settings->threads = (int)threads;
+    settings->field = field ? field : "text";
+    settings->plain = cli_value(arguments, "no-bos");
+    settings->repair = cli_value(arguments, "repair");
+    if (!document_format_parse(format ? format : "auto", &settings->format))
+        return ct_fail(CT_INVALID, "--format %s is not one of " DOCUMENT_FORMATS, format);
+    return document_eos(settings->tokenizer, cli_value(arguments, "eos"), "--eos", &settings->eos);
+}
+
+static ct_status tokenize(const cli_arguments *arguments, const text_tokenizer *tokenizer,
+                          const file_list *files, const char *prefix) {
+    document_settings settings = {.tokenizer = tokenizer};
+    document_totals totals;
+    CT_TRY(read_settings(arguments, &settings));
+    double start = ct_now();
+    CT_TRY(documents_tokenize(files, &settings, prefix, &totals));
+    double seconds = ct_now() - start;
+    printf("%s.bin and .idx: %" PRId64 " tokens in %" PRId64 " document%s\n", prefix, totals.tokens,
+           totals.documents, totals.documents == 1 ? "" : "s");
+    ct_note("tokenized %s of text in %.1f s (%s/s)", ct_figure_bytes((double)totals.bytes).text,
+            seconds, ct_figure_bytes((double)totals.bytes / seconds).text);
+    return CT_OK;
+}
+
+static ct_status run(cli_arguments *arguments) {
+    const char *url = cli_value(arguments, "tokenizer"), *output = cli_value(arguments, "output");
+    if (!url)
+        return ct_fail(CT_INVALID, "tokenize needs --tokenizer: a tokenizer.json, its folder, "
+                                   "or hf://owner/name");
+    if (!output || !*output || has_suffix(output, "/"))
+        return ct_fail(CT_INVALID, "tokenize needs --output PREFIX: data/corpus, for example, "
+                                   "writes data/corpus.bin and data/corpus.idx");
+    int extension = has_suffix(output, ".bin") || has_suffix(output, ".idx") ? 4 : 0;
+    CT_SCOPED char *prefix = ct_format("%.*s", (int)strlen(output) - extension, output);
+    file_list files = {0};
+    text_tokenizer *tokenizer = NULL;
+    ct_status status = find_inputs(arguments, &files);
+    if (status == CT_OK)
+        status = tokenizer_open(url, &tokenizer);
+    if (status == CT_OK)
+        status = tokenize(arguments, tokenizer, &files, prefix);
+    tokenizer_close(tokenizer);
+    file_list_free(&files);
+    return status;
+}
+
+static const cli_flag flags[] = {
+    {"tokenizer", "T", "a tokenizer.json, its folder, or hf://owner/name", 't'},
+    {"output", "PREFIX", "write PREFIX.bin and PREFIX.idx", 'o'},
+    {"field", "NAME", "the field of JSON Lines that holds the text (default: text)"},
+    {"format", "FORMAT", "a document is a file (text), a line (lines) or an object (jsonl)"},
+    {"eos", "TOKEN", "end documents with this token's text or number, or with none"},
+    {"no-bos", NULL, "leave out the tokens that the tokenizer adds to each document"},
+    {"repair", NULL, "replace what is not Unicode with U+FFFD, and go on"},
+    {"threads", "N", "(default: every core)"},
+    {0},
+};
+
+const cli_command cli_tokenize_command = {
+    .name = "tokenize",
+    .operands = "INPUT...",
+    .summary = "Turn text or JSON Lines (files, folders, globs, or - for standard input) to tokens",
+    .least_operands = 1,
+    .most_operands = -1,
+    .flags = flags,
+    .run = run,
+};

@@ -1,0 +1,191 @@
+#include "lib/ingest/documents.h"
+
+#include "lib/megatron/megatron.h"
+#include "lib/tokenizer/utf8.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+
+enum { DOCUMENT_END = -1 }; /* among a worker's tokens */
+
+typedef struct document_job {
+    const document_settings *settings;
+    megatron_writer *writer;
+    int64_t documents, tokens;
+    _Atomic int64_t bytes, empty;
+} document_job;
+
+typedef struct document_worker {
+    document_job *job;
+    token_encoder *encoder; /* NULL for bytes */
+    text_buffer repaired;
+} document_worker;
+
+bool document_format_parse(const char *name, record_format *format) {
+    static const char *const names[] = {[RECORDS_AUTO] = "auto",
+                                        [RECORDS_TEXT] = "text",
+                                        [RECORDS_LINES] = "lines",
+                                        [RECORDS_JSON] = "jsonl"};
+    for (*format = RECORDS_AUTO; *format < RECORDS_NONE; ++*format)
+        if (strcasecmp(name, names[*format]) == 0)
+            return true;
+    return false;
+}
+
+ct_status document_eos(const text_tokenizer *tokenizer, const char *given, const char *setting,
+                       int32_t *eos) {
+    *eos = NO_TOKEN;
+    if ((given && strcasecmp(given, "none") == 0) || (!given && !tokenizer))
+        return CT_OK;
+    if (!given) {
+        *eos = tokenizer_eos(tokenizer);
+        if (*eos == NO_TOKEN)
+            return ct_fail(CT_INVALID,
+                           "%s has no known token to end documents with; give one, or none, as %s",
+                           tokenizer_file(tokenizer), setting);
+        return CT_OK;
+    }
+    char *end;
+    long long number = strtoll(given, &end, 10);
+    if (end > given && !*end)
+        *eos = number >= 0 && number < (tokenizer ? tokenizer_size(tokenizer) : 256)
+                   ? (int32_t)number
+                   : NO_TOKEN;
+    else if (tokenizer)
+        *eos = tokenizer_find(tokenizer, given);
+    if (*eos == NO_TOKEN)
+        return ct_fail(CT_INVALID, "%s: \"%s\" is not the text or number of a token of %s", setting,
+                       given, tokenizer ? tokenizer_file(tokenizer) : "the 256 bytes");
+    return CT_OK;
+}
+
+static void *start_worker(void *context) {
+    document_worker *worker = ct_allocate(1, sizeof *worker);
+    worker->job = context;
+    if (worker->job->settings->tokenizer)
+        worker->encoder = token_encoder_create(worker->job->settings->tokenizer);
+    return worker;
+}
+
+static void end_worker(void *handle) {
+    document_worker *worker = handle;
+    token_encoder_destroy(worker->encoder);
+    free(worker->repaired.bytes);
+    free(worker);
+}
+
+static ct_status encode(document_worker *worker, const record *part, token_list *output) {
+    const document_settings *settings = worker->job->settings;
+    int flags = part->continues ? ENCODE_CONTINUES : 0;
+    if (!settings->plain)
+        flags |= (part->continues ? 0 : ENCODE_PREFIX) | (part->continued ? 0 : ENCODE_SUFFIX);
+    int64_t first = output->count;
+    if (worker->encoder)
+        CT_TRY(token_encoder_run(worker->encoder, part->text, part->length, flags, output));
+    for (int64_t i = 0; !worker->encoder && i < part->length; i++)
+        token_list_add(output, (uint8_t)part->text[i]);
+    worker->job->bytes += part->length;
+    if (part->continued)
+        return CT_OK;
+    bool has_own = worker->encoder && !settings->plain &&
+                   tokenizer_appends(settings->tokenizer, settings->eos);
+    if (settings->eos != NO_TOKEN && !has_own)
+        token_list_add(output, settings->eos);
+    if (output->count > first || part->continues)
+        token_list_add(output, DOCUMENT_END);
+    return CT_OK;
+}
+
+static ct_status convert_object(document_worker *worker, json_t *object, token_list *output) {
+    const char *field = worker->job->settings->field;
+    const json_t *value = json_object_get(object, field);
+    if (!value) {
+        CT_SCOPED char *keys = record_keys(object);
+        bool chat = json_object_get(object, "messages") || json_object_get(object, "conversations");
+        return ct_fail(CT_INVALID, "no field \"%s\" among %s; %s", field, keys,
+                       chat ? "train on chats with [data] plugin = sft"
+                            : "choose one with the field option, or set format to text");
+    }
+    if (!json_is_string(value) && !json_is_null(value))
+        return ct_fail(CT_INVALID, "the field \"%s\" is not a string", field);
+    record document = {.text = json_string_value(value),
+                       .length = (int64_t)json_string_length(value)};
+    if (document.length > 0)
+        return encode(worker, &document, output);
+    worker->job->empty++;
+    return CT_OK;
+}
+
+static ct_status convert_text(document_worker *worker, record part, token_list *output) {
+    int64_t valid = worker->encoder ? utf8_valid_length(part.text, part.length) : part.length;
+    if (valid < part.length && !worker->job->settings->repair)
+        return ct_fail(CT_INVALID,
+                       "%s:%" PRId64 ": byte 0x%02X is not UTF-8; convert the file with iconv, or "
+                       "have such bytes replaced with the repair option",
+                       part.file, part.line + count_lines(part.text, valid),
+                       (uint8_t)part.text[valid]);
+    if (valid < part.length) {
+        worker->repaired.length = 0;
+        utf8_append_repaired(&worker->repaired, part.text, part.length);
+        part.text = worker->repaired.bytes;
+        part.length = worker->repaired.length;
+    }
+    return encode(worker, &part, output) == CT_OK ? CT_OK : record_blame(&part);
+}
+
+static ct_status convert(void *handle, const record *one, token_list *output) {
+    document_worker *worker = handle;
+    if (!one->json)
+        return convert_text(worker, *one, output);
+    json_auto_t *object = NULL;
+    if (record_parse(one, worker->job->settings->repair, &object) != CT_OK ||
+        convert_object(worker, object, output) != CT_OK)
+        return record_blame(one);
+    return CT_OK;
+}
+
+static ct_status write_tokens(void *context, const token_list *output) {
+    document_job *job = context;
+    for (int64_t start = 0, end = 0; start < output->count; start = ++end) {
+        while (end < output->count && output->ids[end] != DOCUMENT_END)
+            end++;
+        CT_TRY(megatron_writer_append(job->writer, output->ids + start, end - start));
+        job->tokens += end - start;
+        if (end < output->count) {
+            megatron_writer_end_document(job->writer);
+            job->documents++;
+        }
+    }
+    return CT_OK;
+}
+
+static int64_t cut(const void *context, const char *text, int64_t length) {
+    const text_tokenizer *tokenizer = ((const document_job *)context)->settings->tokenizer;
+    return tokenizer ? tokenizer_cut(tokenizer, text, length) : length - 1;
+}
+
+ct_status documents_tokenize(const file_list *files, const document_settings *settings,
+                             const char *prefix, document_totals *totals) {
+    document_job job = {.settings = settings};
+    token_type type =
+        settings->tokenizer ? token_type_for(tokenizer_size(settings->tokenizer)) : TOKEN_U8;
+    CT_TRY(megatron_writer_create(prefix, type, &job.writer));
+    ct_status status = record_job_run(&(record_job){.files = files,
+                                                    .format = settings->format,
+                                                    .label = "tokenizing",
+                                                    .threads = settings->threads,
+                                                    .context = &job,
+                                                    .cut = cut,
+                                                    .start_worker = start_worker,
+                                                    .end_worker = end_worker,
+                                                    .convert = convert,
+                                                    .write = write_tokens});
+    if (status == CT_OK && job.tokens == 0)
+        status = ct_fail(CT_INVALID, "found no text in %s%s", input_name(files->files[0].url),
+                         files->count > 1 ? " or the other files" : "");
+    if (status == CT_OK && job.empty > 0)
+        ct_warn("left out %" PRId64 " of %" PRId64 " documents, whose \"%s\" is empty",
+                (int64_t)job.empty, job.empty + job.documents, settings->field);
+    *totals = (document_totals){job.documents, job.tokens, job.bytes};
+    return megatron_writer_finish(job.writer, status);
+}

@@ -1,0 +1,249 @@
+/* A tokenizer's files. */
+#include "lib/tokenizer/parts.h"
+
+#include <ctrain/storage.h>
+#include <xxhash.h>
+
+/* Those that end a text come first, and then those that end a turn. */
+static const char *const known_stops[] = {
+    "<|endoftext|>", "<|end_of_text|>", "</s>",       "<eos>",   "<|eos|>",       "[EOS]",
+    "<|im_end|>",    "<|eot_id|>",      "<|eom_id|>", "<|end|>", "<end_of_turn>",
+};
+
+/* Returns whether there were any. */
+static bool hide_nuls(char *text) {
+    if (!strstr(text, "\\u0000") || strstr(text, NUL_STAND_IN) ||
+        strcasestr(text, NUL_STAND_IN_ESCAPE))
+        return false;
+    for (char *at = text; (at = strchr(at, '\\')) && at[1]; at += 2)
+        if (strncmp(at, "\\u0000", 6) == 0)
+            memcpy(at, NUL_STAND_IN_ESCAPE, sizeof NUL_STAND_IN_ESCAPE - 1);
+    return true;
+}
+
+static ct_status parse_object(const char *url, const char *text, int64_t bytes, json_t **json) {
+    int skipped = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_error_t error;
+    *json = json_loadb(text + skipped, bytes - skipped, JSON_ALLOW_NUL, &error);
+    /* transformers writes 10^30 for "no longest input". */
+    if (!*json && json_error_code(&error) == json_error_numeric_overflow)
+        *json = json_loadb(text + skipped, bytes - skipped,
+                           JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
+    if (json_is_object(*json))
+        return CT_OK;
+    if (strncmp(text, "version https://git-lfs", 23) == 0)
+        return ct_fail(CT_INVALID, "%s is a Git LFS pointer; run git lfs pull", url);
+    if (*json)
+        return ct_fail(CT_INVALID, "%s is not a JSON object", url);
+    return ct_fail(CT_INVALID, "%s:%d: not valid JSON: %s", url, error.line, error.text);
+}
+
+/* Leaves `*text` NULL if there is no such file. */
+static ct_status read_beside(const text_tokenizer *tokenizer, const char *name, char **text,
+                             int64_t *bytes) {
+    CT_SCOPED char *url = ct_format("%s/%s", tokenizer->folder, name);
+    ct_status status = ct_storage_read(url, text, bytes);
+    if (status != CT_OK)
+        *text = NULL;
+    return status == CT_NOT_FOUND ? CT_OK : status;
+}
+
+static ct_status read_json_beside(const text_tokenizer *tokenizer, const char *name,
+                                  json_t **json) {
+    CT_SCOPED char *text = NULL;
+    CT_SCOPED char *url = ct_format("%s/%s", tokenizer->folder, name);
+    int64_t bytes;
+    CT_TRY(read_beside(tokenizer, name, &text, &bytes));
+    return text ? parse_object(url, text, bytes, json) : CT_OK;
+}
+
+static ct_status load_config(text_tokenizer *tokenizer) {
+    json_auto_t *config = NULL, *specials = NULL;
+    CT_TRY(read_json_beside(tokenizer, "special_tokens_map.json", &specials));
+    CT_TRY(read_json_beside(tokenizer, "tokenizer_config.json", &config));
+    json_object_update(tokenizer->config, specials);
+    const char *key;
+    json_t *value;
+    json_object_foreach(config, key, value) {
+        if (!json_is_null(value))
+            json_object_set(tokenizer->config, key, value);
+    }
+    for (void *member = json_object_iter(tokenizer->config); member;
+         member = json_object_iter_next(tokenizer->config, member)) {
+        json_t *content = json_object_get(json_object_iter_value(member), "content");
+        if (json_is_string(content))
+            json_object_iter_set(tokenizer->config, member, content);
+    }
+    CT_SCOPED char *template = NULL;
+    int64_t bytes;
+    CT_TRY(read_beside(tokenizer, "chat_template.jinja", &template, &bytes));
+    if (template && json_object_set_new(tokenizer->config, "chat_template", json_string(template)))
+        return ct_fail(CT_INVALID, "%s/chat_template.jinja is not UTF-8", tokenizer->folder);
+    return CT_OK;
+}
+
+static ct_status find_stops(text_tokenizer *tokenizer) {
+    const char *eos = json_string_value(json_object_get(tokenizer->config, "eos_token"));
+    if (eos && tokenizer_find(tokenizer, eos) != NO_TOKEN)
+        token_list_add(&tokenizer->stops, tokenizer_find(tokenizer, eos));
+    for (int i = 0; i < CT_COUNT(known_stops); i++)
+        if (json_object_get(tokenizer->added_by_text, known_stops[i]))
+            token_list_add(&tokenizer->stops, tokenizer_find(tokenizer, known_stops[i]));
+    tokenizer->eos = tokenizer->stops.count > 0 ? tokenizer->stops.ids[0] : NO_TOKEN;
+    json_auto_t *generation = NULL;
+    CT_TRY(read_json_beside(tokenizer, "generation_config.json", &generation));
+    const json_t *listed = json_object_get(generation, "eos_token_id");
+    for (size_t i = 0; i == 0 || i < json_array_size(listed); i++) {
+        const json_t *token = json_is_array(listed) ? json_array_get(listed, i) : listed;
+        if (json_is_integer(token))
+            token_list_add(&tokenizer->stops, (int32_t)json_integer_value(token));
+    }
+    return CT_OK;
+}
+
+/* `buffers` has one for each step of the normalizer, and one more. */
+static ct_status add_token(text_tokenizer *tokenizer, const json_t *json, text_buffer *buffers) {
+    span text = bpe_restore(&tokenizer->model, json_span(json_object_get(json, "content")),
+                            &buffers[MOST_STEPS]);
+    json_t *id = json_object_get(json, "id");
+    bool special = json_flag(json, "special", false);
+    CT_TRY(bpe_define(&tokenizer->model, id, text, special));
+    json_object_setn(tokenizer->added_by_text, text.text, text.length, id);
+    added_token token = {.token = (int32_t)json_integer_value(id),
+                         .single_word = json_flag(json, "single_word", false),
+                         .strip_left = json_flag(json, "lstrip", false),
+                         .strip_right = json_flag(json, "rstrip", false)};
+    if (json_flag(json, "normalized", !special))
+        added_insert(&tokenizer->added_normalized, normalize(tokenizer, text, PLACE_START, buffers),
+                     token);
+    else
+        added_insert(&tokenizer->added_raw, text, token);
+    return CT_OK;
+}
+
+static ct_status load_parts(text_tokenizer *tokenizer, const json_t *json) {
+    const json_t *model = json_object_get(json, "model");
+    CT_TRY(bpe_check_supported(model));
+    CT_TRY(pipeline_load(tokenizer, json));
+    CT_TRY(bpe_load(&tokenizer->model, model));
+    const json_t *added = json_object_get(json, "added_tokens");
+    text_buffer buffers[MOST_STEPS + 1] = {0};
+    ct_status status = CT_OK;
+    for (size_t i = 0; status == CT_OK && i < json_array_size(added); i++)
+        status = add_token(tokenizer, json_array_get(added, i), buffers);
+    for (int i = 0; i < CT_COUNT(buffers); i++)
+        free(buffers[i].bytes);
+    const token_list *sides[] = {&tokenizer->prefix, &tokenizer->suffix};
+    for (int side = 0; side < CT_COUNT(sides); side++)
+        for (int64_t i = 0; status == CT_OK && i < sides[side]->count; i++)
+            if (sides[side]->ids[i] >= tokenizer->model.size)
+                status = ct_fail(CT_INVALID, "the post-processor adds token %d, which it lacks",
+                                 sides[side]->ids[i]);
+    return status;
+}
+
+#define CONVERSION                                                     \
+    "transformers makes a tokenizer.json from other tokenizer files: " \
+    "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"
+
+static ct_status read_main_file(text_tokenizer *tokenizer, const char *url, char **text,
+                                int64_t *bytes) {
+    int length = (int)strlen(url);
+    while (length > 1 && url[length - 1] == '/')
+        length--;
+    tokenizer->folder = ct_format("%.*s", length, url);
+    ct_status status = ct_storage_read(tokenizer->folder, text, bytes);
+    if (status == CT_OK) {
+        const char *slash = strrchr(tokenizer->folder, '/');
+        tokenizer->file = tokenizer->folder;
+        tokenizer->folder =
+            slash ? ct_format("%.*s", (int)(slash - tokenizer->file), url) : ct_format(".");
+        if (strcmp(tokenizer->file + ct_max(0, length - 6), ".model") == 0)
+            return ct_fail(CT_INVALID, "%s is a SentencePiece or tiktoken file; " CONVERSION, url);
+    }
+    if (status != CT_NOT_FOUND)
+        return status;
+    tokenizer->file = ct_format("%s/tokenizer.json", tokenizer->folder);
+    status = ct_storage_read(tokenizer->file, text, bytes);
+    if (status != CT_NOT_FOUND)
+        return status;
+    /* A model that has a tokenizer of another kind must not pass for one that has none. */
+    static const char *const others[] = {"tokenizer.model", "merges.txt", "tekken.json"};
+    for (int i = 0; i < CT_COUNT(others); i++) {
+        CT_SCOPED char *other = NULL;
+        CT_TRY(read_beside(tokenizer, others[i], &other, bytes));
+        if (other)
+            return ct_fail(CT_INVALID, "%s has only %s; " CONVERSION, url, others[i]);
+    }
+    return ct_fail(CT_NOT_FOUND, "%s is neither a tokenizer.json nor a folder with one%s", url,
+                   ct_is_url(url) ? "" : " (for one on the Hub, write hf://owner/name)");
+}
+
+static ct_status load(text_tokenizer *tokenizer, const char *url) {
+    CT_SCOPED char *text = NULL;
+    json_auto_t *json = NULL;
+    int64_t bytes;
+    CT_TRY(read_main_file(tokenizer, url, &text, &bytes));
+    tokenizer->fingerprint = XXH3_64bits(text, bytes);
+    tokenizer->model.hidden_nuls = hide_nuls(text);
+    CT_TRY(parse_object(tokenizer->file, text, bytes, &json));
+    if (load_parts(tokenizer, json) != CT_OK)
+        return ct_fail_in(CT_INVALID, "%s", tokenizer->file);
+    CT_TRY(load_config(tokenizer));
+    return find_stops(tokenizer);
+}
+
+ct_status tokenizer_open(const char *url, text_tokenizer **tokenizer) {
+    *tokenizer = ct_allocate(1, sizeof **tokenizer);
+    (*tokenizer)->added_by_text = json_object();
+    (*tokenizer)->config = json_object();
+    ct_status status = load(*tokenizer, url);
+    if (status != CT_OK) {
+        tokenizer_close(*tokenizer);
+        *tokenizer = NULL;
+    }
+    return status;
+}
+
+void tokenizer_close(text_tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    bpe_free(&tokenizer->model);
+    step_list_free(&tokenizer->normalizer);
+    step_list_free(&tokenizer->splitter);
+    json_decref(tokenizer->added_by_text);
+    json_decref(tokenizer->config);
+    free(tokenizer->added_raw.nodes);
+    free(tokenizer->added_normalized.nodes);
+    free(tokenizer->prefix.ids);
+    free(tokenizer->suffix.ids);
+    free(tokenizer->stops.ids);
+    free(tokenizer->decoding.space);
+    free(tokenizer->file);
+    free(tokenizer->folder);
+    free(tokenizer);
+}
+
+int32_t tokenizer_find(const text_tokenizer *tokenizer, const char *text) {
+    const json_t *added = json_object_get(tokenizer->added_by_text, text);
+    return added ? (int32_t)json_integer_value(added) : bpe_find(&tokenizer->model, span_of(text));
+}
+
+bool tokenizer_stops(const text_tokenizer *tokenizer, int32_t token) {
+    for (int64_t i = 0; i < tokenizer->stops.count; i++)
+        if (tokenizer->stops.ids[i] == token)
+            return true;
+    return false;
+}
+
+bool tokenizer_appends(const text_tokenizer *tokenizer, int32_t token) {
+    const token_list *suffix = &tokenizer->suffix;
+    return suffix->count > 0 && suffix->ids[suffix->count - 1] == token;
+}
+
+int64_t tokenizer_size(const text_tokenizer *tokenizer) { return tokenizer->model.size; }
+int32_t tokenizer_eos(const text_tokenizer *tokenizer) { return tokenizer->eos; }
+const char *tokenizer_file(const text_tokenizer *tokenizer) { return tokenizer->file; }
+const char *tokenizer_folder(const text_tokenizer *tokenizer) { return tokenizer->folder; }
+const json_t *tokenizer_config(const text_tokenizer *tokenizer) { return tokenizer->config; }
+uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer) { return tokenizer->fingerprint; }

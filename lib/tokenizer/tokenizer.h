@@ -1,0 +1,78 @@
+/* Hugging Face's tokenizer.json, for byte-level and byte-fallback BPE. A tokenizer never changes
+ * once it is open, so threads may share it. Link lib/tokenizer/libtokenizer.la. */
+#ifndef LIB_TOKENIZER_H
+#define LIB_TOKENIZER_H
+
+#include "lib/tokenizer/buffer.h"
+
+#include <jansson.h>
+
+#define NO_TOKEN (-1)
+
+typedef struct text_tokenizer text_tokenizer;
+
+/* `url` is a tokenizer.json, or a folder with one, on any storage; the configuration files beside
+ * it are read too. CT_NOT_FOUND if there is none, CT_INVALID if it needs what is not built here. */
+ct_status tokenizer_open(const char *url, text_tokenizer **tokenizer);
+void tokenizer_close(text_tokenizer *tokenizer); /* takes NULL */
+
+int64_t tokenizer_size(const text_tokenizer *tokenizer); /* one more than the largest token */
+int32_t tokenizer_find(const text_tokenizer *tokenizer, const char *text); /* or NO_TOKEN */
+/* The configured eos_token, else a well-known one among the added tokens, else NO_TOKEN. */
+int32_t tokenizer_eos(const text_tokenizer *tokenizer);
+/* Whether generation ends at this token: an end of text, or of a chat's turn. */
+bool tokenizer_stops(const text_tokenizer *tokenizer, int32_t token);
+
+const char *tokenizer_file(const text_tokenizer *tokenizer);
+const char *tokenizer_folder(const text_tokenizer *tokenizer);
+/* tokenizer_config.json with special_tokens_map.json, and chat_template.jinja as "chat_template".
+ * Special tokens such as "bos_token" are plain strings. */
+const json_t *tokenizer_config(const text_tokenizer *tokenizer);
+uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer); /* of tokenizer.json */
+
+/* ---- Encoding. Text that is not UTF-8 is CT_INVALID. ---- */
+
+enum {
+    /* What the post-processor puts before and after a text: BOS, as a rule. */
+    ENCODE_PREFIX = 1,
+    ENCODE_SUFFIX = 2,
+    ENCODE_SPECIAL = ENCODE_PREFIX | ENCODE_SUFFIX, /* transformers' add_special_tokens */
+    ENCODE_CONTINUES = 4,                           /* the text follows a tokenizer_cut */
+};
+
+/* Whether ENCODE_SUFFIX ends a text with this token. */
+bool tokenizer_appends(const text_tokenizer *tokenizer, int32_t token);
+
+/* Appends to `tokens`. */
+ct_status tokenizer_encode(const text_tokenizer *tokenizer, const char *text, int64_t length,
+                           int flags, token_list *tokens);
+
+/* The same for one thread with much text: an encoder remembers the words that it has seen. */
+typedef struct token_encoder token_encoder;
+token_encoder *token_encoder_create(const text_tokenizer *tokenizer);
+void token_encoder_destroy(token_encoder *encoder); /* takes NULL */
+ct_status token_encoder_run(token_encoder *encoder, const char *text, int64_t length, int flags,
+                            token_list *tokens);
+/* With no flags. Turns each of the rising byte offsets in `marks` into the place in `tokens` of the
+ * first token that reaches past it. */
+ct_status token_encoder_locate(token_encoder *encoder, const char *text, int64_t length,
+                               int64_t *marks, int64_t mark_count, token_list *tokens);
+
+/* A place late in `text` at which its two parts encode as the whole does, or 0 if none is found. */
+int64_t tokenizer_cut(const text_tokenizer *tokenizer, const char *text, int64_t length);
+
+/* ---- Decoding, a token at a time. Start with {.tokenizer = ...}. ---- */
+
+typedef struct token_decoder {
+    const text_tokenizer *tokenizer;
+    bool skip_special;
+    bool started; /* set it to keep the first space, when the tokens continue a prompt */
+    char held[4]; /* the start of a character that the next token may finish */
+    int held_count;
+} token_decoder;
+
+/* Appends whole UTF-8 characters to `text`, which then has `bytes`. An unknown token adds none. */
+void token_decoder_add(token_decoder *decoder, int32_t token, text_buffer *text);
+void token_decoder_finish(token_decoder *decoder, text_buffer *text);
+
+#endif

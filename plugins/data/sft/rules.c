@@ -1,0 +1,160 @@
+#include "plugins/data/sft/rules.h"
+
+#include "lib/ingest/choice.h"
+
+#include <ctrain/storage.h>
+#include <inttypes.h>
+
+/* An INI value has no newlines, so a marker spells them \n. */
+static char *read_marker(const ct_options *options, const char *name) {
+    const char *typed = ct_option_text(options, name);
+    if (!typed)
+        return NULL;
+    static const char letters[] = "ntr\\", meanings[] = "\n\t\r\\";
+    char *marker = ct_format("%s", typed), *to = marker;
+    for (; *typed; typed++) {
+        const char *escape = typed[0] == '\\' && typed[1] ? strchr(letters, typed[1]) : NULL;
+        *to++ = escape ? meanings[escape - letters] : *typed;
+        typed += escape != NULL;
+    }
+    *to = '\0';
+    return marker;
+}
+
+static bool adds_bos(const text_tokenizer *tokenizer) {
+    token_list tokens = {0};
+    tokenizer_encode(tokenizer, "", 0, ENCODE_PREFIX, &tokens);
+    free(tokens.ids);
+    return tokens.count > 0;
+}
+
+/* Leaves `*source` NULL if no marker is given. */
+static ct_status source_from_markers(const ct_options *options, const text_tokenizer *tokenizer,
+                                     char **source) {
+    CT_SCOPED char *system_start = read_marker(options, "system_start");
+    CT_SCOPED char *system_end = read_marker(options, "system_end");
+    CT_SCOPED char *user_start = read_marker(options, "user_start");
+    CT_SCOPED char *user_end = read_marker(options, "user_end");
+    CT_SCOPED char *assistant_start = read_marker(options, "assistant_start");
+    CT_SCOPED char *assistant_end = read_marker(options, "assistant_end");
+    if (!system_start && !system_end && !user_start && !user_end && !assistant_start &&
+        !assistant_end)
+        return CT_OK;
+    if (!user_start || !assistant_start)
+        return ct_option_fail(options, user_start ? "assistant_start" : "user_start",
+                              "is needed with the other role markers");
+    if (ct_option_text(options, "chat_template"))
+        return ct_option_fail(options, "chat_template", "cannot be combined with role markers");
+    const char *bos = json_string_value(json_object_get(tokenizer_config(tokenizer), "bos_token"));
+    const char *first = system_start ? system_start : user_start;
+    bool has_bos = bos && (strstr(first, bos) == first || strstr(user_start, bos) == user_start);
+    *source = chat_markers_source(&(chat_markers){system_start, system_end, user_start, user_end,
+                                                  assistant_start, assistant_end,
+                                                  adds_bos(tokenizer) && !has_bos});
+    return CT_OK;
+}
+
+static ct_status source_from_option(const ct_options *options, char **source) {
+    const char *given = ct_option_text(options, "chat_template");
+    if (chat_built_in(given)) {
+        *source = ct_format("%s", chat_built_in(given));
+        return CT_OK;
+    }
+    CT_SCOPED char *url = ct_option_resolve(options, "chat_template", given);
+    ct_status status = ct_storage_read(url, source, NULL);
+    if (status == CT_NOT_FOUND)
+        return ct_option_fail(options, "chat_template",
+                              "is neither a Jinja file nor one of " CHAT_BUILT_INS);
+    return status;
+}
+
+/* A template that the INI gives must work. One that the model brings need only if chats come. */
+static ct_status open_template(const ct_options *options, sample_rules *rules) {
+    const char *given = ct_option_text(options, "chat_template");
+    CT_SCOPED char *source = NULL;
+    CT_TRY(source_from_markers(options, rules->tokenizer, &source));
+    if (given)
+        CT_TRY(source_from_option(options, &source));
+    const char *origin = given ? given : "the role markers";
+    ct_status status = chat_template_open(rules->tokenizer, source, origin, &rules->chat);
+    if (status == CT_OK || source)
+        return status;
+    rules->no_chat = ct_format("%s; set [data] chat_template to a Jinja file or one of "
+                               "%s, or give role markers such as user_start",
+                               ct_error(), CHAT_BUILT_INS);
+    return CT_OK;
+}
+
+/* A sample chat shows whether replies end, and has today's date if the template prints it. */
+static void try_template(const sample_rules *rules, bool quiet, text_buffer *text) {
+    json_auto_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
+                                      "assistant", "content", "Hello");
+    token_encoder *encoder = token_encoder_create(rules->tokenizer);
+    token_list tokens = {0};
+    ct_range replies[2];
+    bool stops = true;
+    if (chat_encode(rules->chat, encoder, messages, NULL, &tokens, replies) == CT_OK) {
+        stops = false;
+        for (int64_t i = 0; i < replies[1].count; i++)
+            stops |= tokenizer_stops(rules->tokenizer, tokens.ids[replies[1].first + i]);
+        chat_render(rules->chat, messages, false, text);
+    }
+    if (!stops && !quiet)
+        ct_warn("the chat template of %s ends replies with no stop token, so the model will not "
+                "learn to stop; end them with the tokenizer's eos_token",
+                chat_template_origin(rules->chat));
+    token_encoder_destroy(encoder);
+    free(tokens.ids);
+}
+
+static char *summarize(const sample_rules *rules, bool quiet) {
+    text_buffer sample = {0};
+    text_add(&sample, "");
+    if (rules->chat)
+        try_template(rules, quiet, &sample);
+    CT_SCOPED char *rendered = sample.bytes;
+    return ct_format("%" PRId64 " %d %s %" PRIx64 " %d %s %s", rules->vocabulary, rules->loss,
+                     rules->field ? rules->field : "",
+                     rules->tokenizer ? tokenizer_fingerprint(rules->tokenizer) : 0,
+                     rules->tokenizer ? tokenizer_eos(rules->tokenizer) : NO_TOKEN,
+                     rules->chat ? chat_template_source(rules->chat) : "", rendered);
+}
+
+static ct_status open_tokenizer(const ct_options *options, const ct_data_setup *setup,
+                                sample_rules *rules) {
+    ct_status status = tokenizer_choose(options, setup, &rules->tokenizer);
+    if (status != CT_OK && (status != CT_INVALID || ct_option_text(options, "tokenizer")))
+        return status;
+    if (!rules->tokenizer) {
+        rules->no_chat = ct_format(
+            "%s; set [data] tokenizer",
+            status == CT_OK ? "chats need a tokenizer, and the model has none" : ct_error());
+        return CT_OK;
+    }
+    CT_TRY(open_template(options, rules));
+    /* The trained model must be prompted with the template that it was trained with. */
+    bool own = !rules->chat ||
+               strcmp(chat_template_origin(rules->chat), tokenizer_folder(rules->tokenizer)) == 0;
+    return tokenizer_publish(rules->tokenizer, own ? NULL : chat_template_source(rules->chat),
+                             setup, &rules->tokenizer_folder);
+}
+
+ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setup,
+                            sample_rules *rules) {
+    *rules = (sample_rules){.vocabulary = setup->vocabulary,
+                            .field = ct_option_text(options, "field"),
+                            .loss = ct_option_is(options, "loss", "all")          ? LOSS_ALL
+                                    : ct_option_is(options, "loss", "last_reply") ? LOSS_LAST_REPLY
+                                                                                  : LOSS_REPLIES};
+    CT_TRY(open_tokenizer(options, setup, rules));
+    rules->summary = summarize(rules, setup->validation);
+    return CT_OK;
+}
+
+void sample_rules_close(sample_rules *rules) {
+    chat_template_close(rules->chat);
+    tokenizer_close(rules->tokenizer);
+    free(rules->no_chat);
+    free(rules->tokenizer_folder);
+    free(rules->summary);
+}
