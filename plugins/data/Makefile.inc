@@ -44,8 +44,9 @@ CHAT_LIBS = lib/chat/libchat.la lib/tokenizer/libtokenizer.la
 
 ctrain_SOURCES += cli/tokenize.c
 ctrain_LDADD += lib/chat/libchat.la $(INGEST_LIBS)
-INTEROP_CHECKS += tokenizer
-EXTRA_DIST += tests/interop/tokenizer.py tests/interop/pipelines.py
+INTEROP_CHECKS += tokenizer chat
+EXTRA_DIST += tests/interop/chat.py tests/interop/data_plugin.py tests/interop/pipelines.py \
+	tests/interop/tokenizer.py tests/templates
 
 dataplugin_LTLIBRARIES += plugins/data/text/text.la
 plugins_data_text_text_la_SOURCES = plugins/data/text/text.c
