@@ -20,11 +20,29 @@ typedef struct turn {
 typedef struct turn_finder {
     const json_t *messages;
     turn *turns;
-    size_t last;        /* the message seen last */
+    int64_t next;       /* follows the message seen last */
     ct_range generated; /* marked since then */
 } turn_finder;
 
 static int64_t range_end(ct_range range) { return range.first + range.count; }
+
+static bool is_reply(const json_t *message) {
+    const char *role = json_string_value(json_object_get(message, "role"));
+    return role && strcmp(role, "assistant") == 0;
+}
+
+/* Which message a loop's item is, or -1. A template that loops over its own copies of the messages
+ * keeps the replies in order. */
+static int64_t message_index(const turn_finder *finder, const json_t *item) {
+    int64_t count = (int64_t)json_array_size(finder->messages);
+    for (int64_t i = 0; i < count; i++)
+        if (json_array_get(finder->messages, (finder->next + i) % count) == item)
+            return (finder->next + i) % count;
+    for (int64_t i = finder->next; i < count && is_reply(item); i++)
+        if (is_reply(json_array_get(finder->messages, i)))
+            return i;
+    return -1;
+}
 
 static void saw(void *context, const json_t *item, ct_range bytes) {
     turn_finder *finder = context;
@@ -32,16 +50,12 @@ static void saw(void *context, const json_t *item, ct_range bytes) {
         int64_t first = finder->generated.count > 0 ? finder->generated.first : bytes.first;
         finder->generated = (ct_range){first, range_end(bytes) - first};
     }
-    size_t count = json_is_object(item) && bytes.count > 0 ? json_array_size(finder->messages) : 0;
-    for (size_t i = 0; i < count; i++) {
-        size_t index = (finder->last + i) % count;
-        if (json_array_get(finder->messages, index) != item)
-            continue;
-        finder->turns[index] = (turn){bytes, ct_range_overlap(finder->generated, bytes)};
-        finder->generated = (ct_range){0};
-        finder->last = index;
+    int64_t index = json_is_object(item) && bytes.count > 0 ? message_index(finder, item) : -1;
+    if (index < 0)
         return;
-    }
+    finder->turns[index] = (turn){bytes, ct_range_overlap(finder->generated, bytes)};
+    finder->generated = (ct_range){0};
+    finder->next = index + 1;
 }
 
 /* `turns` may be NULL. */
@@ -98,11 +112,6 @@ static ct_range reply_bytes(const chat_template *chat, const char *text, const t
                       jinja_trimmed_length(printed + start, found->printed.count - start)};
 }
 
-static bool is_reply(const json_t *message) {
-    const char *role = json_string_value(json_object_get(message, "role"));
-    return role && strcmp(role, "assistant") == 0;
-}
-
 /* Fills two byte offsets for each message. */
 static ct_status mark_replies(const chat_template *chat, const json_t *messages, const char *text,
                               const turn *turns, int64_t *marks) {
@@ -155,24 +164,25 @@ ct_status chat_encode(const chat_template *chat, token_encoder *encoder, json_t 
 
 #define SAMPLE_REPLY "Sample reply"
 
-/* What the generation prompt adds; if it adds nothing, what a turn prints before its reply. */
-static ct_status find_header(chat_template *chat, text_buffer texts[3]) {
+/* What the generation prompt has of a reply's turn; if nothing, what the turn prints before the
+ * reply. */
+static ct_status find_header(chat_template *chat, text_buffer *prompt, text_buffer *whole) {
     json_auto_t *messages = json_pack("[{ssss}]", "role", "user", "content", "Sample question");
-    CT_TRY(chat_render(chat, messages, false, &texts[0]));
-    CT_TRY(chat_render(chat, messages, true, &texts[1]));
-    int64_t start = shared_length(texts[0].bytes, texts[1].bytes);
-    while (start > 0 && start < texts[0].length && !strchr("\n>", texts[1].bytes[start - 1]))
-        start--; /* "<|endoftext|>" and "<|assistant|>" share their first bytes */
-    const char *header = texts[1].bytes + start, *end = texts[1].bytes + texts[1].length;
-    if (header == end) {
-        turn turns[2] = {0};
-        json_array_append_new(messages,
-                              json_pack("{ssss}", "role", "assistant", "content", SAMPLE_REPLY));
-        CT_TRY(render(chat, messages, NULL, false, turns, &texts[2]));
-        header = texts[2].bytes + turns[1].printed.first;
-        end = memmem(header, turns[1].printed.count, SAMPLE_REPLY, strlen(SAMPLE_REPLY));
-    }
-    chat->header = ct_format("%.*s", end ? (int)(end - header) : 0, header);
+    turn turns[2] = {0};
+    CT_TRY(chat_render(chat, messages, true, prompt));
+    json_array_append_new(messages,
+                          json_pack("{ssss}", "role", "assistant", "content", SAMPLE_REPLY));
+    CT_TRY(render(chat, messages, NULL, false, turns, whole));
+    const char *reply = strstr(whole->bytes, SAMPLE_REPLY);
+    if (!reply)
+        return ct_fail(CT_INVALID, "the chat template of %s leaves out a reply's text",
+                       chat->origin);
+    int64_t start = turns[1].printed.first;
+    if (prompt->length > start && shared_length(prompt->bytes, whole->bytes) > start)
+        chat->header = ct_format("%s", prompt->bytes + start);
+    else
+        chat->header =
+            ct_format("%.*s", (int)ct_max(0, reply - whole->bytes - start), whole->bytes + start);
     return CT_OK;
 }
 
@@ -203,10 +213,10 @@ static ct_status prepare(chat_template *chat) {
     if (jinja_parse(chat->source, &chat->parsed) != CT_OK)
         return ct_fail(CT_INVALID, "cannot read the chat template of %s at its %s", chat->origin,
                        ct_error());
-    text_buffer texts[3] = {0};
-    ct_status status = find_header(chat, texts);
-    for (int i = 0; i < CT_COUNT(texts); i++)
-        free(texts[i].bytes);
+    text_buffer prompt = {0}, whole = {0};
+    ct_status status = find_header(chat, &prompt, &whole);
+    free(prompt.bytes);
+    free(whole.bytes);
     return status;
 }
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from data_plugin import read_samples
 from pipelines import hub_tokenizer, make_tokenizer, real_texts
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 Chat = dict[str, Any]
 
@@ -94,12 +94,17 @@ def accepts(oracle: Any, chat: Chat) -> bool:
 
 
 def compare(name: str, folder: Path, stop: str | None, work: Path, *settings: str) -> bool:
-    """The oracle loads the tokenizer files that the trained model would be saved with."""
+    """The oracle loads the tokenizer files that the trained model would be saved with.
+
+    It follows tokenizer.json. AutoTokenizer may not: for SmolLM2, transformers 5 puts GPT-2's
+    pre-tokenizer in place of the file's, which also splits digits.
+    """
     chance = random.Random(name)
     chats = [random_chat(chance) for _ in range(60)] + special_chats()
     options = [f"tokenizer={folder}", *settings]
     try:
-        oracle = AutoTokenizer.from_pretrained(read_chats(special_chats()[:1], work, options)[1])
+        saved = read_chats(special_chats()[:1], work, options)[1]
+        oracle = PreTrainedTokenizerFast.from_pretrained(saved)
         chats = [chat for chat in chats if accepts(oracle, chat)]
         pairs = zip(chats, read_chats(chats, work, options)[0], strict=True)
         faults = [fault for pair in pairs if (fault := find_fault(oracle, *pair, stop))]
