@@ -1,3 +1,119 @@
+/* What any pipeline schedule must do, over a few hundred shapes. The checks of an order are those
+ * that the pp strategy makes at start-up. */
 #include "conformance/suite.h"
+#include "plugins/pp/pp.h"
 
-const conformance_case conformance_schedule[] = {{0}};
+enum { MOST_STAGES = 6, MOST_CHUNKS = 4, MOST_MICRO_BATCHES = 20 };
+
+typedef struct trial {
+    const ct_schedule_ops *ops;
+    const ct_options *options;
+    ct_pipeline pipeline;
+} trial;
+
+static void add_to_digest(void *context, ct_action_kind kind, int32_t chunk, int32_t micro_batch) {
+    uint64_t *digest = context, fields[] = {kind, (uint64_t)chunk, (uint64_t)micro_batch};
+    for (int i = 0; i < CT_COUNT(fields); i++)
+        *digest = (*digest ^ fields[i]) * 0x100000001b3 + 1;
+}
+
+static ct_status digest_of(const trial *t, int32_t stage, uint64_t *digest) {
+    *digest = 0;
+    ct_error_set("%s", "");
+    return t->ops->order(t->options, &t->pipeline, stage, add_to_digest, digest);
+}
+
+/* CT_NOT_FOUND if the schedule declines the pipeline as it should. */
+static ct_status try_pipeline(const trial *t, ct_status (*check)(const trial *t)) {
+    uint64_t digest;
+    ct_status status = digest_of(t, 0, &digest);
+    REQUIRE(status == CT_OK || (status == CT_INVALID && *ct_error()),
+            "to decline a pipeline, return CT_INVALID with a message");
+    if (status != CT_OK)
+        return CT_NOT_FOUND;
+    return check(t) == CT_OK ? CT_OK : CT_FAILED;
+}
+
+static ct_status try_pipelines(trial *t, ct_status (*check)(const trial *t)) {
+    int32_t served = 0, most_chunks = (int32_t)ct_max(MOST_CHUNKS, t->ops->default_chunks);
+    for (int32_t stages = 2; stages <= MOST_STAGES; stages++)
+        for (int32_t chunks = 1; chunks <= most_chunks; chunks++)
+            for (int32_t count = 1; count <= MOST_MICRO_BATCHES; count++) {
+                t->pipeline = (ct_pipeline){sizeof t->pipeline, stages, chunks, count};
+                ct_status status = try_pipeline(t, check);
+                if (status == CT_FAILED)
+                    return ct_fail_in(CT_FAILED, "stages = %d, chunks = %d, micro-batches = %d",
+                                      stages, chunks, count);
+                served += status == CT_OK && chunks == ct_max(1, t->ops->default_chunks);
+            }
+    REQUIRE(served, "it serves no pipeline of up to %d stages with its default chunks",
+            MOST_STAGES);
+    return CT_OK;
+}
+
+static ct_status for_each_pipeline(const conformance_subject *subject,
+                                   ct_status (*check)(const trial *t)) {
+    ct_options *options;
+    CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &options));
+    ct_status status = try_pipelines(&(trial){subject->plugin->ops, options}, check);
+    ct_options_destroy(options);
+    return status;
+}
+
+static ct_status check_placement(const trial *t) {
+    ct_pipeline single = t->pipeline;
+    single.micro_batches = 1;
+    for (int32_t index = 0; t->ops->place && index < single.stages * single.chunks; index++)
+        REQUIRE(t->ops->place(&t->pipeline, index) == t->ops->place(&single, index),
+                "the stage of chunk %d depends on the micro-batches", index);
+    pp_split split;
+    ct_status status = pp_split_place(&split, t->ops, single.stages, single.chunks);
+    pp_split_free(&split);
+    return status;
+}
+
+/* Each rank asks for every stage's order, and all must get the same answers. */
+static ct_status check_purity(const trial *t) {
+    uint64_t first[MOST_STAGES], again;
+    for (int32_t stage = 0; stage < t->pipeline.stages; stage++)
+        CT_TRY(digest_of(t, stage, &first[stage]));
+    for (int32_t stage = t->pipeline.stages - 1; stage >= 0; stage--) {
+        CT_TRY(digest_of(t, stage, &again));
+        REQUIRE(again == first[stage], "stage %d's order changes from call to call", stage);
+    }
+    return CT_OK;
+}
+
+static ct_status check_order(const trial *t) {
+    pp_split split;
+    pp_order order = {0};
+    ct_status status = pp_split_place(&split, t->ops, t->pipeline.stages, t->pipeline.chunks);
+    if (status == CT_OK)
+        status = pp_order_training(&order, &split, t->pipeline.micro_batches, t->ops, t->options);
+    if (status == CT_OK)
+        status = pp_order_simulate(&order, NULL);
+    if (status == CT_OK)
+        status = pp_order_verify(&order);
+    pp_order_free(&order);
+    pp_split_free(&split);
+    return status;
+}
+
+static ct_status places_chunks(const conformance_subject *subject) {
+    return for_each_pipeline(subject, check_placement);
+}
+
+static ct_status is_pure(const conformance_subject *subject) {
+    return for_each_pipeline(subject, check_purity);
+}
+
+static ct_status finishes(const conformance_subject *subject) {
+    return for_each_pipeline(subject, check_order);
+}
+
+const conformance_case conformance_schedule[] = {
+    {"gives every stage its chunks", places_chunks},
+    {"gives the same order on every call", is_pure},
+    {"does all work once, without deadlock", finishes},
+    {0},
+};
