@@ -1,5 +1,6 @@
-/* s3:// against a mock that holds one object and misbehaves on request. tests/interop/s3_server.py
- * checks the signatures and the rest of the protocol against a real server. */
+/* s3:// against a mock that holds one object and misbehaves on request. With CTRAIN_TEST_S3_URL
+ * set, as tests/interop/s3_training.py does, it runs the conformance suite on that server instead.
+ */
 #include "tests/listing.h"
 #include "tests/mock_server.h"
 
@@ -210,16 +211,6 @@ START_TEST(refusals_are_told_apart) {
 }
 END_TEST
 
-START_TEST(the_right_to_write_is_tested_without_a_trace) {
-    int64_t bytes;
-    assert_ok(ct_storage_free_bytes("s3://bucket/run", &bytes));
-    ck_assert_int_eq(mock_count("DELETE /bucket/run/write-test?uploadId="), 1);
-    inject("POST", 1, 403, "", ERROR("AccessDenied"));
-    assert_fails(ct_storage_free_bytes("s3://bucket/run", &bytes), CT_INVALID,
-                 "cannot write: s3://bucket/run: ");
-}
-END_TEST
-
 START_TEST(bad_urls_reach_no_server) {
     assert_fails(try_opening("s3:///key"), CT_INVALID, "s3://BUCKET/KEY");
     assert_fails(try_opening("s3://host:9000/key"), CT_INVALID, "endpoint");
@@ -261,8 +252,20 @@ START_TEST(without_credentials_requests_are_unsigned) {
 }
 END_TEST
 
+START_TEST(conforms) {
+    test_conformance(&conformance_storage[_i], CT_KIND_STORAGE, "s3",
+                     (const char *[]){"part_size=5MiB", "connections=3", NULL},
+                     getenv("CTRAIN_TEST_S3_URL"));
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("s3 storage");
+    if (getenv("CTRAIN_TEST_S3_URL")) {
+        tcase_add_loop_test(test_case(suite, "server"), conforms, 0,
+                            test_case_count(conformance_storage));
+        return suite;
+    }
     TCase *tests = test_case(suite, "s3");
     tcase_add_checked_fixture(tests, start_server, NULL);
     tcase_add_test(tests, a_small_file_is_one_signed_request);
@@ -273,7 +276,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, small_reads_in_order_share_requests);
     tcase_add_test(tests, listings_are_paged_and_removal_is_thorough);
     tcase_add_loop_test(tests, refusals_are_told_apart, 0, 7);
-    tcase_add_test(tests, the_right_to_write_is_tested_without_a_trace);
     tcase_add_test(tests, bad_urls_reach_no_server);
     tcase_add_test(tests, profiles_are_read_and_renewed);
     tcase_add_test(tests, without_credentials_requests_are_unsigned);

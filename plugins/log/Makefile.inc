@@ -34,3 +34,5 @@ tests_log_test_LDADD = $(TEST_LIBS)
 tests_report_test_SOURCES = tests/report_test.c
 tests_report_test_LDADD = $(TEST_LIBS)
 endif
+
+INTEROP_CHECKS += tensorboard_events wandb_offline

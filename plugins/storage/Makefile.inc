@@ -23,6 +23,8 @@ plugins_storage_s3_s3_la_SOURCES = plugins/storage/s3/s3.h plugins/storage/s3/s3
 	plugins/storage/s3/xml.c
 plugins_storage_s3_s3_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_storage_s3_s3_la_LIBADD = $(LIBCTRAIN) lib/http/libhttp.la
+
+INTEROP_CHECKS += hub_cache s3_training
 endif
 
 if WITH_CHECK

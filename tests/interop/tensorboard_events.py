@@ -38,6 +38,7 @@ def compare(output, last_step):
     found = {
         name: [(event.step, event.value) for event in reader.Scalars(name)]
         for name in reader.Tags()["scalars"]
+        if reader.Scalars(name)  # a purge leaves the name
     }
     assert found == expected, (found, expected)
     # The server's reader has its own rule for restarts.

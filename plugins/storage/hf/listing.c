@@ -99,7 +99,7 @@ static ct_status probe_shards(const hub_client *hub, hub_repository *repository,
     json_auto_t *index = json_load_file(local, 0, NULL);
     json_t *shards = json_object_get(index, "weight_map"), *shard;
     const char *tensor;
-    json_object_foreach(shards, tensor, shard) {
+    json_object_foreach (shards, tensor, shard) {
         CT_SCOPED char *path =
             json_is_string(shard) ? http_clean_path(json_string_value(shard)) : NULL;
         if (path)

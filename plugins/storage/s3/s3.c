@@ -40,7 +40,6 @@ static const ct_storage_ops ops = {
     .commit = s3_commit,
     .discard = s3_discard,
     .remove = s3_remove,
-    .free_bytes = s3_free_bytes,
 };
 
 CT_PLUGIN(.kind = CT_KIND_STORAGE, .name = "s3", .version = PACKAGE_VERSION,

@@ -103,7 +103,6 @@ ct_status s3_create(void *self, const char *url, int64_t bytes, void **opened);
 ct_status s3_append(void *opened, const void *from, int64_t bytes);
 ct_status s3_commit(void *opened);
 void s3_discard(void *opened);
-ct_status s3_free_bytes(void *self, const char *url, int64_t *bytes);
 /* Best effort; leaves the thread's message as it was. */
 void s3_abort_upload(const s3_object *object, const char *key, const char *upload);
 

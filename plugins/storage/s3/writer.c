@@ -229,24 +229,3 @@ ct_status s3_create(void *self, const char *url, int64_t bytes, void **opened) {
         s3_discard(writer);
     return status;
 }
-
-/* A bucket has no size, so all that can be wrong is the right to write. An upload that is started
- * and aborted tests that, and leaves nothing. The listing comes first, as some servers answer an
- * upload to a mistyped bucket by creating it. */
-ct_status s3_free_bytes(void *self, const char *url, int64_t *bytes) {
-    CT_SCOPED char *trial = ct_format("%s/write-test", url);
-    void *opened;
-    CT_TRY(s3_create(self, trial, -1, &opened));
-    s3_writer *writer = opened;
-    free(writer->object.url);
-    writer->object.url = ct_format("%s", url);
-    CT_SCOPED char *prefix = http_encode(writer->object.key, "");
-    CT_SCOPED char *query = ct_format("list-type=2&prefix=%s", prefix);
-    HTTP_SCOPED http_response response = {0};
-    ct_status status = s3_send(&writer->object, (s3_request){"GET", "", query}, &response);
-    if (status == CT_OK && (status = start_upload(writer)) == CT_INVALID)
-        ct_error_prefix("cannot write");
-    s3_discard(writer);
-    *bytes = INT64_MAX;
-    return status;
-}
