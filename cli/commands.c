@@ -10,10 +10,16 @@
 /* clang-format off */
 #define COMMANDS(X) \
     X(train) \
+    X(plan) \
     X(verify) \
     X(eval) \
+    X(seed) \
+    X(reshard) \
+    X(inspect) \
     X(plugins) \
+    X(options) \
     WITH_TEXT(X(tokenize)) \
+    WITH_TEXT(X(generate)) \
     X(report) \
     X(convert_config) \
     X(check_comm) \

@@ -1,6 +1,7 @@
 #include "cli/run.h"
 
 #include "cli/console.h"
+#include "cli/estimate.h"
 #include "cli/launch.h"
 
 #include <stdlib.h>
@@ -8,16 +9,20 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_LOCAL_RANKS = 256 };
+const ct_core_section cli_sections[] = {{"hardware", hardware_options}, {0}};
 
-const ct_core_section cli_sections[] = {{0}};
+ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config) {
+    for (int i = 0; i < arguments->given_count; i++)
+        if (!strcmp(arguments->given[i].name, "set"))
+            CT_TRY(ct_config_set(config, "%s", arguments->given[i].value));
+    return CT_OK;
+}
 
 ct_status cli_read_config(const cli_arguments *arguments, ct_config **config) {
     *config = ct_config_create();
     ct_status status = ct_config_read(*config, cli_value(arguments, "config"));
-    for (int i = 0; i < arguments->given_count && status == CT_OK; i++)
-        if (!strcmp(arguments->given[i].name, "set"))
-            status = ct_config_set(*config, "%s", arguments->given[i].value);
+    if (status == CT_OK)
+        status = cli_apply_overrides(arguments, *config);
     if (status != CT_OK) {
         ct_config_destroy(*config);
         *config = NULL;
@@ -62,11 +67,11 @@ static ct_status launch(cli_arguments *arguments, const ct_spec *spec, const cli
     ct_rank *rank;
     CT_TRY(ct_rank_plan(spec, 0, &rank));
     ct_rank_close(rank);
-    if (spec->ranks > MOST_LOCAL_RANKS)
+    if (spec->ranks > CLI_MOST_LOCAL_RANKS)
         return ct_fail(CT_INVALID,
                        "the layout has %d ranks, and one host runs at most %d; start "
                        "them with srun, mpirun or torchrun",
-                       spec->ranks, MOST_LOCAL_RANKS);
+                       spec->ranks, CLI_MOST_LOCAL_RANKS);
     CT_SCOPED char *now = ct_format("%.3f", cli_launch_time());
     setenv("CTRAIN_LAUNCH_TIME", now, 1);
     launch_request request = {arguments->all, spec->ranks,

@@ -5,6 +5,9 @@
 #include "cli/cli.h"
 #include "core/train/job.h"
 
+enum { CLI_MOST_LOCAL_RANKS = 256 };
+
+ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config);
 /* The INI file with the --set overrides. */
 ct_status cli_read_config(const cli_arguments *arguments, ct_config **config);
 /* ct_spec_open, with the program's own sections known. Takes the configuration. */

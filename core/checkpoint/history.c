@@ -106,8 +106,10 @@ static ct_status set_aside(const char *folder) {
 }
 
 ct_status ct_folder_claim(const char *folder, bool replace) {
-    bool unfinished;
-    ct_status status = is_unfinished(folder, &unfinished);
+    ct_source_files files;
+    bool empty = ct_files_list(folder, &files) == CT_OK && !files.count, unfinished = true;
+    ct_files_free(&files);
+    ct_status status = empty ? CT_NOT_FOUND : is_unfinished(folder, &unfinished);
     if (status == CT_OK && !unfinished && !replace && ct_is_url(folder))
         ct_warn("%s was already there, and is being replaced", folder);
     if (status == CT_OK)

@@ -84,7 +84,8 @@ static void take_origin(const ct_rank *rank, const ct_checkpoint *checkpoint, in
                         ct_origin *origin) {
     const ct_manifest *manifest = &checkpoint->files.manifest;
     origin->position = checkpoint->position;
-    if (origin->position.samples < 0)
+    /* Another trainer's checkpoint has no cursor. */
+    if (origin->position.samples <= 0)
         origin->position.samples = origin->position.step * rank->spec->global_batch;
     if (manifest->json && *manifest->run)
         snprintf(origin->run, sizeof origin->run, "%s", manifest->run);

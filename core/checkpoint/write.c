@@ -1,5 +1,7 @@
 #include "core/checkpoint/write.h"
 
+#include "core/checkpoint/history.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -239,7 +241,7 @@ static ct_status fetch_with_progress(void *context, const ct_piece *piece, void 
     return CT_OK;
 }
 
-ct_status ct_target_write_all(const ct_target *target, const ct_spec *spec, ct_supply supply) {
+static ct_status write_parts(const ct_target *target, const ct_spec *spec, ct_supply supply) {
     json_auto_t *receipts = json_object();
     metered meter = {supply};
     ct_status status = CT_OK;
@@ -258,4 +260,14 @@ ct_status ct_target_write_all(const ct_target *target, const ct_spec *spec, ct_s
         ct_rank_close(rank);
     }
     return status;
+}
+
+ct_status ct_target_write_all(const ct_target *target, const ct_spec *spec, ct_supply supply) {
+    CT_TRY(ct_folder_claim(target->url, false));
+    ct_status status = write_parts(target, spec, supply);
+    if (status == CT_OK)
+        return CT_OK;
+    CT_SCOPED char *message = ct_format("%s", ct_error());
+    ct_storage_remove(target->url);
+    return ct_fail(status, "%s", message);
 }

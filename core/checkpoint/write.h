@@ -56,8 +56,8 @@ ct_status ct_receipts_add(json_t *all, json_t *receipt);
  * manifest. Any rank's plan will do. */
 ct_status ct_target_commit(const ct_target *target, const ct_rank *rank, json_t *receipts);
 
-/* Writes every rank's part from one process, in bounded memory, and commits. The folder must have
- * been claimed. */
+/* Claims the folder, writes every rank's part from one process in bounded memory, and commits. A
+ * failure leaves nothing. */
 ct_status ct_target_write_all(const ct_target *target, const ct_spec *spec, ct_supply supply);
 
 int64_t ct_target_bytes(const ct_target *target, const ct_plan *plan);

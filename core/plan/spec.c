@@ -131,6 +131,10 @@ ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins) {
     return status;
 }
 
+const char *ct_recompute_name(ct_recompute recompute) {
+    return (const char *[]){"none", "selective", "full"}[recompute];
+}
+
 static ct_status read_batch(ct_spec *spec) {
     static const char *const required[] = {"seq_len", "global_batch"};
     for (int i = 0; i < CT_COUNT(required) && spec->purpose != CT_FOR_STATE; i++)
@@ -143,9 +147,9 @@ static ct_status read_batch(ct_spec *spec) {
                             : ct_max(1, DEFAULT_MICRO_BATCH_TOKENS / spec->sequence);
     if (ct_min(spec->micro_batch, spec->global_batch) * spec->sequence > MOST_ROWS)
         return ct_option_fail(spec->train, "micro_batch", "makes more than 2^30 tokens at once");
-    spec->recompute = ct_option_is(spec->train, "recompute", "full")        ? CT_RECOMPUTE_FULL
-                      : ct_option_is(spec->train, "recompute", "selective") ? CT_RECOMPUTE_SELECTIVE
-                                                                            : CT_RECOMPUTE_NONE;
+    for (ct_recompute mode = CT_RECOMPUTE_NONE; mode <= CT_RECOMPUTE_FULL; mode++)
+        if (ct_option_is(spec->train, "recompute", ct_recompute_name(mode)))
+            spec->recompute = mode;
     return CT_OK;
 }
 
