@@ -39,11 +39,15 @@ conformance_libconformance_la_SOURCES += conformance/comm_exercises.c conformanc
 	conformance/comm_job.c conformance/comm_job.h conformance/comm_rank.c \
 	conformance/comm_special.c
 
+EXTRA_DIST += examples/slurm/train.sbatch tests/support/faults.bash tests/support/two-hosts
+
 if WITH_CHECK
-check_PROGRAMS += tests/comm_test tests/launch_test
-TESTS += tests/comm_test tests/launch_test
+check_PROGRAMS += tests/comm_test tests/launch_test tests/faults_test
+TESTS += tests/comm_test tests/launch_test tests/faults_test
 tests_launch_test_SOURCES = tests/launch_test.c $(LAUNCH_FILES)
 tests_launch_test_LDADD = $(TEST_LIBS)
+tests_faults_test_SOURCES = tests/faults_test.c
+tests_faults_test_LDADD = $(TEST_LIBS)
 tests_comm_test_SOURCES = tests/comm_test.c
 tests_comm_test_LDADD = lib/comm/libhost.la lib/watch/libwatch.la $(TEST_LIBS)
 endif
