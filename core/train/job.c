@@ -53,8 +53,9 @@ ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place) {
     setup.share_device = ct_option_bool(spec->run, "share_gpu");
     setup.timeout = timeout(spec, true);
     setup.device = job->device;
+    CT_TRY(ct_comm_open(plugin, ct_config_section(spec->config, "comm"), &setup, &job->comm));
     job->met = true;
-    return ct_comm_open(plugin, ct_config_section(spec->config, "comm"), &setup, &job->comm);
+    return CT_OK;
 }
 
 static bool can_recompute_more(const ct_spec *spec) {
