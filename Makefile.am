@@ -58,6 +58,7 @@ include plugins/storage/Makefile.inc
 include plugins/log/Makefile.inc
 include tests/Makefile.inc
 include bench/Makefile.inc
+include examples/Makefile.inc
 
 # The build tree gets a plugin folder beside the library, as an install has.
 link_plugins = mkdir -p core/.libs/ctrain/$(1) && for plugin in $($(1)plugin_LTLIBRARIES:.la=.so); \
@@ -74,3 +75,13 @@ check-interop: all
 	$(top_srcdir)/tests/interop/run $(INTEROP_CHECKS)
 
 .PHONY: check-interop $(PHONY_TARGETS)
+
+# For scripts/lint: the C files of this configuration, and flags that serve them all.
+lint-files:
+	@echo $(sort $(filter %.c,$(foreach source,$(SOURCES),\
+		$(if $(wildcard $(srcdir)/$(source)),$(if $(wildcard $(dir $(source)).deps/*$(basename $(notdir $(source))).P*),$(source))))))
+lint-flags:
+	@echo -std=gnu11 -fopenmp -I$(abs_builddir) -I$(abs_srcdir) -I$(abs_srcdir)/core/include \
+		-D_GNU_SOURCE -include config.h -DSOURCE_FOLDER='""' -DBUILD_FOLDER='""' $(CUDA_CFLAGS) \
+		$(patsubst -I%,-isystem %,$(OPENBLAS_CFLAGS) $(MPI_CFLAGS) $(CURL_CFLAGS))
+.PHONY: lint-files lint-flags

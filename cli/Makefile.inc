@@ -7,3 +7,8 @@ ctrain_SOURCES = cli/arguments.c cli/cli.h cli/commands.c cli/console.c cli/cons
 if WITH_TOKENIZER
 ctrain_SOURCES += cli/generate.c cli/sampler.c cli/sampler.h
 endif
+
+dist_man_MANS = cli/ctrain.1
+completiondir = $(datadir)/bash-completion/completions
+completion_DATA = cli/completion/ctrain
+EXTRA_DIST += cli/completion/ctrain

@@ -109,13 +109,15 @@ static ct_status sample(generation *g) {
             if (!isfinite(logits[i]))
                 return ct_fail(CT_FAILED, "the model's logits are not finite");
         int32_t token = sampler_draw(logits, vocabulary, g->temperature, g->top_p, drand48());
-        if (g->tokenizer ? tokenizer_stops(g->tokenizer, token) : token == BYTE_TOKENS)
+        if (g->tokenizer && tokenizer_stops(g->tokenizer, token))
             break;
         token_list_add(&g->tokens, token);
         if (g->tokenizer)
             token_decoder_add(&decoder, token, &g->text);
         else if (token < BYTE_TOKENS)
             putchar(token);
+        else
+            printf("<%d>", token);
         flush_text(g);
     }
     if (g->tokenizer)
