@@ -118,6 +118,12 @@ static ct_status mark_replies(const chat_template *chat, const json_t *messages,
     int64_t end = 0;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         ct_range reply = {end, 0};
+        if (json_array_size(json_object_get(json_array_get(messages, i), "tool_calls")) > 0 &&
+            !strstr(chat->source, "tool_calls"))
+            return ct_fail(CT_INVALID,
+                           "message %zu has tool_calls, which the chat template of %s would leave "
+                           "out; set [data] chat_template to one that prints them",
+                           i + 1, chat->origin);
         if (is_reply(json_array_get(messages, i))) {
             if (turns[i].printed.count == 0 || turns[i].printed.first < end)
                 return ct_fail(CT_INVALID,

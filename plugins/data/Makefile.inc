@@ -46,7 +46,8 @@ ctrain_SOURCES += cli/tokenize.c
 ctrain_LDADD += lib/chat/libchat.la $(INGEST_LIBS)
 INTEROP_CHECKS += tokenizer chat
 EXTRA_DIST += tests/interop/chat.py tests/interop/data_plugin.py tests/interop/pipelines.py \
-	tests/interop/tokenizer.py tests/templates
+	tests/interop/tokenizer.py tests/interop/make_tokenizers.py tests/templates tests/tokenizers \
+	bench/tokenizer.py
 
 dataplugin_LTLIBRARIES += plugins/data/text/text.la
 plugins_data_text_text_la_SOURCES = plugins/data/text/text.c
@@ -73,6 +74,21 @@ if WITH_TOKENIZER
 check_PROGRAMS += tests/data_sft_test
 TESTS += tests/data_sft_test
 tests_data_sft_test_SOURCES = tests/data_sft_test.c $(DATA_TEST_SUPPORT)
-tests_data_sft_test_LDADD = $(TEST_LIBS)
+tests_data_sft_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
+
+check_PROGRAMS += tests/data_text_test
+TESTS += tests/data_text_test
+tests_data_text_test_SOURCES = tests/data_text_test.c $(DATA_TEST_SUPPORT)
+tests_data_text_test_LDADD = $(TOKENIZER_LIBS) $(TEST_LIBS)
+
+check_PROGRAMS += tests/tokenizer_test
+TESTS += tests/tokenizer_test
+tests_tokenizer_test_SOURCES = tests/tokenizer_test.c
+tests_tokenizer_test_LDADD = lib/tokenizer/libtokenizer.la $(TEST_LIBS)
+
+check_PROGRAMS += tests/jinja_test
+TESTS += tests/jinja_test
+tests_jinja_test_SOURCES = tests/jinja_test.c
+tests_jinja_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
 endif
 endif

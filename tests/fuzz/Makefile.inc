@@ -37,3 +37,17 @@ fuzz_pickle_flags = $(LIBZIP_CFLAGS) $(LIBZIP_LIBS)
 fuzz_pickle_seeds = tail -c +129 $(abs_top_srcdir)/tests/cases/picotron-checkpoint/3/*=0_2*=0_2.pth | \
 	head -c 8192 > picotron
 endif
+
+FUZZERS += idx
+fuzz_idx_files = lib/dataset/file.c lib/dataset/shard.c lib/dataset/megatron_shard.c \
+	lib/megatron/header.c
+# Three documents of 2, 1 and 3 16-bit tokens, after the size of their .bin.
+fuzz_idx_seeds = perl -e 'print pack("va9QCQ2l3q7", 12, "MMIDIDX", 1, 8, 3, 4, 2, 1, 3, 0, 4, 6, 0..3)' > small
+
+if WITH_TOKENIZER
+FUZZERS += jinja
+fuzz_jinja_files = $(filter lib/jinja/%,$(lib_chat_libchat_la_SOURCES)) lib/tokenizer/utf8.c
+fuzz_jinja_flags = $(TOKENIZER_CFLAGS) $(TOKENIZER_LIBS)
+fuzz_jinja_seeds = cp $(abs_top_srcdir)/tests/templates/*.jinja . && \
+	cut -d'"' -f2 $(abs_top_srcdir)/tests/templates/language.json | split -l1
+endif

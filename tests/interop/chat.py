@@ -114,6 +114,20 @@ def compare(name: str, folder: Path, stop: str | None, work: Path, *settings: st
     return not faults
 
 
+def compare_language(folder: Path) -> bool:
+    """The answers that the C tests hold the interpreter to are those of transformers."""
+    oracle = PreTrainedTokenizerFast.from_pretrained(folder)
+    chat = special_chats()[0]["messages"]
+    cases = json.loads((TEMPLATES / "language.json").read_text(encoding="utf-8"))
+    wrong = [
+        source
+        for source, output in cases
+        if oracle.apply_chat_template(chat, chat_template=source, tokenize=False) != output
+    ]
+    print(f"FAIL language: {wrong[0]}" if wrong else f"ok   language: {len(cases)} templates")
+    return not wrong
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
@@ -124,6 +138,7 @@ def main() -> int:
         for family, stop in BUILT_IN.items():
             make_tokenizer(family, real_texts(100_000), 1000, work / family)
             results.append(compare(f"built-in, {family}", work / family, stop, work))
+        results.append(compare_language(work / "qwen"))
         markers = ["system_start={{", r"user_start=\nIt's:", r"assistant_start=\nA:\n"]
         results.append(compare("role markers", work / "llama3", "<|eot_id|>", work, *markers))
         for path in [*sorted(TEMPLATES.glob("*.jinja")), *map(Path, sys.argv[1:])]:
