@@ -88,11 +88,10 @@ static void remark_on_differences(const picotron_config *from, remarks *list) {
     REMARK(list, "  Documents end with the tokenizer's end token, which picotron does not add.");
     REMARK(list, "  A model's rope_scaling and head_dim apply; picotron ignores both.");
     if (!from->use_cpu)
-        REMARK(list, "  Master weights and moments are fp32, where picotron keeps them in bf16.");
+        REMARK(list,
+               "  Master weights and moments are fp32; optimizer.state = bf16 is nearer picotron.");
     if (*from->load_path)
         REMARK(list, "  A resumed run goes on through the data, where picotron starts it again.");
-    if (from->use_wandb && *from->run_name)
-        REMARK(list, "  logging.run_name: the run is named after run.output.");
     if (from->has_hub_token)
         REMARK(list, "  environment.HF_TOKEN: export it in your shell; it is not copied here.");
     for (int i = 0; i < from->unknown_count; i++)
@@ -144,7 +143,7 @@ static void print_ini(const picotron_config *from, const char *model) {
 
     printf("\n[checkpoint]\n");
     print_count("every", from->save_every);
-    print_count("keep_every", from->save_every);
+    printf("keep = 0\n");
     if (*from->load_path) {
         /* A folder could be called "auto" or "never". */
         CT_SCOPED char *path =
@@ -154,6 +153,8 @@ static void print_ini(const picotron_config *from, const char *model) {
     if (from->use_wandb) {
         printf("\n[log]\n");
         print_text("wandb", from->project);
+        if (*from->run_name)
+            print_text("wandb_name", from->run_name);
     }
 }
 

@@ -124,7 +124,7 @@ static void note_if_unknown(picotron_config *config, const char *section, const 
 static void find_unknown(picotron_config *config) {
     const char *name;
     json_t *section;
-    json_object_foreach(config->document, name, section) {
+    json_object_foreach (config->document, name, section) {
         if (!json_is_object(section))
             note_if_unknown(config, name, NULL);
         for (void *at = json_object_iter(section); at; at = json_object_iter_next(section, at))
@@ -180,7 +180,7 @@ ct_status picotron_config_read(const char *path, picotron_config *config) {
             json_object_get(json_object_get(config->document, field->section), field->key);
         if (parse_field(field, value, (char *)config + field->offset) == CT_OK)
             continue;
-        CT_SCOPED char *shown = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
+        CT_SCOPED char *shown = json_is_null(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
         return ct_fail(CT_INVALID, "%s: %s.%s%s%.60s %s", path, field->section, field->key,
                        shown ? " = " : "", shown ? shown : "", ct_error());
     }

@@ -39,7 +39,10 @@ endif
 
 ctrain_SOURCES += cli/convert_config.c cli/picotron_config.c cli/picotron_config.h
 
-EXTRA_DIST += tests/picotron.json
+conformance_libconformance_la_SOURCES += conformance/checkpoint_rig.c conformance/checkpoint_rig.h
+
+EXTRA_DIST += tests/picotron.json tests/checkpoints
+INTEROP_CHECKS += export torch_files
 
 if WITH_CHECK
 check_PROGRAMS += tests/safetensors_test
@@ -48,7 +51,25 @@ tests_safetensors_test_SOURCES = tests/safetensors_test.c lib/safetensors/read.c
 tests_safetensors_test_CFLAGS = $(AM_CFLAGS)
 tests_safetensors_test_LDADD = $(TEST_LIBS)
 
+# The example format is tested as a shipped one is. -rpath makes libtool build a shared object.
+check_LTLIBRARIES += tests/npy.la
+tests_npy_la_SOURCES = examples/plugins/npy.c
+tests_npy_la_CFLAGS = $(AM_CFLAGS)
+tests_npy_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(plugindir)
+tests_npy_la_LIBADD = $(LIBCTRAIN)
+
+check_PROGRAMS += tests/formats_test
+TESTS += tests/formats_test
+tests_formats_test_SOURCES = tests/formats_test.c
+tests_formats_test_LDADD = $(TEST_LIBS)
+EXTRA_tests_formats_test_DEPENDENCIES = tests/npy.la
+
 if WITH_LIBZIP
+check_PROGRAMS += tests/picotron_test
+TESTS += tests/picotron_test
+tests_picotron_test_SOURCES = tests/picotron_test.c
+tests_picotron_test_LDADD = $(TEST_LIBS)
+
 check_PROGRAMS += tests/pickle_test
 TESTS += tests/pickle_test
 tests_pickle_test_SOURCES = tests/pickle_test.c $(torch_parser_files)

@@ -29,6 +29,11 @@ FUZZERS += safetensors
 fuzz_safetensors_files = $(lib_safetensors_libsafetensors_la_SOURCES)
 fuzz_safetensors_seeds = cp $(abs_top_srcdir)/tests/checkpoints/*/*.safetensors .
 
+FUZZERS += manifest
+fuzz_manifest_files = core/checkpoint/manifest.c
+fuzz_manifest_flags = $(XXHASH_CFLAGS) $(XXHASH_LIBS)
+fuzz_manifest_seeds = cp $(abs_top_srcdir)/tests/checkpoints/flat-1/ctrain.json .
+
 if WITH_LIBZIP
 FUZZERS += pickle
 fuzz_pickle_files = $(torch_parser_files)

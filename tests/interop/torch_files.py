@@ -169,7 +169,9 @@ def check_picotron(weights, tp_size, pp_size):
         for tp in range(tp_size):
             model, optimizer = after_a_step(names, tp, tp_size)
             state = {"model": model, "optimizer": optimizer}
-            file = f"weights_tp_rank_world_size={tp}_{tp_size}_pp_rank_world_size={pp}_{pp_size}.pth"
+            file = (
+                f"weights_tp_rank_world_size={tp}_{tp_size}_pp_rank_world_size={pp}_{pp_size}.pth"
+            )
             torch.save(state | {"trained_steps": 70000, "trained_tokens": 1 << 33}, folder / file)
 
     out = expect_loads(f"picotron at tp={tp_size}, pp={pp_size}", folder, weights)

@@ -1,0 +1,165 @@
+#include "conformance/checkpoint_rig.h"
+
+#include "core/checkpoint/history.h"
+#include "core/loader.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The vocabulary, the FFN and the layers divide by no number of ranks. */
+static const char base_model[] =
+    "model_type=llama vocab_size=37 hidden_size=12 intermediate_size=22 num_hidden_layers=5 "
+    "num_attention_heads=4 num_key_value_heads=2 head_dim=4";
+
+static ct_status set_each(ct_config *config, const char *section, const char *settings) {
+    char **words = ct_split_list(settings);
+    ct_status status = CT_OK;
+    for (char **word = words; *word && status == CT_OK; word++)
+        status = ct_config_set(config, "%s.%s", section, *word);
+    ct_names_free(words);
+    return status;
+}
+
+static ct_status require_plugins(const char *layout) {
+    const ct_plugin *plugin;
+    ct_status status = ct_plugin_load(CT_KIND_MODEL, "llama", &plugin);
+    char **words = ct_split_list(layout);
+    for (char **word = words; *word && status == CT_OK; word++) {
+        (*word)[strcspn(*word, ".")] = 0;
+        status = ct_plugin_load(CT_KIND_STRATEGY, *word, &plugin);
+    }
+    ct_names_free(words);
+    return status;
+}
+
+static ct_status configure(const indexed *what, ct_config *config) {
+    CT_TRY(require_plugins(what->layout));
+    CT_TRY(set_each(config, "model", base_model));
+    CT_TRY(set_each(config, "model", what->model));
+    CT_TRY(set_each(config, "parallel", what->layout));
+    CT_TRY(set_each(config, "train", "seq_len=8 global_batch=24 micro_batch=1"));
+    CT_TRY(ct_config_set(config, "run.output=/out"));
+    for (const char *const *setting = what->settings; setting && *setting; setting++)
+        CT_TRY(ct_config_set(config, "checkpoint.%s", *setting));
+    return ct_config_set(config, "checkpoint.format=%s", what->format);
+}
+
+ct_status indexed_spec(const indexed *what, ct_spec **spec) {
+    ct_config *config = ct_config_create();
+    ct_status status = configure(what, config);
+    if (status == CT_OK)
+        return ct_spec_open(config, CT_FOR_STATE, spec);
+    ct_config_destroy(config);
+    return status;
+}
+
+/* A supply whose context is any rank. The indices run on through the parameters and the states. */
+static ct_status fetch_indices(void *rank, const ct_piece *piece, void *to) {
+    const ct_plan *plan = &((const ct_rank *)rank)->plan;
+    int64_t start = piece->state * ct_plan_parameter_total(plan);
+    for (ct_parameter **before = plan->parameters; strcmp((*before)->name, piece->name) != 0;
+         before++)
+        start += (*before)->rows * (*before)->columns;
+    for (int64_t i = 0; i < piece->range.count; i++) {
+        int64_t row = piece->box.rows.first + (piece->range.first + i) / piece->box.columns.count;
+        int64_t column =
+            piece->box.columns.first + (piece->range.first + i) % piece->box.columns.count;
+        float value = (float)(start + row * piece->columns + column);
+        ct_convert(ct_element(to, piece->dtype, i), piece->dtype, &value, CT_F32, 1);
+    }
+    return CT_OK;
+}
+
+ct_status indexed_write(const indexed *what) {
+    ct_spec *spec;
+    CT_TRY(indexed_spec(what, &spec));
+    ct_target target = {.url = what->url,
+                        .format = spec->format,
+                        .weight_dtype = what->weight_dtype,
+                        .moment_dtype = what->moment_dtype,
+                        .states = what->weights_only ? 1 : 3,
+                        .position = {7, 7 * 24 * 8, 7 * 24, 7},
+                        .config = ""};
+    ct_rank *rank = NULL;
+    ct_status status = ct_rank_plan(spec, 0, &rank);
+    if (status == CT_OK)
+        status = ct_folder_claim(what->url, true);
+    if (status == CT_OK)
+        status = ct_target_write_all(&target, spec, (ct_supply){fetch_indices, rank});
+    ct_rank_close(rank);
+    ct_spec_close(spec);
+    return status;
+}
+
+/* A format may store a type wider than the one asked for, so both sides are rounded to that. */
+static ct_status check_piece(ct_checkpoint *checkpoint, ct_rank *rank, const ct_piece *piece) {
+    int64_t size = ct_dtype_size(piece->dtype);
+    CT_SCOPED char *got = ct_allocate(piece->range.count, (size_t)size);
+    CT_SCOPED char *expected = ct_allocate(piece->range.count, (size_t)size);
+    memset(got, 0xff, (size_t)(piece->range.count * size));
+    CT_TRY(ct_checkpoint_fetch(checkpoint, piece, got));
+    CT_TRY(fetch_indices(rank, piece, expected));
+    for (int64_t i = 0; i < piece->range.count; i++) {
+        float have, want;
+        ct_convert(&have, CT_F32, got + i * size, piece->dtype, 1);
+        ct_convert(&want, CT_F32, expected + i * size, piece->dtype, 1);
+        REQUIRE(have == want, "rank %d: element %" PRId64 " of its %s of %s is %g, not %g",
+                rank->plan.rank, i, ct_state_name(piece->state), piece->name, have, want);
+    }
+    return CT_OK;
+}
+
+static ct_status check_rank(const indexed *what, ct_checkpoint *checkpoint, ct_rank *rank) {
+    int states;
+    CT_TRY(ct_checkpoint_match(checkpoint, &rank->plan, &states));
+    REQUIRE(states == (what->weights_only ? 1 : 3), "the checkpoint has %d states", states);
+    for (int32_t i = 0; i < rank->plan.parameter_count; i++) {
+        const ct_parameter *parameter = rank->plan.parameters[i];
+        for (int state = 0; parameter->local && state < states; state++) {
+            ct_dtype dtype = state == CT_WEIGHT ? what->weight_dtype : what->moment_dtype;
+            ct_piece piece = ct_piece_of(parameter, (ct_state)state, dtype, parameter->owned);
+            CT_TRY(check_piece(checkpoint, rank, &piece));
+        }
+    }
+    return CT_OK;
+}
+
+ct_status indexed_check(const indexed *what) {
+    ct_spec *spec;
+    CT_TRY(indexed_spec(what, &spec));
+    ct_checkpoint *checkpoint;
+    ct_status status = ct_checkpoint_open(what->url, NULL, spec->format, &checkpoint);
+    for (int32_t index = 0; index < spec->ranks && status == CT_OK; index++) {
+        ct_rank *rank = NULL;
+        status = ct_rank_plan(spec, index, &rank);
+        if (status == CT_OK)
+            status = check_rank(what, checkpoint, rank);
+        ct_rank_close(rank);
+    }
+    ct_checkpoint_close(checkpoint);
+    ct_spec_close(spec);
+    return status;
+}
+
+static ct_status sum_again(const char *folder, const char *name, json_t *files) {
+    CT_SCOPED char *url = ct_format("%s/%s", folder, name), *data = NULL;
+    int64_t bytes;
+    json_object_del(files, name);
+    ct_status status = ct_storage_read(url, &data, &bytes);
+    if (status != CT_OK)
+        return status == CT_NOT_FOUND ? CT_OK : status;
+    ct_writer *writer;
+    CT_TRY(ct_summed_create(folder, name, bytes, files, &writer));
+    return ct_writer_finish(writer, ct_writer_append(writer, data, bytes));
+}
+
+ct_status checkpoint_accept_file(const char *folder, const char *name) {
+    ct_manifest manifest;
+    CT_TRY(ct_manifest_read(folder, &manifest));
+    ct_status status = sum_again(folder, name, manifest.files);
+    if (status == CT_OK)
+        status = ct_manifest_write(folder, &manifest);
+    ct_manifest_free(&manifest);
+    return status;
+}
