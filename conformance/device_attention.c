@@ -26,7 +26,7 @@ static const attention_case cases[] = {
     {"ragged, with rows between and after", 150, 150, 4, 2, 16, 0, 5,
      {SELF(0, 1), SELF(1, 65), SELF(66, 0), SELF(70, 63), SELF(133, 9)}},
     {"packed", 256, 256, 2, 1, 64, 0, 4, {SELF(0, 100), SELF(100, 3), SELF(103, 129), SELF(232, 16)}},
-    {"a batch", 256, 256, 6, 2, 32, 0, 2, {SELF(0, 128), SELF(128, 128)}},
+    {"a batch", 256, 256, 12, 4, 32, 0, 2, {SELF(0, 128), SELF(128, 128)}},
     {"heads of 8", 64, 64, 4, 1, 8, 0, 2, {SELF(0, 32), SELF(32, 32)}},
     {"heads of 64", 256, 256, 2, 2, 64, 0, 1, {SELF(0, 256)}},
     {"heads of 80", 70, 70, 2, 1, 80, 0, 1, {SELF(0, 70)}},

@@ -84,12 +84,12 @@ static void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
 
 /* Forward, input gradient and weight gradient, as a model asks for them; then many panels. */
 static const gemm_case large_cases[] = {
-    {128, 192, 256, .transpose_b = true, .bias = true},
+    {256, 320, 192, .transpose_b = true, .bias = true},
     {128, 256, 128, .transpose_b = true, .addend = OWN_ADDEND},
     {256, 128, 192},
-    {192, 128, 256, .transpose_a = true, .wide = true, .addend = ADD_TO_OUT},
+    {320, 256, 128, .transpose_a = true, .wide = true, .addend = ADD_TO_OUT},
     {128, 128, 128, .transpose_a = true, .addend = ADD_TO_OUT},
-    {1601, 9, 530, .transpose_a = true, .bias = true, .addend = ADD_TO_OUT},
+    {1601, 13, 530, .transpose_a = true, .bias = true, .addend = ADD_TO_OUT},
     {7, 1570, 1030, .transpose_b = true, .bias = true, .addend = OWN_ADDEND},
 };
 

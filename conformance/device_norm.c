@@ -10,7 +10,7 @@ typedef struct norm_shape {
 } norm_shape;
 
 static const norm_shape shapes[] = {{1, 1, 1},    {5, 1, 7},    {37, 1, 131}, {19, 3, 10},
-                                    {0, 1, 16},   {64, 4, 64},  {33, 2, 128}, {260, 1, 576},
+                                    {0, 1, 16},   {64, 4, 64},  {33, 2, 128}, {570, 1, 576},
                                     {8, 1, 4096}, {3, 1, 16384}};
 
 static void for_each_shape(rig *r, void (*attempt)(rig *r, norm_shape shape, int form)) {

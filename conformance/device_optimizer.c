@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-static const int64_t counts[] = {0, 1, 7, 256, 4099, 150001};
+static const int64_t counts[] = {0, 1, 7, 256, 4099, 170001};
 
 void check_sum_squares(rig *r) {
     for (int i = 0; i <= CT_COUNT(counts); i++) {

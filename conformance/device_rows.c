@@ -6,7 +6,7 @@
 
 static const struct {
     int64_t rows, columns;
-} shapes[] = {{1, 1}, {3, 7}, {37, 129}, {16, 64}, {0, 8}, {4, 0}, {2, 20001}, {384, 512}};
+} shapes[] = {{1, 1}, {3, 7}, {37, 129}, {16, 64}, {0, 8}, {4, 0}, {2, 20001}, {640, 512}};
 
 static bool next_shape(rig *r, int shape, int form) {
     return rig_next(r, "[%lld, %lld], form %d", (long long)shapes[shape].rows,
@@ -149,7 +149,7 @@ static void try_rope(rig *r, int64_t rows, int64_t heads, int64_t size, bool inv
 
 void check_rope(rig *r) {
     static const int cases[][3] = {{1, 1, 2}, {9, 3, 6}, {17, 5, 8},    {33, 2, 16},  {7, 3, 80},
-                                   {0, 2, 8}, {3, 0, 8}, {256, 10, 64}, {64, 4, 128}, {5, 1, 256}};
+                                   {0, 2, 8}, {3, 0, 8}, {512, 10, 64}, {64, 4, 128}, {5, 1, 256}};
     for (int i = 0; i < 2 * CT_COUNT(cases); i++) {
         const int *c = cases[i / 2];
         if (rig_next(r, "%d rows of %d heads of %d, inverse %d", c[0], c[1], c[2], i % 2))

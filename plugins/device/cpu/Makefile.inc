@@ -44,3 +44,5 @@ TESTS += tests/device_test
 tests_device_test_SOURCES = tests/device_test.c
 tests_device_test_LDADD = $(TEST_LIBS)
 endif
+
+EXTRA_DIST += bench/cpu bench/models bench/torch_baseline.py

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 enum {
-    MOST_THREADS = 128, /* as many callers at once as any OpenBLAS build has buffers for */
-    WORK_FOR_A_THREAD = 65536,
-    CHUNKS_FOR_A_THREAD = 4, /* so that a thread that starts late does not hold up the rest */
+    MOST_THREADS = 128,         /* as many callers at once as any OpenBLAS build has buffers for */
+    WORK_FOR_A_THREAD = 160000, /* less is done sooner than a sleeping thread wakes */
+    CHUNKS_FOR_A_THREAD = 4,    /* so that a thread that starts late does not hold up the rest */
 };
 
 static const ct_option options_table[] = {
