@@ -47,6 +47,16 @@ START_TEST(without_a_tokenizer_reads_bytes) {
 }
 END_TEST
 
+START_TEST(the_runs_output_is_not_data) {
+    assert_shell(
+        "mkdir out; echo '{}' >out/metrics.jsonl; echo words >out/notes; echo hello >a.txt");
+    assert_ok(OPEN("path=."));
+    ck_assert_str_eq(data_info.description, "6 tokens in 1 file");
+    assert_ok(OPEN("path=out/n*"));
+    ck_assert_str_eq(data_first_inputs(), "119");
+}
+END_TEST
+
 static const char *const same_documents[] = {
     "printf '\\357\\273\\277' | cat - a.jsonl >b.jsonl; tokenize b.jsonl -o b",
     "sed 's/$/\\r\\n \\r/' a.jsonl | head -c -5 >b.JSONL; tokenize b.JSONL -o b",
@@ -186,6 +196,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, without_a_tokenizer_reads_bytes);
     tcase_add_loop_test(tests, every_form_gives_the_same_files, 0, CT_COUNT(same_documents));
     tcase_add_loop_test(tests, faults_are_named_and_lose_nothing, 0, CT_COUNT(faults));
+    tcase_add_test(tests, the_runs_output_is_not_data);
     tcase_add_test(tests, repair_replaces_what_is_not_unicode);
     tcase_add_test(tests, threads_keep_the_order);
     tcase_add_test(tests, a_long_file_is_one_document);

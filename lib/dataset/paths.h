@@ -18,6 +18,9 @@ typedef struct file_list {
 /* Appends a file, everything under a folder, or what a glob matches (`**` spans folders), sorted by
  * name. Hidden files match only a pattern that starts with a dot. CT_NOT_FOUND if there is none. */
 ct_status file_list_add(file_list *list, const char *pattern);
+/* The same for a run's data. A folder or glob that merely surrounds the run's `output` leaves that
+ * out, or the data would change as the run goes on. */
+ct_status file_list_add_data(file_list *list, const char *pattern, const char *output);
 /* Sorts the files from `first` on, and leaves out repeats among them. */
 void file_list_sort(file_list *list, int64_t first);
 void file_list_remove(file_list *list, int64_t index);

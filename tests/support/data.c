@@ -28,7 +28,7 @@ ct_status data_open(test_data request) {
     return ops->open(options,
                      CT_ARGS(ct_data_setup, .sequence = sequence,
                              .vocabulary = request.vocabulary ? request.vocabulary : INT32_MAX,
-                             .model = request.model, .output = "out",
+                             .model = request.model, .output = test_format("%s/out", folder),
                              .validation = request.validation),
                      &data_info, &self);
 }

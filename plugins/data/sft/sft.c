@@ -18,7 +18,8 @@ typedef struct sft {
     char *description;
 } sft;
 
-static ct_status find_files(const ct_options *options, const char *key, file_list *files) {
+static ct_status find_files(const ct_options *options, const char *key, const char *output,
+                            file_list *files) {
     path_list paths;
     CT_TRY(path_list_read(options, key, &paths));
     ct_status status = CT_OK;
@@ -26,7 +27,8 @@ static ct_status find_files(const ct_options *options, const char *key, file_lis
         status =
             ct_option_fail(options, key, "has weights; with sft, name a file twice to repeat it");
     for (int i = 0; status == CT_OK && i < paths.count; i++)
-        status = selection_blame(options, key, file_list_add(files, paths.entries[i].pattern));
+        status = selection_blame(options, key,
+                                 file_list_add_data(files, paths.entries[i].pattern, output));
     path_list_free(&paths);
     return status;
 }
@@ -128,7 +130,7 @@ static ct_status load(sft *self, const ct_options *options, const ct_data_setup 
     selection chosen;
     CT_TRY(selection_read(options, setup, &chosen));
     file_list files = {0};
-    ct_status status = find_files(options, chosen.key, &files);
+    ct_status status = find_files(options, chosen.key, setup->output, &files);
     if (status == CT_OK)
         status = keep_json_files(options, chosen.key, &files);
     if (status == CT_OK)

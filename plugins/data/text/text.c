@@ -84,7 +84,7 @@ static ct_status add_files(text_source *source, token_stream *stream) {
 
 static ct_status find_shards(void *context, const char *pattern, token_stream *stream) {
     text_source *source = context;
-    ct_status status = file_list_add(&source->files, pattern);
+    ct_status status = file_list_add_data(&source->files, pattern, source->setup->output);
     if (status == CT_OK)
         status = add_files(source, stream);
     file_list_free(&source->files);
