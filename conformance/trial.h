@@ -1,0 +1,40 @@
+/* A trial: `ctrain verify` on a small model with fresh weights, and on generated data. */
+#ifndef CONFORMANCE_TRIAL_H
+#define CONFORMANCE_TRIAL_H
+
+#include <ctrain/base.h>
+
+typedef enum trial_data {
+    TRIAL_STREAM,    /* whole sequences */
+    TRIAL_DOCUMENTS, /* the same, with document_mask */
+    TRIAL_PACKED,    /* samples of any length, with labels */
+} trial_data;
+
+/* One sample with labels: `length` tokens, of which the last `scored` have a loss. */
+typedef struct trial_sample {
+    int32_t length, scored;
+} trial_sample;
+
+typedef struct trial {
+    const char *program, *folder;
+    trial_data data;
+    int32_t vocabulary, sequence, samples; /* the last is the global batch */
+    const trial_sample *listed;            /* for TRIAL_PACKED, in place of random lengths */
+    uint64_t seed;
+    char **settings; /* "section.key=value", over a model of 4 layers, 8 heads and 4 key heads */
+    int setting_count;
+} trial;
+
+void trial_set(trial *run, const char *format, ...) CT_PRINTF(2, 3);
+/* Adds several settings, with spaces between. */
+void trial_set_all(trial *run, const char *settings);
+
+/* Writes run.ini and its data into the folder. The settings are not part of them. */
+ct_status trial_write(const trial *run);
+/* Writes the trial and runs it, and frees its settings. CT_INVALID if the program refuses it. */
+ct_status trial_verify(trial *run);
+
+/* A number from `low` to `high`, both included. */
+int32_t trial_draw(uint64_t *state, int32_t low, int32_t high);
+
+#endif

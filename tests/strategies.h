@@ -1,0 +1,46 @@
+/* What the tests of strategies share. */
+#ifndef TESTS_STRATEGIES_H
+#define TESTS_STRATEGIES_H
+
+#include "conformance/trial.h"
+#include "tests/support/training.h"
+
+#include <string.h>
+
+static const char *const reference_cases[] = {"llama",   "llama3-tied", "qwen2", "qwen3",
+                                              "mistral", "granite",     "packed"};
+
+static inline const char *ulysses_plugin(void) { return test_built("tests/.libs/ulysses.so"); }
+
+/* `settings`, with probe_strategy.c watching the run. */
+static inline const char *with_probe(const char *check, const char *settings) {
+    return test_format("parallel.probe.plugin=%s parallel.probe.check=%s %s",
+                       test_built("tests/.libs/probe.so"), check, settings);
+}
+
+/* A trial in the test's folder. */
+static inline trial trial_here(trial_data data, int32_t sequence, int32_t samples) {
+    return (trial){test_built("ctrain"), ".", data, 67, sequence, samples, .seed = 7};
+}
+
+static inline void assert_parity(trial run, const char *settings) {
+    trial_set_all(&run, settings);
+    ck_assert_msg(trial_verify(&run) == CT_OK, "%s: %s", settings, ct_error());
+}
+
+/* Trains what trial_write left here, for one step unless the settings say otherwise. */
+static inline void train_trial(const char *output, const char *settings) {
+    test_result run = test_shell("ctrain -c run.ini --set checkpoint.format=none "
+                                 "--set run.output=%s %s",
+                                 output, test_settings(settings));
+    assert_exit(run, 0);
+}
+
+/* Adds a loop test over the conformance cases, less those beside a strategy that `rival` names. */
+static inline void add_conformance(TCase *tests, const TTest *test, const char *rival) {
+    for (int i = 0; conformance_strategy[i].name; i++)
+        if (!strstr(conformance_strategy[i].name, test_format("beside %s", rival)))
+            tcase_add_loop_test(tests, test, i, i + 1);
+}
+
+#endif
