@@ -154,8 +154,9 @@ static ct_status verify(const trial *run) {
         ending[got - 1] = '\0';
     if (status == 0)
         return CT_OK;
-    return ct_fail(status == STATUS_REFUSED ? CT_INVALID : CT_FAILED,
-                   "%s verify ended with status %d:\n%s", run->program, status, ending);
+    if (status == STATUS_REFUSED)
+        return ct_fail(CT_INVALID, "%s", ending);
+    return ct_fail(CT_FAILED, "verify ended with status %d:\n%s", status, ending);
 }
 
 ct_status trial_verify(trial *run) {

@@ -166,6 +166,12 @@ START_TEST(a_ring_of_any_size_rounds_once) {
 }
 END_TEST
 
+/* 8 micro-batches and 5 layers. A block makes 2 hops in each pass, and so does its gradient. */
+START_TEST(the_ring_runs_beside_attention) {
+    ck_assert_int_eq(transfers_on_the_side("parallel.cp.size=3"), 8 * 5 * 3 * 2);
+}
+END_TEST
+
 START_TEST(evaluates) {
     test_result plain = test_ctrain("eval", "packed", "run.output=plain");
     test_result split = test_ctrain("eval", "packed", splitter(_i, 4));
@@ -207,6 +213,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_rank_may_have_nothing_to_score, 0, 2);
     tcase_add_loop_test(tests, packed_samples_do_not_see_each_other, 1, 4);
     tcase_add_loop_test(tests, a_ring_of_any_size_rounds_once, 0, 4);
+    tcase_add_test(tests, the_ring_runs_beside_attention);
     tcase_add_loop_test(tests, evaluates, 0, 2);
     tcase_add_loop_test(tests, only_one_axis_splits_positions, 0, 2);
     tcase_add_test(tests, ulysses_needs_heads_to_trade);

@@ -2,6 +2,8 @@
  * on random runs. CTRAIN_TEST_SEED and CTRAIN_TEST_DRAWS choose other and more of those. */
 #include "tests/strategies.h"
 
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Expands "tp=2 pp=3 pp.chunks=2 run.precision=bf16". The axis seq is the ulysses example. */
@@ -78,8 +80,47 @@ static const char *const in_fp8[] = {
     "tp=2", "tp=2 tp.sequence_parallel=false", "cp=2", "dp=2 dp.zero=3",
     "tp=2 cp=2 dp=2 pp=2 pp.schedule=zero-bubble train.recompute=selective"};
 
+typedef struct gradient {
+    float *values;
+    size_t count;
+} gradient;
+
+/* The first step's, times a constant: Adam's first moment, read from behind its file's header. */
+static gradient gradient_of(const char *layout) {
+    static int runs;
+    const char *settings =
+        test_format("%s run.output=%d train.steps=1 optimizer.clip=0 checkpoint.format=hf",
+                    spell_out(layout), ++runs);
+    test_result run = test_ctrain("train", "llama", settings);
+    assert_exit(run, 0);
+    enum { MOST_VALUES = 1 << 18 };
+    gradient g = {ct_allocate(MOST_VALUES, sizeof(float))};
+    FILE *file = fopen(test_format("%d/checkpoints/step-1/exp_avg.moments", runs), "rb");
+    int64_t header = 0;
+    ck_assert(file && fread(&header, sizeof header, 1, file) && !fseek(file, header, SEEK_CUR));
+    g.count = fread(g.values, sizeof(float), MOST_VALUES, file);
+    ck_assert(g.count && feof(file) && !fclose(file));
+    return g;
+}
+
+static double distance_from(gradient exact, const char *layout) {
+    gradient got = gradient_of(layout);
+    ck_assert_uint_eq(got.count, exact.count);
+    double sum = 0;
+    for (size_t i = 0; i < got.count; i++)
+        sum += pow(got.values[i] - exact.values[i], 2);
+    free(got.values);
+    return sqrt(sum);
+}
+
+/* Ranks scale their own parts of a matrix, so they round otherwise than one rank does, and the two
+ * are far apart. But both must be equally near to fp32. */
 START_TEST(fp8_composes) {
-    test_verify("llama", spell_out(test_format("%s run.precision=fp8", in_fp8[_i])));
+    gradient exact = gradient_of("");
+    double alone = distance_from(exact, "run.precision=fp8");
+    double split = distance_from(exact, test_format("%s run.precision=fp8", in_fp8[_i]));
+    free(exact.values);
+    ck_assert_double_eq_tol(split / alone, 1, 0.15);
 }
 END_TEST
 
@@ -189,8 +230,9 @@ START_TEST(random_runs_agree_with_one_rank) {
     const char *settings = "";
     for (int i = 0; i < run.setting_count; i++)
         settings = test_format("%s %s", settings, run.settings[i]);
-    ck_assert_msg(trial_verify(&run) == CT_OK, "CTRAIN_TEST_SEED=%lld CTRAIN_TEST_DRAWS=1:%s\n%s",
-                  (long long)seed, settings, ct_error());
+    ck_assert_msg(verify_on_test_device(&run) == CT_OK,
+                  "CTRAIN_TEST_SEED=%lld CTRAIN_TEST_DRAWS=1:%s\n%s", (long long)seed, settings,
+                  ct_error());
 }
 END_TEST
 
@@ -200,7 +242,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, every_case, 0, CASES * CT_COUNT(everywhere));
     tcase_add_loop_test(tests, both_precisions, 0, 2 * CT_COUNT(in_turn));
     tcase_add_loop_test(tests, stages_schedules_and_recomputation, 0, 4 * CT_COUNT(schedules));
-    tcase_add_loop_test(tests, fp8_composes, 0, CT_COUNT(in_fp8));
+    tcase_add_loop_test(test_case(suite, "fp8"), fp8_composes, 0, CT_COUNT(in_fp8));
     tcase_add_loop_test(test_case(suite, "random"), random_runs_agree_with_one_rank, 0,
                         (int)from_environment("CTRAIN_TEST_DRAWS", USUAL_DRAWS));
     return suite;

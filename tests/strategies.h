@@ -5,6 +5,7 @@
 #include "conformance/trial.h"
 #include "tests/support/training.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const reference_cases[] = {"llama",   "llama3-tied", "qwen2", "qwen3",
@@ -14,7 +15,7 @@ static inline const char *ulysses_plugin(void) { return test_built("tests/.libs/
 
 /* `settings`, with probe_strategy.c watching the run. */
 static inline const char *with_probe(const char *check, const char *settings) {
-    return test_format("parallel.probe.plugin=%s parallel.probe.check=%s %s",
+    return test_format("run.device=cpu parallel.probe.plugin=%s parallel.probe.check=%s %s",
                        test_built("tests/.libs/probe.so"), check, settings);
 }
 
@@ -23,9 +24,18 @@ static inline trial trial_here(trial_data data, int32_t sequence, int32_t sample
     return (trial){test_built("ctrain"), ".", data, 67, sequence, samples, .seed = 7};
 }
 
+/* trial_verify, on the device that CTRAIN_TEST_DEVICE names. */
+static inline ct_status verify_on_test_device(trial *run) {
+    const char *device = getenv("CTRAIN_TEST_DEVICE");
+    if (device)
+        trial_set_all(run,
+                      test_format("run.device=%s run.share_gpu=true run.precision=fp32", device));
+    return trial_verify(run);
+}
+
 static inline void assert_parity(trial run, const char *settings) {
     trial_set_all(&run, settings);
-    ck_assert_msg(trial_verify(&run) == CT_OK, "%s: %s", settings, ct_error());
+    ck_assert_msg(verify_on_test_device(&run) == CT_OK, "%s: %s", settings, ct_error());
 }
 
 /* Trains what trial_write left here, for one step unless the settings say otherwise. */
@@ -34,6 +44,13 @@ static inline void train_trial(const char *output, const char *settings) {
                                  "--set run.output=%s %s",
                                  output, test_settings(settings));
     assert_exit(run, 0);
+}
+
+/* How many transfers the first rank puts on its first side stream in a step of the llama case. */
+static inline long transfers_on_the_side(const char *settings) {
+    test_reference("llama", test_format("log.trace=1 %s", settings));
+    test_result counted = test_shell("grep -c '\"ph\":\"B\".*\"pid\":0,\"tid\":1,' out/trace.json");
+    return strtol(counted.out, NULL, 10);
 }
 
 /* Adds a loop test over the conformance cases, less those beside a strategy that `rival` names. */

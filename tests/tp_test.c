@@ -158,6 +158,14 @@ START_TEST(copies_stay_equal_bit_for_bit) {
 }
 END_TEST
 
+/* 8 micro-batches and 5 layers, each with 2 fan-outs: a sum, and with sequence parallelism a
+ * gather. */
+START_TEST(backward_collectives_run_beside_the_gemms) {
+    const char *settings = test_format("parallel.tp.size=2 parallel.tp.sequence_parallel=%d", _i);
+    ck_assert_int_eq(transfers_on_the_side(settings), 8 * 5 * 2 * (1 + _i));
+}
+END_TEST
+
 START_TEST(evaluates) {
     test_result plain = test_ctrain("eval", "granite", "run.output=plain");
     test_result split = test_ctrain(
@@ -192,6 +200,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, an_odd_vocabulary_changes_nothing, 0, 2);
     tcase_add_loop_test(tests, shards_join_into_the_weights_of_one_rank, 0, 2);
     tcase_add_loop_test(tests, copies_stay_equal_bit_for_bit, 0, CT_COUNT(replicated));
+    tcase_add_loop_test(tests, backward_collectives_run_beside_the_gemms, 0, 2);
     tcase_add_loop_test(tests, evaluates, 0, 2);
     tcase_add_test(tests, logits_come_in_several_blocks);
     return suite;
