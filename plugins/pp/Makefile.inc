@@ -27,8 +27,10 @@ tests_plugins_breadth_first_la_SOURCES = examples/plugins/breadth_first.c
 tests_plugins_breadth_first_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(plugindir)
 tests_plugins_breadth_first_la_LIBADD = $(LIBCTRAIN)
 
-check_PROGRAMS += tests/pp_order_test
-TESTS += tests/pp_order_test
+check_PROGRAMS += tests/pp_order_test tests/pp_test
+TESTS += tests/pp_order_test tests/pp_test
 tests_pp_order_test_SOURCES = tests/pp_order_test.c
 tests_pp_order_test_LDADD = $(TEST_LIBS)
+tests_pp_test_SOURCES = tests/pp_test.c tests/planning.h
+tests_pp_test_LDADD = $(TEST_LIBS)
 endif

@@ -13,46 +13,55 @@ static const ct_option options[] = {
 };
 
 static const ct_device_ops *cpu;
-static ct_options *cpu_options;
-static void *at_once, *compute; /* the cpu's own compute stream, and the queue in front of it */
-static bool compute_lags;
+
+typedef struct lagging {
+    void *inner;
+    ct_options *options;
+    void *at_once, *compute; /* the cpu's own compute stream, and the queue in front of it */
+    bool compute_lags;
+} lagging;
+
+static void *inner(void *self) { return ((lagging *)self)->inner; }
 
 static ct_status open_device(const ct_options *settings, const ct_device_setup *setup,
                              ct_device_info *info, void **self) {
     const ct_plugin *plugin;
     CT_TRY(ct_plugin_load(CT_KIND_DEVICE, "cpu", &plugin));
-    CT_TRY(ct_options_create(plugin->options, NULL, &cpu_options));
     cpu = plugin->ops;
-    compute_lags = ct_option_is(settings, "lags", "compute");
-    CT_TRY(cpu->open(cpu_options, setup, info, self));
-    return cpu->stream_create(*self, false, &at_once);
+    lagging *device = *self = ct_allocate(1, sizeof *device);
+    device->compute_lags = ct_option_is(settings, "lags", "compute");
+    CT_TRY(ct_options_create(plugin->options, NULL, &device->options));
+    CT_TRY(cpu->open(device->options, setup, info, &device->inner));
+    return cpu->stream_create(device->inner, false, &device->at_once);
 }
 
 static void close_device(void *self) {
-    cpu->stream_destroy(self, at_once);
-    cpu->close(self);
-    ct_options_destroy(cpu_options);
+    lagging *device = self;
+    cpu->stream_destroy(device->inner, device->at_once);
+    cpu->close(device->inner);
+    ct_options_destroy(device->options);
+    free(device);
 }
 
 static ct_status stream_create(void *self, bool side, void **stream) {
-    CT_TRY(cpu->stream_create(self, true, stream));
-    compute = side ? compute : *stream;
+    lagging *device = self;
+    CT_TRY(cpu->stream_create(device->inner, true, stream));
+    device->compute = side ? device->compute : *stream;
     return CT_OK;
 }
 
-static ct_status doze(void *unused) {
-    (void)unused;
-    nanosleep(&(struct timespec){.tv_nsec = compute_lags ? 50000 : 3000000}, NULL);
+/* A side stream stalls for longer than a layer takes. */
+static ct_status stall(void *self) {
+    const lagging *device = self;
+    nanosleep(&(struct timespec){.tv_nsec = device->compute_lags ? 50000 : 3000000}, NULL);
     return CT_OK;
-}
-
-static ct_status stall(void *self, void *stream) {
-    return (stream == compute) == compute_lags ? cpu->call(self, stream, doze, NULL) : CT_OK;
 }
 
 static ct_status call(void *self, void *stream, ct_task task, void *argument) {
-    (void)stall(self, stream); /* a failure is sticky, and the task must run all the same */
-    return cpu->call(self, stream, task, argument);
+    const lagging *device = self;
+    if ((stream == device->compute) == device->compute_lags)
+        cpu->call(device->inner, stream, stall, self); /* a failure comes back from the next too */
+    return cpu->call(device->inner, stream, task, argument);
 }
 
 static void *copy_of(const void *data, size_t bytes) {
@@ -61,7 +70,8 @@ static void *copy_of(const void *data, size_t bytes) {
 }
 
 typedef struct job {
-    void *self, *args, *kept; /* `kept` is a host array that the arguments point at */
+    const lagging *device;
+    void *args, *kept; /* `kept` is a host array that the arguments point at */
 } job;
 
 static ct_status retire(job *done, ct_status status) {
@@ -81,15 +91,16 @@ static void *keep_segments(ct_attention_args *args) {
     return (void *)args->segments;
 }
 
-#define KERNEL(slot, type, keep)                                                \
-    static ct_status run_##slot(void *argument) {                               \
-        job *queued = argument;                                                 \
-        return retire(queued, cpu->slot(queued->self, at_once, queued->args));  \
-    }                                                                           \
-    static ct_status slot(void *self, void *stream, const type *args) {         \
-        job queued = {self, copy_of(args, sizeof *args)};                       \
-        queued.kept = keep(queued.args);                                        \
-        return call(self, stream, run_##slot, copy_of(&queued, sizeof queued)); \
+#define KERNEL(slot, type, keep)                                                                \
+    static ct_status run_##slot(void *argument) {                                               \
+        job *queued = argument;                                                                 \
+        return retire(queued,                                                                   \
+                      cpu->slot(queued->device->inner, queued->device->at_once, queued->args)); \
+    }                                                                                           \
+    static ct_status slot(void *self, void *stream, const type *args) {                         \
+        job queued = {self, copy_of(args, sizeof *args)};                                       \
+        queued.kept = keep(queued.args);                                                        \
+        return call(self, stream, run_##slot, copy_of(&queued, sizeof queued));                 \
     }
 
 KERNEL(gemm, ct_gemm_args, keep_nothing)
@@ -108,8 +119,8 @@ KERNEL(sum_squares, ct_sum_squares_args, keep_nothing)
 KERNEL(adamw, ct_adamw_args, keep_nothing)
 
 /* The other slots are the cpu's. */
-#define PASS(slot, parameters, ...) \
-    static ct_status slot parameters { return cpu->slot(__VA_ARGS__); }
+#define PASS(slot, parameters, self, ...) \
+    static ct_status slot parameters { return cpu->slot(inner(self), __VA_ARGS__); }
 
 PASS(allocate, (void *d, int64_t bytes, bool host, void **memory), d, bytes, host, memory)
 PASS(stream_poll, (void *d, void *stream, bool *idle), d, stream, idle)
@@ -122,9 +133,11 @@ PASS(copy, (void *d, void *s, void *to, const void *from, int64_t bytes), d, s, 
 PASS(zero, (void *d, void *stream, void *memory, int64_t bytes), d, stream, memory, bytes)
 PASS(combine, (void *d, void *stream, const ct_combine_args *args), d, stream, args)
 
-static void release(void *self, void *memory, bool host) { cpu->release(self, memory, host); }
-static void stream_destroy(void *self, void *stream) { cpu->stream_destroy(self, stream); }
-static void event_destroy(void *self, void *event) { cpu->event_destroy(self, event); }
+static void release(void *self, void *memory, bool host) {
+    cpu->release(inner(self), memory, host);
+}
+static void stream_destroy(void *self, void *stream) { cpu->stream_destroy(inner(self), stream); }
+static void event_destroy(void *self, void *event) { cpu->event_destroy(inner(self), event); }
 
 #define SLOT(name) .name = name
 static const ct_device_ops ops = {
