@@ -102,6 +102,17 @@ START_TEST(slow_streams_change_no_bit) {
 }
 END_TEST
 
+/* The embedding and the head, which follow each other between micro-batches, do not both fit. */
+START_TEST(units_that_overflow_the_windows_take_turns) {
+    const char *model = test_format("model.weights= model.config=%s model.vocab_size=2000",
+                                    test_source("tests/cases/llama3-tied/model"));
+    test_verify("llama3-tied", test_format("%s %s", ranks(2, _i, model), lagging("side")));
+    run_into("one", "eval", "llama3-tied", model);
+    run_into("two", "eval", "llama3-tied", ranks(2, _i, model));
+    assert_same_metric("two", "one", "val_loss", 1e-6);
+}
+END_TEST
+
 START_TEST(buckets_are_summed_in_the_last_backward_pass_only) {
     run_into("out", "train", "llama",
              ranks(2, 0, "parallel.dp.bucket_mb=0 train.steps=1 log.trace=1"));
@@ -225,6 +236,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(runs, an_epoch_ends_alike_on_any_number_of_ranks, 0, 4);
     tcase_add_loop_test(runs, many_small_gradients_add_up, 1, 3);
     tcase_add_loop_test(runs, slow_streams_change_no_bit, 0, 4);
+    tcase_add_loop_test(runs, units_that_overflow_the_windows_take_turns, 2, 4);
     tcase_add_test(runs, buckets_are_summed_in_the_last_backward_pass_only);
     tcase_add_loop_test(runs, tied_weights_stay_equal_on_both_end_stages, 0, 4);
     tcase_add_loop_test(runs, composes_with_pipelines, 0, 4);
