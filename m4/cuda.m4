@@ -17,8 +17,12 @@ AC_DEFUN([CT_CUDA], [
       ct_cuda_home=$(dirname "$(dirname "$(readlink -f "$NVCC")")")
       CUDA_CFLAGS="-isystem $ct_cuda_home/include"
       CUDA_LIBS="-L$ct_cuda_home/lib64 -R$ct_cuda_home/lib64 -lcudart"
+      CT_CUDA_LIBRARY([cuda_runtime_api.h], [cudart], [cudaGetDriverEntryPointByVersion])])
+    AS_IF([test "$ct_found" = yes], [
+      ct_found=no
       CT_CUDA_LIBRARY([cublasLt.h], [cublasLt], [cublasLtCreate])])
-  ], [nvcc and cuBLASLt; name the toolkit with --with-cuda=DIR])
+    AS_IF([test "$ct_found" = no], [ct_cuda_home=])
+  ], [CUDA 12.5 with nvcc and cuBLASLt; name the toolkit with --with-cuda=DIR])
   CT_FEATURE([cudnn], [cuDNN attention], [CT_CUDA_LIBRARY([cudnn.h], [cudnn], [cudnnGetLastErrorString])],
              [CUDA and cuDNN 9])
   CT_FEATURE([nccl], [the nccl comm plugin], [CT_CUDA_LIBRARY([nccl.h], [nccl], [ncclCommSplit])],

@@ -26,12 +26,7 @@ static void run_rig(const char *plugin, const char *const *settings, bool determ
     ck_assert_msg(status == CT_OK, "%s", ct_error());
 }
 
-/* ---- The conformance suite ---- */
-
-START_TEST(conforms_on_a_gpu) {
-    test_conformance(&conformance_device[_i], CT_KIND_DEVICE, "cuda", NULL, NULL);
-}
-END_TEST
+/* ---- The conformance suite, which device_test runs on a GPU ---- */
 
 START_TEST(conforms_on_the_emulator) {
     test_conformance(&conformance_device[_i], CT_KIND_DEVICE, emulator(), NULL, NULL);
@@ -51,6 +46,7 @@ START_TEST(all_that_cudnn_accepts_conforms_on_a_gpu) {
 END_TEST
 
 START_TEST(all_that_cudnn_accepts_conforms_on_the_emulator) {
+    setenv("EMULATED_SMALL", "1", 1); /* the rest then runs in smaller tiles */
     run_rig(emulator(), (const char *[]){"attention=cudnn", NULL}, true, check_bf16_attention);
 }
 END_TEST
@@ -271,7 +267,6 @@ Suite *test_suite(void) {
     int cases = test_case_count(conformance_device);
     TCase *tests = test_case(suite, "gpu");
     tcase_add_test(tests, no_card_is_not_found);
-    tcase_add_loop_test(tests, conforms_on_a_gpu, 0, cases);
     tcase_add_loop_test(tests, cudnn_agrees_on_a_gpu, 0, CT_COUNT(training_shapes));
     tcase_add_test(tests, tuning_keeps_sums_and_is_remembered_on_a_gpu);
 

@@ -45,7 +45,7 @@ void live() {
         (*body)();
 }
 
-void start() {
+SWITCHES_STACKS void start() {
     ucontext_t context;
     getcontext(&context);
     current->stack.reset(new char[STACK_BYTES]);

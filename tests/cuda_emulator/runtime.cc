@@ -1,5 +1,6 @@
 /* The CUDA runtime calls that the device makes, for an imagined H100 with 2 multiprocessors. Each
- * stream is a thread. EMULATED_GPUS counts the cards. */
+ * stream is a thread. EMULATED_GPUS counts the cards, and EMULATED_SMALL gives them the least
+ * shared memory that a supported card has. */
 #include "cuda_runtime.h"
 
 #include <atomic>

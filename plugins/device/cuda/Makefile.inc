@@ -74,17 +74,31 @@ tests_cuda_test_SOURCES = tests/cuda_test.c
 tests_cuda_test_LDADD = $(TEST_LIBS)
 EXTRA_tests_cuda_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
 
+# Under the sanitizers it takes minutes. To check the kernels with them, in a build that has them:
+#     make check EMULATOR_FLAGS='$(CFLAGS)'
+EMULATOR_FLAGS = -O2 -g1
 emulator_objects = $(addsuffix .emulated.o,$(CUDA_KERNELS) $(EMULATOR_PARTS))
 emulator_host = $(filter-out $(CUDA_KERNELS:.cu=.lo),$(plugins_device_cuda_cuda_la_OBJECTS))
 CLEANFILES += $(emulator_objects) tests/cuda_emulator/cuda.so
 
 $(emulator_objects): %.emulated.o: % $(EMULATOR_INCLUDES) $(CUDA_KERNEL_INCLUDES)
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CC) -x c++ -std=c++17 -fPIC -fno-strict-aliasing $(CFLAGS) -g1 \
-		-Wp,-U_FORTIFY_SOURCE -fcf-protection=none -I$(top_srcdir)/tests/cuda_emulator \
-		-I$(top_srcdir)/core/include $(CUDA_CFLAGS) -c -o $@ $<
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CC) -x c++ -std=c++17 -fPIC -fno-strict-aliasing \
+		$(EMULATOR_FLAGS) -Wp,-U_FORTIFY_SOURCE -fcf-protection=none \
+		-I$(top_srcdir)/tests/cuda_emulator -I$(top_srcdir)/core/include $(CUDA_CFLAGS) \
+		-c -o $@ $<
 
 tests/cuda_emulator/cuda.so: $(emulator_objects) $(emulator_host) $(LIBCTRAIN)
 	$(AM_V_GEN)$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic -o $@ $(emulator_objects) \
 		$(subst cuda/cuda_la-,cuda/.libs/cuda_la-,$(emulator_host:.lo=.o)) -lstdc++ -ldl -lm
 endif
 endif
+
+# A folder to carry to a GPU host that has no network or compiler.
+BUNDLE = ctrain-bundle
+bundled_tests = $(filter tests/comm_test% tests/cuda_test% tests/device_test% tests/reference_test%,\
+	$(check_PROGRAMS))
+PHONY_TARGETS += bundle
+EXTRA_DIST += bench/gpu bench/gpu_runs.py bench/gpu_torch.py
+bundle: all
+	$(MAKE) $(AM_MAKEFLAGS) $(bundled_tests)
+	$(top_srcdir)/scripts/bundle '$(BUNDLE)' $(bundled_tests)

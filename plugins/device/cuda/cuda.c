@@ -14,7 +14,7 @@ static const ct_option options_table[] = {
     {"tuning_cache", CT_OPTION_PATH, NULL,
      "The folder that remembers those choices; by default ctrain in XDG_CACHE_HOME or ~/.cache."},
     {"fast_fp8", CT_OPTION_BOOL, "true",
-     "Use the tensor cores' faster, coarser sums where two E4M3 matrices make a bf16 one."},
+     "Use the tensor cores' faster, coarser sums in FP8 GEMMs of up to 4,096 terms into bf16."},
     {"profile", CT_OPTION_BOOL, "false",
      "Time every kernel, and at the end set each class of them against its bound."},
     {0},
@@ -60,7 +60,10 @@ static ct_status start(gpu *device, const ct_options *options, const ct_device_s
     int64_t sharers = setup->share ? ct_divide_up(ct_max(1, setup->local_ranks), cards) : 1;
     info->description = device->name;
     info->comm = "nccl";
-    info->memory_bytes = ct_min((int64_t)free_bytes, (int64_t)all_bytes / sharers);
+    int64_t share = ct_min((int64_t)free_bytes, (int64_t)all_bytes / sharers);
+    /* The libraries load their kernels on first use, and NCCL's buffers are still to come. */
+    int64_t for_libraries = (int64_t)(setup->local_ranks > 1 ? 2 : 1) << 30;
+    info->memory_bytes = share - ct_min(for_libraries, share / 8);
     info->peak_flops = device->peak_flops;
     info->host_memory = false;
     info->fp8 = device->capability >= 89;

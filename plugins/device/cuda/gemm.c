@@ -9,6 +9,9 @@
 /* Below this a GEMM is too brief for two events to rank its algorithms. */
 #define FLOPS_WORTH_TUNING 2e9
 
+/* Fast FP8 sums keep about 14 bits, so their error grows with their length. */
+enum { LONGEST_FAST_SUM = 4096 };
+
 enum { LT_A, LT_B, LT_C, LT_D, OPERANDS };
 
 /* All that an algorithm depends on. It has no padding, and is compared as bytes. */
@@ -100,7 +103,7 @@ static gemm_shape shape_of(const gemm_planner *planner, const ct_gemm_args *args
         .has_bias = args->bias.data != NULL,
         .has_addend = args->addend.data != NULL,
         .fast_sums = planner->fast_fp8 && args->a.dtype == CT_E4M3 && args->b.dtype == CT_E4M3 &&
-                     args->out.dtype == CT_BF16,
+                     args->out.dtype == CT_BF16 && inner_extent(args) <= LONGEST_FAST_SUM,
         .scaled = is_fp8(args->a.dtype),
     };
 }

@@ -12,8 +12,8 @@ template <class T> struct Tiles {
     Tile<T> weights, d_scores;     /* likewise */
     int size, bytes;
 
-    __host__ DEVICE Tiles(char *memory, Pass pass, int tile_size, int head_size) : size(tile_size) {
-        TileAllocator<T> allocator = {memory, 0};
+    __host__ DEVICE Tiles(Pass pass, int tile_size, int head_size) : size(tile_size) {
+        TileAllocator<T> allocator;
         int width = (head_size + FRAGMENT - 1) / FRAGMENT * FRAGMENT;
         int backward_rows = pass == FORWARD ? 0 : size;
         q = allocator.template take<T>(size, width);
@@ -139,7 +139,7 @@ static __global__ void __launch_bounds__(THREADS) forward(attention_job job, int
     Block block(job, job.longest_query, size);
     if (block.first >= block.segment.query_count)
         return;
-    Tiles<T> tiles(shared_memory(), FORWARD, size, block.head_size);
+    Tiles<T> tiles(FORWARD, size, block.head_size);
     int head = blockIdx.y, kv_head = head / (job.heads / job.kv_heads);
     block.fill_queries(tiles.q, job.args.q, head, block.first);
     clear(tiles.sums[0]);
@@ -199,7 +199,7 @@ static __global__ void __launch_bounds__(THREADS)
     Block block(job, job.longest_query, size);
     if (block.first >= block.segment.query_count)
         return;
-    Tiles<T> tiles(shared_memory(), QUERY_GRADIENT, size, block.head_size);
+    Tiles<T> tiles(QUERY_GRADIENT, size, block.head_size);
     int head = blockIdx.y, kv_head = head / (job.heads / job.kv_heads);
     block.fill_queries(tiles.q, args.q, head, block.first);
     block.fill_queries(tiles.d_out, args.d_out, head, block.first);
@@ -235,7 +235,7 @@ static __global__ void __launch_bounds__(THREADS)
     Block block(job, job.longest_key, size);
     if (block.first >= block.segment.key_count)
         return;
-    Tiles<T> tiles(shared_memory(), KEY_GRADIENTS, size, block.head_size);
+    Tiles<T> tiles(KEY_GRADIENTS, size, block.head_size);
     int kv_head = blockIdx.y, group = job.heads / job.kv_heads;
     block.fill_keys(tiles.k, args.k, kv_head, block.first);
     block.fill_keys(tiles.v, args.v, kv_head, block.first);
@@ -269,9 +269,7 @@ static cudaError_t run_pass(cudaStream_t stream, gpu_limits limits, const attent
                             Pass pass, float *row_terms) {
     return for_type(job.args.q.dtype, [&](auto type) {
         using T = decltype(type);
-        auto bytes = [&](int size) {
-            return Tiles<T>(nullptr, pass, size, job.args.head_size).bytes;
-        };
+        auto bytes = [&](int size) { return Tiles<T>(pass, size, job.args.head_size).bytes; };
         int longest = pass == KEY_GRADIENTS ? job.longest_key : job.longest_query;
         int size = 64, smallest = std::is_same_v<T, float> ? THREADS / WARP : FRAGMENT;
         while (size > smallest && (bytes(size) + 1024 > limits.shared_bytes || size / 2 >= longest))

@@ -10,21 +10,21 @@
 constexpr int FRAGMENT = 16;
 
 template <class T> struct Tile {
-    T *data;
+    int offset; /* in bytes */
     int rows, columns, stride;
-    DEVICE T &operator()(int row, int column) const { return data[row * stride + column]; }
+    DEVICE T &operator()(int row, int column) const {
+        return reinterpret_cast<T *>(shared_memory() + offset)[row * stride + column];
+    }
 };
 
-/* Hands out tiles one after another. With no memory it only counts their bytes. */
+/* Hands out tiles one after another, for products of `Operand`s. */
 template <class Operand> struct TileAllocator {
-    char *memory;
-    int bytes;
+    int bytes = 0;
 
     /* Padding spreads a column over the banks; tensor cores need rows of whole 16-byte words. */
     template <class T> __host__ DEVICE Tile<T> take(int rows, int columns) {
         int stride = columns + (std::is_same_v<Operand, float> ? 1 : 16 / (int)sizeof(T));
-        Tile<T> tile = {memory ? reinterpret_cast<T *>(memory + bytes) : nullptr, rows, columns,
-                        stride};
+        Tile<T> tile = {bytes, rows, columns, stride};
         bytes += (rows * stride * (int)sizeof(T) + 31) / 32 * 32;
         return tile;
     }
@@ -32,7 +32,7 @@ template <class Operand> struct TileAllocator {
 
 static DEVICE void clear(const Tile<float> &tile) {
     for (int i = threadIdx.x; i < tile.rows * tile.stride; i += THREADS)
-        tile.data[i] = 0;
+        tile(0, i) = 0;
 }
 
 template <class Word, class T>

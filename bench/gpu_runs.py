@@ -1,0 +1,187 @@
+"""For bench/gpu: the data that its runs read, and the runs themselves."""
+
+import argparse
+import array
+import ast
+import json
+import random
+import statistics
+import struct
+import subprocess
+import sysconfig
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+BENCH = Path(__file__).resolve().parent
+WARM_UP_STEPS = 2
+SHARD_HEADER_BYTES = 1024
+
+
+class Failure(Exception):
+    """One run went wrong; the others may still be measured."""
+
+
+def read_workloads() -> dict[str, tuple[int, int, int]]:
+    """The baseline's table, without importing PyTorch: seq_len, micro-batch, micro-batches."""
+    for node in ast.parse((BENCH / "torch_baseline.py").read_text()).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            if ast.unparse(target) == "WORKLOADS":
+                return {name: row[:3] for name, row in ast.literal_eval(node.value).items()}
+    raise Failure("torch_baseline.py has no WORKLOADS")
+
+
+WORKLOADS = read_workloads()
+
+
+def config_path(workload: str) -> Path:
+    return BENCH / "models" / workload / "config.json"
+
+
+def vocabulary(workload: str) -> range:
+    return range(json.loads(config_path(workload).read_text())["vocab_size"])
+
+
+def write_shard(path: Path, tokens: Sequence[int]) -> None:
+    """llm.c's format for 32-bit tokens."""
+    header = struct.pack("<3i", 20240801, 7, len(tokens)).ljust(SHARD_HEADER_BYTES, b"\0")
+    path.write_bytes(header + array.array("I", iter(tokens)).tobytes())
+
+
+def write_samples(path: Path, workload: str, steps: int) -> dict[str, str]:
+    """Samples of a quarter of seq_len on average, as many tokens a step as the dense run has."""
+    seq_len, batch, micro_batches = WORKLOADS[workload]
+    chance, tokens = random.Random(0), vocabulary(workload)
+    global_batch = 4 * batch * micro_batches
+    with path.open("w") as file:
+        for _ in range(global_batch * (WARM_UP_STEPS + steps)):
+            ids = chance.choices(tokens, k=min(seq_len, 2 + int(chance.expovariate(4 / seq_len))))
+            print(json.dumps({"input_ids": ids, "labels": ids}), file=file)
+    return {"data.plugin": "sft", "data.path": str(path), "train.global_batch": str(global_batch)}
+
+
+def write_text(path: Path, source: Path | None, seq_len: int, samples: int) -> None:
+    """Text as one token a byte, in shuffled pieces; it repeats if there is too little."""
+    if source is None:
+        found = Path(sysconfig.get_path("stdlib")).rglob("*.py")
+        files = [file for file in found if "site-packages" not in file.parts]
+    else:
+        files = list(source.rglob("*")) if source.is_dir() else [source]
+    text = bytearray()
+    for file in sorted(files):
+        if file.is_file() and len(text) <= samples * seq_len:
+            with file.open("rb") as opened:
+                text += opened.read(samples * seq_len + 1)
+    pieces = [text[at : at + seq_len] for at in range(0, len(text) - seq_len + 1, seq_len)]
+    if not pieces:
+        raise Failure(f"{source} has less than {seq_len} bytes of text (name more with --text)")
+    random.Random(0).shuffle(pieces)
+    write_shard(path, b"".join(pieces[i % len(pieces)] for i in range(samples + 1)))
+
+
+@dataclass
+class Result:
+    rate: float
+    mfu: float | None
+    peak_gib: float | None
+    first_step_seconds: float
+    curve: list[tuple[float, float]] = field(default_factory=list)  # loss and gradient norm
+    log: str = ""
+    output: Path = Path()
+
+
+def last_line(text: str) -> str:
+    return (text.strip().splitlines() or ["no message"])[-1]
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options, self.folder, self.steps = options, folder, options.steps
+        self.runs = 0
+
+    def python(self, script: str, *arguments: str) -> Any:
+        """Runs one of the PyTorch scripts, whose last line is JSON."""
+        command = [self.options.python, str(BENCH / script), *arguments]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+        except OSError as error:
+            raise Failure(f"cannot run {command[0]}: {error.strerror} (see --python)") from error
+        if done.returncode:
+            raise Failure(f"{script}: {last_line(done.stderr)}")
+        return json.loads(last_line(done.stdout))
+
+    def torch(self, *arguments: str) -> Any:
+        return self.python("gpu_torch.py", *arguments)
+
+    def baseline(self, workload: str) -> Result:
+        """Its first step is timed from after its imports and set-up, and ctrain's from launch."""
+        found = self.python("torch_baseline.py", workload, "--steps", str(self.steps))
+        return Result(
+            found["tokens_per_s"], found.get("mfu"), found.get("peak_gib"), found["first_step_s"]
+        )
+
+    def settings_of(self, workload: str) -> dict[str, str]:
+        seq_len, batch, micro_batches = WORKLOADS[workload]
+        steps, tokens = WARM_UP_STEPS + self.steps, self.folder / f"{workload}.bin"
+        if not tokens.exists():
+            count = steps * seq_len * batch * micro_batches + 1
+            write_shard(tokens, random.Random(0).choices(vocabulary(workload), k=count))
+        return {
+            "run.device": self.options.device,
+            "run.precision": "bf16",
+            "model.config": str(config_path(workload)),
+            "data.plugin": "tokens",
+            "data.path": str(tokens),
+            "train.steps": str(steps),
+            "train.seq_len": str(seq_len),
+            "train.micro_batch": str(batch),
+            "train.global_batch": str(batch * micro_batches),
+            "train.recompute": "none",
+            "checkpoint.format": "none",
+        }
+
+    def launch(self, settings: dict[str, str], output: Path) -> tuple[str, float]:
+        """Returns what ctrain said, and the seconds until its first step's metrics appeared."""
+        ini, log, metrics = (self.folder / "run.ini", self.folder / "log", output / "metrics.jsonl")
+        ini.write_text("[run]\n")
+        changes = [f"{key}={value}" for key, value in settings.items()]
+        changes += [f"run.output={output}", *self.options.set]
+        command = [self.options.ctrain, "-c", str(ini)]
+        command += [word for change in changes for word in ("--set", change)]
+        start = time.monotonic()
+        try:
+            with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as run:
+                while run.poll() is None and not (metrics.exists() and metrics.stat().st_size):
+                    time.sleep(0.02)
+                first_step = time.monotonic() - start
+        except OSError as error:
+            raise Failure(f"cannot run {command[0]}: {error.strerror} (see --ctrain)") from error
+        said = log.read_text(errors="replace")
+        if run.returncode:
+            raise Failure(f"exit status {run.returncode}: {last_line(said)}")
+        return said, first_step
+
+    def train(self, workload: str, changes: dict[str, str]) -> Result:
+        self.runs += 1
+        output = self.folder / f"run-{self.runs}"
+        settings = self.settings_of(workload) | changes
+        if "model.weights" in settings:
+            del settings["model.config"]
+        log, first_step = self.launch(settings, output)
+        for line in log.splitlines():
+            if "warning" in line:
+                print(line)
+        steps = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+        timed = steps[WARM_UP_STEPS:] or steps
+        return Result(
+            statistics.median(step["tokens_per_s"] for step in timed),
+            statistics.median(step["mfu"] for step in timed),
+            steps[-1]["memory_bytes"] / 2**30,
+            first_step,
+            [(step["loss"], step["grad_norm"]) for step in steps],
+            log,
+            output,
+        )
