@@ -1,6 +1,6 @@
-/* s3:// against a mock that holds one object and misbehaves on request. With CTRAIN_TEST_S3_URL
- * set, as tests/interop/s3_training.py does, it runs the conformance suite on that server instead.
- */
+/* s3:// against a mock that holds one object and misbehaves on request.
+ * tests/interop/s3_training.py runs the conformance suite on a real server, which checks the
+ * signatures. */
 #include "tests/listing.h"
 #include "tests/mock_server.h"
 
@@ -252,20 +252,8 @@ START_TEST(without_credentials_requests_are_unsigned) {
 }
 END_TEST
 
-START_TEST(conforms) {
-    test_conformance(&conformance_storage[_i], CT_KIND_STORAGE, "s3",
-                     (const char *[]){"part_size=5MiB", "connections=3", NULL},
-                     getenv("CTRAIN_TEST_S3_URL"));
-}
-END_TEST
-
 Suite *test_suite(void) {
     Suite *suite = suite_create("s3 storage");
-    if (getenv("CTRAIN_TEST_S3_URL")) {
-        tcase_add_loop_test(test_case(suite, "server"), conforms, 0,
-                            test_case_count(conformance_storage));
-        return suite;
-    }
     TCase *tests = test_case(suite, "s3");
     tcase_add_checked_fixture(tests, start_server, NULL);
     tcase_add_test(tests, a_small_file_is_one_signed_request);

@@ -36,3 +36,4 @@ tests_report_test_LDADD = $(TEST_LIBS)
 endif
 
 INTEROP_CHECKS += tensorboard_events wandb_offline
+EXTRA_DIST += tests/interop/tensorboard_events.py tests/interop/wandb_offline.py

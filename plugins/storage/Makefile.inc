@@ -41,3 +41,5 @@ tests_s3_storage_test_SOURCES = tests/s3_storage_test.c tests/mock_server.c test
 tests_s3_storage_test_LDADD = $(TEST_LIBS)
 endif
 endif
+
+EXTRA_DIST += tests/interop/hub_cache.py tests/interop/s3_fixtures.py tests/interop/s3_training.py

@@ -32,7 +32,9 @@ with tempfile.TemporaryDirectory() as name:
         sys.exit(77)
 
     config = Path(name) / "run.ini"
-    config.write_text(f"[model]\nconfig = hf://{MODEL}\n[train]\nseq_len = 8\nglobal_batch = 1\nsteps = 1\n")
+    config.write_text(
+        f"[model]\nconfig = hf://{MODEL}\n[train]\nseq_len = 8\nglobal_batch = 1\nsteps = 1\n"
+    )
     planned = ctrain(theirs, "plan", "-c", config, "--json", offline="1")
     inspected = ctrain(ours, "inspect", f"hf://{MODEL}", "--json")
     assert planned["parameters"] == inspected["parameters"] == 134_515_008

@@ -90,10 +90,10 @@ class Check:
         self.run(["inspect", "--verify", f"s3://{s3.BUCKET}/{name}/step-{STEPS}"])
 
     def conformance(self):
-        program = "tests/s3_storage_test"
-        subprocess.run(["make", "--silent", program], check=True)
-        url = {"CTRAIN_TEST_S3_URL": f"s3://{s3.BUCKET}/suite"}
-        subprocess.run([program], env=self.direct | url, check=True)
+        words = ["plugins", "--check", "s3", "--url", f"s3://{s3.BUCKET}/suite"]
+        words += ["--set", "part_size=5MiB", "--set", "connections=3"]
+        printed = self.run(words)
+        assert "0 failed, 0 skipped" in printed, printed
 
     def mistakes_stop_the_run_before_its_first_step(self):
         local_data = f"data.path={CASE}/corpus"
