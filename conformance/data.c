@@ -1,7 +1,9 @@
-/* Data plugins. The settings name the data, as they would in [data]. */
+/* Data plugins. The settings name the data, as they would in [data]; without any, the plugin is
+ * offered a few common kinds of file as its `path`. */
 #include "conformance/suite.h"
 
 #include <ctrain/data.h>
+#include <ctrain/storage.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -32,22 +34,55 @@ static void close_data(opened_data *data) {
 
 #define SCOPED_DATA __attribute__((cleanup(close_data))) opened_data
 
-static ct_status open_with(const conformance_subject *subject, int64_t vocabulary, bool validation,
-                           opened_data *data) {
+static ct_status open_settings(const conformance_subject *subject, const char *const *settings,
+                               const ct_data_setup *setup, opened_data *data) {
+    close_data(data);
     *data = (opened_data){.ops = subject->plugin->ops, .info = {.size = sizeof data->info}};
-    CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &data->options));
-    CT_TRY(data->ops->open(data->options,
-                           CT_ARGS(ct_data_setup, .sequence = SEQUENCE, .vocabulary = vocabulary,
-                                   .output = subject->scratch, .validation = validation),
-                           &data->info, &data->self));
+    CT_TRY(ct_options_create(subject->plugin->options, settings, &data->options));
+    CT_TRY(data->ops->open(data->options, setup, &data->info, &data->self));
     data->open = true;
     return CT_OK;
 }
 
+static bool has_settings(const conformance_subject *subject) {
+    return subject->settings && subject->settings[0];
+}
+
+static const char *const offers[] = {"shard.bin", "samples.jsonl", "text.txt"};
+
+static ct_status write_offer(const char *path, int offer) {
+    enum { HEADER = 256, PAIRS = 1024 };
+    int32_t llmc[HEADER + PAIRS] = {20240520, 1, 2 * PAIRS};
+    char text[2 * PAIRS];
+    for (int i = 0; i < PAIRS; i++) {
+        llmc[HEADER + i] = (i % 251) << 16 | i % 97;
+        text[2 * i] = (char)('a' + i % 23);
+        text[2 * i + 1] = i % 5 ? 'e' : ' ';
+    }
+    static const char lines[] = "{\"input_ids\": [5, 9, 7], \"labels\": [-100, -100, 7]}\n"
+                                "{\"input_ids\": [4, 8], \"labels\": [4, 8]}\n";
+    const void *contents[] = {llmc, lines, text};
+    const int64_t sizes[] = {sizeof llmc, sizeof lines - 1, sizeof text};
+    return ct_storage_write(path, contents[offer], sizes[offer]);
+}
+
+static ct_status open_with(const conformance_subject *subject, int64_t vocabulary, bool validation,
+                           opened_data *data) {
+    const ct_data_setup setup = {sizeof setup, .sequence = SEQUENCE, .vocabulary = vocabulary,
+                                 .output = subject->scratch, .validation = validation};
+    ct_status status = open_settings(subject, subject->settings, &setup, data);
+    for (int i = 0; status == CT_INVALID && !has_settings(subject) && i < CT_COUNT(offers); i++) {
+        CT_SCOPED char *setting = ct_format("path=%s/%s", subject->scratch, offers[i]);
+        CT_TRY(write_offer(strchr(setting, '=') + 1, i));
+        status = open_settings(subject, (const char *[]){setting, NULL}, &setup, data);
+    }
+    return status;
+}
+
 static ct_status open_data(const conformance_subject *subject, opened_data *data) {
     ct_status status = open_with(subject, INT32_MAX, false, data);
-    if (status == CT_INVALID && (!subject->settings || !subject->settings[0]))
-        return ct_fail_in(CT_NOT_FOUND, "needs options that name some data");
+    if (status == CT_INVALID && !has_settings(subject))
+        return ct_fail(CT_NOT_FOUND, "needs options that name some data");
     return status == CT_OK ? CT_OK : CT_FAILED;
 }
 

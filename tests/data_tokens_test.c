@@ -28,6 +28,11 @@ START_TEST(conforms) {
 }
 END_TEST
 
+START_TEST(conforms_with_no_settings) {
+    test_conformance(&conformance_data[_i], CT_KIND_DATA, "tokens", NULL, NULL);
+}
+END_TEST
+
 START_TEST(samples_share_one_token) {
     write_counting("a", 0, 12, 3);
     const char *names[] = {"a", "a.bin", "a.idx", ".", "a*", "*.idx", "**/a.bin"};
@@ -215,6 +220,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("tokens");
     TCase *tests = test_case(suite, "tokens");
     tcase_add_loop_test(tests, conforms, 0, test_case_count(conformance_data));
+    tcase_add_loop_test(tests, conforms_with_no_settings, 0, test_case_count(conformance_data));
     tcase_add_loop_test(tests, samples_share_one_token, 0, CT_COUNT(readers));
     tcase_add_loop_test(tests, files_join_and_documents_restart, 0, CT_COUNT(readers));
     tcase_add_loop_test(tests, odd_names_mean_what_they_say, 0, 3);

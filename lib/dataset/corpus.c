@@ -18,7 +18,7 @@ struct token_stream {
         int64_t first; /* token of the stream */
         shard shard;
     } * shards;
-    int64_t shard_count, tokens;
+    int64_t shard_count, tokens, files;
     double weight;
     ct_range samples; /* on this side of the validation split */
     int64_t quota;    /* of an epoch's samples */
@@ -36,9 +36,10 @@ typedef struct corpus {
 
 file_pool *token_stream_pool(const token_stream *stream) { return stream->pool; }
 
-void token_stream_add(token_stream *stream, const shard *added) {
+void token_stream_add(token_stream *stream, const shard *added, int64_t files) {
     CT_APPEND(stream->shards, stream->shard_count, (struct placed_shard){stream->tokens, *added});
     stream->tokens += added->tokens;
+    stream->files += files;
 }
 
 /* The last shard that starts at or before `token`. */
@@ -148,7 +149,7 @@ static char *describe(const corpus *self, const selection *chosen) {
     for (int i = 0; i < self->stream_count; i++) {
         const token_stream *stream = &self->streams[i];
         tokens += chosen->split > 0 ? stream->samples.count * self->sequence : stream->tokens;
-        files += stream->shard_count;
+        files += stream->files;
     }
     CT_SCOPED char *mix = ct_format(", mixed from %d sources", self->stream_count);
     return ct_format("%s tokens in %" PRId64 " file%s%s", ct_figure_count((double)tokens).text,

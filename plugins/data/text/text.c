@@ -36,7 +36,7 @@ static ct_status add_cached(text_source *source, token_stream *stream) {
     shard opened;
     if (shard_open_megatron(token_stream_pool(stream), prefix, &opened) != CT_OK)
         return ct_fail_in(CT_INVALID, "remove the damaged cache %s.idx", prefix);
-    token_stream_add(stream, &opened);
+    token_stream_add(stream, &opened, source->files.count);
     return CT_OK;
 }
 
@@ -77,7 +77,7 @@ static ct_status add_files(text_source *source, token_stream *stream) {
     for (int64_t i = 0; i < source->files.count; i++) {
         shard opened;
         CT_TRY(shard_open_bytes(token_stream_pool(stream), source->files.files[i].url, &opened));
-        token_stream_add(stream, &opened);
+        token_stream_add(stream, &opened, 1);
     }
     return CT_OK;
 }

@@ -77,7 +77,7 @@ static ct_status find_shards(void *options, const char *pattern, token_stream *s
         shard opened;
         status = open_shard(options, token_stream_pool(stream), list.files[i].url, &opened);
         if (status == CT_OK)
-            token_stream_add(stream, &opened);
+            token_stream_add(stream, &opened, 1);
     }
     file_list_free(&list);
     return status;
