@@ -11,6 +11,9 @@
 
 enum { SHOWN = 10, MOST_MICRO_BATCH = 16, LEAST_CP_POSITIONS = 512, MOST_CP = 64 };
 
+/* The rest of a device is left to its driver and to NCCL. */
+enum { USABLE_PERCENT = 95 };
+
 static const struct schedule {
     const char *name;
     int chunks;
@@ -160,7 +163,7 @@ static void keep_best(search *s) {
 
 /* The table is comments, so that all of the output reads as INI. */
 static void print_table(const search *s, int32_t gpus) {
-    printf("; The fastest layouts that fit %d GPUs of %s, by estimate:\n", gpus,
+    printf("; The fastest layouts that fit %d GPUs with %s usable on each, by estimate:\n", gpus,
            ct_figure_bytes((double)s->memory).text);
     printf(";  tp  cp    dp   pp  schedule        zero  micro  recompute     memory  tokens/s/GPU  "
            "MFU\n");
@@ -193,7 +196,8 @@ static void print_json(const search *s) {
 }
 
 ct_status search_layouts(const ct_spec *spec, const ct_options *hardware, int32_t gpus, bool json) {
-    search s = {spec, hardware, ct_option_int(hardware, "memory"), .least_bytes = INT64_MAX};
+    search s = {spec, hardware, ct_option_int(hardware, "memory") / 100 * USABLE_PERCENT,
+                .least_bytes = INT64_MAX};
     /* One rank always has a plan, so a failure here is the user's to hear of. */
     CT_TRY(weigh(&s, &(candidate){1, 1, 1, 1, 0, 1, schedules}, false));
     int64_t most_cp = ct_min(MOST_CP, ct_max(1, spec->sequence / LEAST_CP_POSITIONS));
@@ -208,7 +212,8 @@ ct_status search_layouts(const ct_spec *spec, const ct_options *hardware, int32_
     else if (found && s.count)
         print_table(&s, gpus);
     else
-        printf("; No layout fits %d GPUs of %s: the smallest that was tried needs %s on a rank.\n"
+        printf("; No layout fits %d GPUs with %s usable on each: the smallest that was tried needs "
+               "%s on a rank.\n"
                "; Use more GPUs, a shorter seq_len, or optimizer.state = bf16.\n",
                gpus, ct_figure_bytes((double)s.memory).text,
                ct_figure_bytes((double)s.least_bytes).text);

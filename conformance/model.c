@@ -1,3 +1,165 @@
+/* What any model must do, tried on one CPU rank in fp32. The subject's settings give a small shape;
+ * without any, the keys of config.json do. */
 #include "conformance/suite.h"
 
-const conformance_case conformance_model[] = {{0}};
+#include "core/checkpoint/resume.h"
+#include "core/train/job.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { ROWS = 16 };
+
+static const char *const small_shape[] = {"vocab_size=37",         "hidden_size=16",
+                                          "intermediate_size=24",  "num_hidden_layers=2",
+                                          "num_attention_heads=4", "num_key_value_heads=2",
+                                          "initializer_range=0.2", NULL};
+
+/* `config`, if given, is a config.json that takes the settings' place. */
+static ct_status start(const conformance_subject *subject, const char *config, ct_job *job) {
+    ct_config *ini = ct_config_create();
+    const char *const *shape =
+        subject->settings && *subject->settings ? subject->settings : small_shape;
+    ct_spec *spec;
+    ct_config_parse(ini,
+                    "[run]\ndevice = cpu\n[checkpoint]\nformat = none\n"
+                    "[train]\nseq_len = 16\nglobal_batch = 1\n",
+                    "conformance", ".");
+    ct_config_set(ini, "model.plugin=%s", subject->path);
+    for (; *shape && !config; shape++)
+        ct_config_set(ini, "model.%s", *shape);
+    CT_TRY(ct_spec_open(ini, CT_FOR_TRAINING, &spec));
+    spec->model_config = config ? ct_format("%s", config) : NULL;
+    spec->model_origin = ct_format("its own config.json");
+    CT_TRY(ct_job_join(job, spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
+    CT_TRY(ct_job_plan(job));
+    CT_TRY(ct_job_start(job, NULL));
+    return ct_state_begin(job->rank, job->comm);
+}
+
+/* The summed loss of documents of these lengths, over a fixed run of tokens from `first`. */
+static ct_status run(ct_job *job, int32_t *lengths, int32_t count, int first, bool training,
+                     ct_outcome *outcome) {
+    int32_t tokens[2 * ROWS];
+    for (int i = 0; i < 2 * ROWS; i++)
+        tokens[i] = (int32_t)((i * i + 3 * i + 1) % job->rank->plan.vocabulary);
+    ct_packed packed = {lengths, count, tokens + first, tokens + first + 1};
+    *outcome = (ct_outcome){0};
+    CT_TRY(ct_job_compute(job, &(ct_load){&packed, 1, .scored = 1}, training));
+    return ct_job_total(job, outcome);
+}
+
+static ct_status run_whole(ct_job *job, bool training, ct_outcome *outcome) {
+    return run(job, (int32_t[]){ROWS}, 1, 0, training, outcome);
+}
+
+/* Along its own gradient, the loss must rise at the rate of that gradient's norm. */
+static ct_status check_gradient(ct_job *job, const ct_parameter *p, double whole_norm) {
+    int64_t count = ct_box_count(p->box);
+    float *weight = p->weight;
+    const float *gradient = p->gradient;
+    CT_SCOPED float *original =
+        memcpy(ct_allocate(count, sizeof(float)), weight, count * sizeof(float));
+    double norm = 0, step = 4e-3;
+    ct_outcome moved[2];
+    for (int64_t i = 0; i < count; i++)
+        norm = hypot(norm, gradient[i]);
+    REQUIRE(norm > 0, "%s has no gradient", p->name);
+    for (int side = 0; side < 2; side++) {
+        for (int64_t i = 0; i < count; i++)
+            weight[i] = (float)(original[i] + (side ? step : -step) * gradient[i] / norm);
+        CT_TRY(run_whole(job, false, &moved[side]));
+    }
+    memcpy(weight, original, count * sizeof(float));
+    double slope = (moved[1].loss - moved[0].loss) / (2 * step);
+    REQUIRE(fabs(slope - norm) <= 5e-3 * norm + 1e-4 * whole_norm,
+            "%s: the gradient's norm is %g, and the loss's slope along it %g", p->name, norm,
+            slope);
+    return CT_OK;
+}
+
+static ct_status gradients_are_slopes(ct_job *job, const conformance_subject *subject) {
+    (void)subject;
+    ct_outcome trained, evaluated;
+    CT_TRY(run_whole(job, true, &trained));
+    CT_TRY(run_whole(job, false, &evaluated));
+    REQUIRE(fabs(trained.loss / evaluated.loss - 1) < 1e-6,
+            "training's loss is %g, and validation's %g", trained.loss, evaluated.loss);
+    for (int i = 0; i < job->rank->plan.parameter_count; i++)
+        CT_TRY(check_gradient(job, job->rank->plan.parameters[i], trained.norm));
+    return CT_OK;
+}
+
+static ct_status documents_are_apart(ct_job *job, const conformance_subject *subject) {
+    (void)subject;
+    ct_outcome both, first, second, none;
+    CT_TRY(run(job, (int32_t[]){5, 9}, 2, 0, false, &both));
+    CT_TRY(run(job, (int32_t[]){5}, 1, 0, false, &first));
+    CT_TRY(run(job, (int32_t[]){9}, 1, 5, false, &second));
+    REQUIRE(fabs((first.loss + second.loss) / both.loss - 1) < 1e-5,
+            "two documents lose %g packed, and %g apart", both.loss, first.loss + second.loss);
+    CT_TRY(run(job, NULL, 0, 0, true, &none));
+    REQUIRE(none.loss == 0 && none.norm == 0, "inert rows have a loss or a gradient");
+    return CT_OK;
+}
+
+static ct_status split_schedule(void *self, ct_table *table) {
+    (void)self;
+    static const ct_action actions[] = {{CT_FORWARD}, {CT_BACKWARD_INPUT}, {CT_BACKWARD_WEIGHT}};
+    table->actions = actions;
+    table->action_count = table->training ? 3 : 1;
+    return CT_OK;
+}
+
+/* A second rank, whose memory is rehearsed on the split table. */
+static ct_status backward_splits(ct_job *job, const conformance_subject *subject) {
+    (void)subject;
+    ct_outcome whole, split;
+    CT_TRY(run_whole(job, true, &whole));
+    ct_rank_close(job->rank);
+    CT_TRY(ct_rank_plan_scheduled(job->spec, 0, split_schedule, &job->rank));
+    CT_TRY(ct_job_start(job, NULL));
+    CT_TRY(ct_state_begin(job->rank, job->comm));
+    CT_TRY(run_whole(job, true, &split));
+    REQUIRE(fabs(split.norm / whole.norm - 1) < 1e-6,
+            "the gradient's norm is %.8g in two parts, and "
+            "%.8g in one",
+            split.norm, whole.norm);
+    return CT_OK;
+}
+
+static ct_status compare_models(ct_job *job, ct_job *again) {
+    const ct_model_ops *ops = job->rank->model;
+    ct_outcome before, after;
+    REQUIRE(!strcmp(ops->identity(job->rank->model_self), ops->identity(again->rank->model_self)),
+            "its own config.json gives another identity");
+    CT_TRY(run_whole(job, false, &before));
+    CT_TRY(run_whole(again, false, &after));
+    REQUIRE(before.loss == after.loss, "its own config.json gives another loss");
+    return CT_OK;
+}
+
+static ct_status config_reads_back(ct_job *job, const conformance_subject *subject) {
+    ct_job again = {0};
+    ct_status status = start(subject, job->rank->model->config(job->rank->model_self), &again);
+    return ct_job_close(&again, status == CT_OK ? compare_models(job, &again) : status);
+}
+
+#define CASE(check)                                                                 \
+    static ct_status run_##check(const conformance_subject *subject) {              \
+        ct_job job = {0};                                                           \
+        ct_status status = start(subject, NULL, &job);                              \
+        return ct_job_close(&job, status == CT_OK ? check(&job, subject) : status); \
+    }
+
+CASE(gradients_are_slopes)
+CASE(documents_are_apart)
+CASE(backward_splits)
+CASE(config_reads_back)
+
+const conformance_case conformance_model[] = {
+    {"gradients are the loss's slopes", run_gradients_are_slopes},
+    {"packed documents and inert rows stay apart", run_documents_are_apart},
+    {"the backward pass splits in two", run_backward_splits},
+    {"its config.json reads back", run_config_reads_back},
+    {0}};

@@ -99,10 +99,16 @@ static ct_status build(ct_rank *rank) {
 }
 
 ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **result) {
+    return ct_rank_plan_scheduled(spec, index, NULL, result);
+}
+
+ct_status ct_rank_plan_scheduled(const ct_spec *spec, int32_t index, ct_scheduler scheduler,
+                                 ct_rank **result) {
     ct_rank *rank = ct_allocate(1, sizeof *rank);
     bool training = spec->purpose != CT_FOR_INFERENCE;
     bool lean = training && ct_option_is(spec->optimizer, "state", "bf16");
     rank->spec = spec;
+    rank->scheduler = scheduler;
     rank->model = spec->model_plugin->ops;
     rank->plan = (ct_plan){sizeof(ct_plan),
                            index,

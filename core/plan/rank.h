@@ -75,6 +75,9 @@ static inline ct_rank *ct_rank_of(const ct_plan *plan) { return (ct_rank *)plan;
 
 /* Plans a rank. Nothing is allocated on a device. The spec must outlive it. */
 ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **rank);
+/* The same with a table of the caller's, unless a strategy owns the schedule. */
+ct_status ct_rank_plan_scheduled(const ct_spec *spec, int32_t index, ct_scheduler scheduler,
+                                 ct_rank **rank);
 void ct_rank_close(ct_rank *rank); /* takes NULL; its streams must be idle */
 
 /* Plans each rank that may need the most memory, and returns the one that does. */

@@ -73,6 +73,12 @@ void test_assert_contains(const char *file, int line, const char *text, const ch
                   text ? text : "(null)");
 }
 
+void test_assert_exit(const char *file, int line, test_result result, int expected) {
+    size_t length = strlen(result.err);
+    ck_assert_msg(result.status == expected, "%s:%d: exit status %d, not %d: %s", file, line,
+                  result.status, expected, result.err + (length > 1500 ? length - 1500 : 0));
+}
+
 test_result test_shell(const char *format, ...) {
     va_list values;
     va_start(values, format);

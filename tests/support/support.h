@@ -37,9 +37,8 @@ typedef struct {
 
 /* Runs a shell command in which `ctrain` is the built program and $CASES is tests/cases. */
 test_result test_shell(const char *format, ...) CT_PRINTF(1, 2);
-#define assert_exit(result, expected)                                                        \
-    ck_assert_msg((result).status == (expected), "exit status %d: %.1500s", (result).status, \
-                  (result).err)
+#define assert_exit(result, expected) test_assert_exit(__FILE__, __LINE__, result, expected)
+void test_assert_exit(const char *file, int line, test_result result, int expected);
 
 /* Runs one conformance case on a shipped plugin. `settings` and `url` may be NULL. Use it in a loop
  * test from 0 to test_case_count(cases). */

@@ -1,0 +1,54 @@
+/* The data vtable: samples by index. The core orders, shuffles, packs and prefetches them. */
+#ifndef CTRAIN_DATA_H
+#define CTRAIN_DATA_H
+
+#include <ctrain/plugin.h>
+
+CT_BEGIN_DECLARATIONS
+
+#define CT_NO_TARGET (-100)
+
+typedef struct ct_data_setup {
+    size_t size;
+    int64_t sequence;   /* no sample is longer */
+    int64_t vocabulary; /* a token at or past this is CT_INVALID, with its file and place */
+    /* The folder or URL that the model came from, which may hold a tokenizer; or NULL. */
+    const char *model;
+    const char *output; /* a local folder, which may not exist yet, for what has no better cache */
+    bool validation;    /* open the validation samples; CT_NOT_FOUND if none are configured */
+} ct_data_setup;
+
+/* Filled by `open`; the texts last until `close`. */
+typedef struct ct_data_info {
+    size_t size;
+    int64_t samples;         /* in one epoch, at least 1 */
+    const char *description; /* for the run's summary: "1.2M tokens in 2 files" */
+    /* The folder or URL of the tokenizer files that belong with the trained model; or NULL. */
+    const char *tokenizer;
+} ct_data_info;
+
+/* Arrays of the sample's length. */
+typedef struct ct_sample {
+    size_t size;
+    int32_t *inputs;
+    int32_t *targets; /* what each position is scored against, or CT_NO_TARGET */
+    /* Arrives all false. True where a new document starts: attention and positions restart. */
+    bool *restarts;
+} ct_sample;
+
+/* Every rank opens the data, at the same time, and must see the same samples: work that should
+ * happen once on a host takes a file lock. After `open`, one thread at a time calls the slots. */
+typedef struct ct_data_ops {
+    size_t size;
+    /* Finds what faults it can now, before training starts. */
+    ct_status (*open)(const ct_options *options, const ct_data_setup *setup, ct_data_info *info,
+                      void **self);
+    void (*close)(void *self);
+    ct_status (*read)(void *self, int64_t index, const ct_sample *sample);
+    /* Optional; without it every sample has `sequence` positions, all scored. Every rank calls it
+     * for every sample of a step, so it must be quick. `length` is at least 1. */
+    void (*measure)(void *self, int64_t index, int64_t *length, int64_t *scored);
+} ct_data_ops;
+
+CT_END_DECLARATIONS
+#endif

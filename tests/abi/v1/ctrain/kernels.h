@@ -1,0 +1,217 @@
+/* A device's kernels: their arguments, and the maths that each must compute.
+ *
+ * Pointers are device memory unless marked "host"; host arguments are read before the call returns.
+ * Arithmetic is fp32 or better whatever the storage. "Activations" are F32 or BF16, the same for
+ * all the activations and weights of one call. A parameter's gradient is F32 or BF16 by itself, and
+ * is always added to. Any extent may be 0, no alignment beyond the element's is promised, and a
+ * matrix whose `data` is NULL is absent. */
+#ifndef CTRAIN_KERNELS_H
+#define CTRAIN_KERNELS_H
+
+#include <ctrain/base.h>
+
+CT_BEGIN_DECLARATIONS
+
+/* A row-major view; `stride` counts elements from one row to the next. Frozen. */
+typedef struct ct_matrix {
+    void *data;
+    int64_t rows, columns, stride;
+    ct_dtype dtype;
+} ct_matrix;
+
+static inline ct_matrix ct_matrix_of(const void *data, int64_t rows, int64_t columns,
+                                     ct_dtype dtype) {
+    ct_matrix matrix = {(void *)data, rows, columns, columns, dtype};
+    return matrix;
+}
+
+static inline ct_matrix ct_matrix_rows(ct_matrix matrix, int64_t first, int64_t count) {
+    if (matrix.data)
+        matrix.data = ct_element(matrix.data, matrix.dtype, first * matrix.stride);
+    matrix.rows = count;
+    return matrix;
+}
+
+static inline ct_matrix ct_matrix_columns(ct_matrix matrix, int64_t first, int64_t count) {
+    if (matrix.data)
+        matrix.data = ct_element(matrix.data, matrix.dtype, first);
+    matrix.columns = count;
+    return matrix;
+}
+
+/* out = scale * (A B + bias) + addend, with A [m, k] and B [k, n].
+ * `a` and `b` share a type, and `out` has that type or is F32. FP8 is the exception: each of them
+ * is E4M3 or E5M2 (not both E5M2), only `b` is transposed, and `out` is F32 or BF16. */
+typedef struct ct_gemm_args {
+    size_t size;
+    ct_matrix a, b;                /* as stored */
+    bool transpose_a, transpose_b; /* A is a's transpose; B is b's */
+    ct_matrix out;
+    ct_matrix addend; /* optional; out's shape and type; may be `out` itself */
+    ct_matrix bias;   /* optional; [1, n], of out's type */
+    float scale;
+    const float *a_scale, *b_scale; /* FP8 only: what the stored values are multiplied by */
+} ct_gemm_args;
+
+/* out = scale * x + addend, each F32 or BF16 by itself: a copy, a cast, a sum. `out` may be either
+ * input. With scale 1, no addend and one type, the bits are copied. */
+typedef struct ct_combine_args {
+    size_t size;
+    ct_matrix x, addend, out; /* addend is optional */
+    float scale;
+} ct_combine_args;
+
+/* gradient[0, c] += scale * the sum over r of x[r, c]: a bias's gradient. */
+typedef struct ct_column_sum_args {
+    size_t size;
+    ct_matrix x, gradient;
+    float scale;
+} ct_column_sum_args;
+
+/* With s = max|x| / the largest value of out's type (1 if x is all zero): out = x / s, rounded to
+ * nearest and saturating, and *scale = s. */
+typedef struct ct_quantize_args {
+    size_t size;
+    ct_matrix x;               /* activations */
+    ct_matrix out, transposed; /* FP8, [rows, columns] and [columns, rows]; either is optional */
+    const float *largest;      /* optional: max|x|, as the kernel that made x left it */
+    float *scale;
+} ct_quantize_args;
+
+/* Forward:  x[r] = scale * table[tokens[r] - first_token], or zeros where the table lacks it.
+ * Backward: table[tokens[r] - first_token] += scale * x[r], to the same bits on every run, but not
+ * for `frozen_token`. There `table` is the table's gradient, and `x` the output's. */
+typedef struct ct_embed_args {
+    size_t size;
+    ct_matrix table, x;
+    const int32_t *tokens; /* [x.rows]; negative in inert rows */
+    int64_t first_token;
+    int64_t frozen_token; /* or -1 */
+    float scale;
+} ct_embed_args;
+
+/* RMSNorm over each run of weight.columns columns: once in a row, or once for each head.
+ * With a branch, sum = x + branch is stored, and its stored value is what is normalised.
+ *     inverse_rms = 1 / sqrt(mean(x^2) + epsilon);  out = x * inverse_rms * weight */
+typedef struct ct_norm_args {
+    size_t size;
+    ct_matrix x, weight, out; /* weight: [1, width] */
+    ct_matrix branch, sum;    /* optional, together; `sum` may be `branch` */
+    float *inverse_rms;       /* [rows, columns / width] */
+    float epsilon;
+    float *largest; /* optional: set to max|out| */
+} ct_norm_args;
+
+/* d_x = the norm's input gradient + d_residual. `x` is what was normalised. */
+typedef struct ct_norm_backward_args {
+    size_t size;
+    ct_matrix x, weight, d_out;
+    const float *inverse_rms;
+    ct_matrix d_residual; /* optional */
+    ct_matrix d_x;        /* may be d_out or d_residual */
+    ct_matrix d_weight;   /* [1, width]; the same bits on every run */
+} ct_norm_backward_args;
+
+/* In place, in each head, with h = head_size / 2 and (c, s) = table[position][i], [h + i]:
+ *     (x[i], x[i + h]) = (x[i] c - x[i + h] s, x[i + h] c + x[i] s)
+ * `inverse` negates s, which is the backward pass. */
+typedef struct ct_rope_args {
+    size_t size;
+    ct_matrix x;              /* [rows, heads * head_size] */
+    ct_matrix table;          /* F32 [positions, head_size]: cosines, then sines */
+    const int32_t *positions; /* [rows] */
+    bool inverse;
+} ct_rope_args;
+
+/* Forward: out = silu(gate) * up, where gate_up is [rows, 2 * width], gate first.
+ * Backward: `out` holds the output's gradient, and gate_up is overwritten with its own. */
+typedef struct ct_swiglu_args {
+    size_t size;
+    ct_matrix gate_up, out;
+    float *largest; /* optional: set to the largest magnitude written */
+} ct_swiglu_args;
+
+/* A run of query rows, and the run of key rows that it attends to. Positions count up by one from
+ * the first. Either run may be empty. Frozen. */
+typedef struct ct_segment {
+    int32_t query_row, query_count, query_position;
+    int32_t key_row, key_count, key_position;
+} ct_segment;
+
+/* The query at position p sees its segment's key at position s when 0 <= p - s < window. Query head
+ * j uses key head j / (heads / kv_heads). In one call, the segments' query runs ascend and do not
+ * overlap, and so do their key runs. Memory must be linear in the rows.
+ *
+ * Forward: a row that sees no key, or is in no segment, gets out = 0 and log_sum_exp = -inf.
+ * Backward: probabilities are exp(score - log_sum_exp) and the row term is dot(d_out, out), so
+ * `out` and `log_sum_exp` may be the merged result over more keys than this call's. Rows that take
+ * no part get zero gradients.
+ *
+ * With `accumulate`, what the call writes is F32 and already holds other keys' results. Forward
+ * merges into out and log_sum_exp by their weights, backward adds to d_q, d_k and d_v, and rows
+ * that take no part are left alone. (Backward's `out` is always of q's type.) */
+typedef struct ct_attention_args {
+    size_t size;
+    ct_matrix q, out;           /* [query rows, heads * head_size] */
+    ct_matrix k, v;             /* [key rows, kv_heads * head_size] */
+    float *log_sum_exp;         /* [query rows, heads], natural logarithm */
+    const ct_segment *segments; /* host */
+    int32_t segment_count;
+    int32_t head_size; /* even, at most 256 */
+    int32_t window;    /* 0 for none */
+    float scale;
+    bool accumulate;
+    ct_matrix d_out, d_q, d_k, d_v; /* backward only */
+} ct_attention_args;
+
+/* Softmax, loss and gradient over rows of logits, whose columns may be one part of a vocabulary.
+ * A row whose target is negative has no loss and a zero gradient. */
+typedef enum ct_loss_steps {
+    /* statistics[r] = {log-sum-exp of the row's columns here}. */
+    CT_LOSS_MEASURE = 1,
+    /* With lse = the log-sum-exp of statistics[0..parts)[r], for the rows whose target is among
+     * these columns: *total += lse - logits[r, target], to the same bits on every run. */
+    CT_LOSS_SCORE = 2,
+    /* logits[r, c] = gradient_scale * (exp(logits[r, c] - lse) - (c is the target)). */
+    CT_LOSS_GRADIENT = 4,
+} ct_loss_steps;
+
+typedef struct ct_loss_args {
+    size_t size;
+    ct_matrix logits;       /* activations */
+    const int32_t *targets; /* [rows] */
+    int64_t first_token;    /* the token of column 0 */
+    unsigned steps;         /* ct_loss_steps, in that order; with MEASURE, parts is 1 */
+    float *statistics;      /* [parts, rows] */
+    int32_t parts;
+    float gradient_scale;
+    double *total;
+} ct_loss_args;
+
+/* *total += the sum of x^2, accurate to 1e-7 at any length, to the same bits on every run. */
+typedef struct ct_sum_squares_args {
+    size_t size;
+    const void *x;
+    ct_dtype dtype; /* F32 or BF16 */
+    int64_t count;
+    double *total;
+} ct_sum_squares_args;
+
+/* AdamW as PyTorch defines it, with g = gradient_scale * gradient:
+ *     m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2
+ *     w = w (1 - rate decay) - rate / (1 - beta1^step) * m / (sqrt(v / (1 - beta2^step)) + epsilon)
+ * BF16 state is rounded stochastically, with bits that depend only on `seed` and the index. */
+typedef struct ct_adamw_args {
+    size_t size;
+    int64_t count;
+    ct_dtype dtype; /* of the next four: F32 or BF16 */
+    void *master, *first_moment, *second_moment;
+    const void *gradient;
+    void *rounded; /* optional: receives the new weights as BF16, rounded to nearest */
+    double rate, beta1, beta2, epsilon, decay, gradient_scale;
+    int64_t step; /* from 1 */
+    uint64_t seed;
+} ct_adamw_args;
+
+CT_END_DECLARATIONS
+#endif
