@@ -172,6 +172,19 @@ START_TEST(the_cache_follows_its_inputs) {
 }
 END_TEST
 
+START_TEST(remote_text_is_cached_by_content) {
+    const char *setting = test_format("tokenizer=far://%s", test_source("tests/tokenizers/llama3"));
+    test_write("a.txt", "x y z w");
+    assert_ok(OPEN("path=a.txt", tokenizer_setting()));
+    const char *local = data_sample(0);
+    assert_ok(OPEN("path=far://a.txt", setting));
+    ck_assert_str_eq(data_sample(0), local);
+    test_write("a.txt", "q y z w");
+    assert_ok(OPEN("path=far://a.txt", setting));
+    ck_assert_str_ne(data_sample(0), local);
+}
+END_TEST
+
 /* Each rank sees the file that the first one wrote, which a second build would have replaced. */
 START_TEST(ranks_tokenize_once) {
     assert_shell("seq 100000 >a.txt");
@@ -202,6 +215,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_long_file_is_one_document);
     tcase_add_test(tests, the_plugin_reads_what_tokenize_writes);
     tcase_add_test(tests, the_cache_follows_its_inputs);
+    tcase_add_test(tests, remote_text_is_cached_by_content);
     tcase_add_test(tests, ranks_tokenize_once);
     return suite;
 }

@@ -26,8 +26,8 @@ typedef ct_status (*shard_finder)(void *context, const char *pattern, token_stre
 
 /* These three fill a data plugin's slots. `tokenizer` is copied to `info`, and may be NULL. */
 ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, shard_finder find,
-                      void *context, const char *tokenizer, ct_data_info *info, void **self);
-void corpus_close(void *self);
-ct_status corpus_read(void *self, int64_t index, const ct_sample *sample);
+                      void *context, const char *tokenizer, ct_data_info *info, void **handle);
+void corpus_close(void *handle);
+ct_status corpus_read(void *handle, int64_t index, const ct_sample *sample);
 
 #endif

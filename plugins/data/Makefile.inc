@@ -65,9 +65,15 @@ endif
 if WITH_CHECK
 DATA_TEST_SUPPORT = tests/support/data.c tests/support/data.h
 
+check_LTLIBRARIES += tests/plugins/far.la
+tests_plugins_far_la_SOURCES = tests/plugins/far.c
+tests_plugins_far_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(plugindir)
+tests_plugins_far_la_LIBADD = $(LIBCTRAIN)
+
 check_PROGRAMS += tests/data_tokens_test
 TESTS += tests/data_tokens_test
 tests_data_tokens_test_SOURCES = tests/data_tokens_test.c $(DATA_TEST_SUPPORT)
+EXTRA_tests_data_tokens_test_DEPENDENCIES = tests/plugins/far.la
 tests_data_tokens_test_LDADD = lib/megatron/libmegatron.la $(TEST_LIBS)
 
 if WITH_TOKENIZER
@@ -79,6 +85,7 @@ tests_data_sft_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
 check_PROGRAMS += tests/data_text_test
 TESTS += tests/data_text_test
 tests_data_text_test_SOURCES = tests/data_text_test.c $(DATA_TEST_SUPPORT)
+EXTRA_tests_data_text_test_DEPENDENCIES = tests/plugins/far.la
 tests_data_text_test_LDADD = $(TOKENIZER_LIBS) $(TEST_LIBS)
 
 check_PROGRAMS += tests/tokenizer_test

@@ -19,6 +19,7 @@ ct_status data_open(test_data request) {
     self = options = NULL;
     CT_SCOPED char *folder = getcwd(NULL, 0);
     setenv("XDG_CACHE_HOME", folder, 1);
+    setenv("CTRAIN_PLUGIN_PATH", test_built("tests/plugins/.libs"), 1);
     const ct_plugin *plugin;
     assert_ok(ct_plugin_load(CT_KIND_DATA, request.plugin, &plugin));
     CT_TRY(ct_options_create(plugin->options, request.settings, &options));

@@ -19,6 +19,7 @@ typedef struct test_data {
 
 extern ct_data_info data_info;
 
+/* far://PATH names a local file as if it were remote. */
 ct_status data_open(test_data request);
 /* "1 2 |3 > 2 3 -": the inputs, a bar before a restart, and the targets, a dash for none. If the
  * read fails, its message. */

@@ -30,7 +30,7 @@ void sample_rules_close(sample_rules *rules);
 ct_status messages_read(const json_t *object, const char *field, json_t **messages);
 
 void *sample_worker_create(const sample_rules *rules);
-void sample_worker_destroy(void *worker);
-ct_status sample_convert(void *worker, const record *one, token_list *output);
+void sample_worker_destroy(void *handle);
+ct_status sample_convert(void *handle, const record *one, token_list *output);
 
 #endif

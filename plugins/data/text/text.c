@@ -101,7 +101,8 @@ static ct_status read_settings(text_source *source) {
                        "; use the model's tokenizer, or raise vocab_size",
                        tokenizer_file(settings->tokenizer), tokenizer_size(settings->tokenizer),
                        vocabulary);
-    if (!settings->tokenizer && vocabulary > 4 * BYTE_VALUES && !source->setup->validation)
+    bool wasteful = vocabulary > 4 * BYTE_VALUES && vocabulary < INT32_MAX; /* which means any */
+    if (!settings->tokenizer && wasteful && !source->setup->validation)
         ct_warn("no tokenizer, so text is read as bytes, which use %d of the model's %" PRId64
                 " tokens; set [data] tokenizer",
                 BYTE_VALUES, vocabulary);

@@ -1,0 +1,37 @@
+/* far://PATH is the local PATH, as storage that has no local files. */
+#include <ctrain/storage.h>
+#include <string.h>
+
+static const char *path_of(const char *url) { return url + strlen("far://"); }
+
+static ct_status open_far(const ct_options *options, void **self) {
+    (void)options;
+    *self = NULL;
+    return CT_OK;
+}
+
+static void close_far(void *self) { (void)self; }
+
+static ct_status open_reader(void *self, const char *url, void **reader, int64_t *bytes) {
+    (void)self;
+    CT_TRY(ct_reader_open(path_of(url), (ct_reader **)reader));
+    *bytes = ct_reader_size(*reader);
+    return CT_OK;
+}
+
+static ct_status read_range(void *reader, int64_t offset, void *to, int64_t bytes) {
+    return ct_reader_read(reader, offset, to, bytes);
+}
+
+static void close_reader(void *reader) { ct_reader_close(reader); }
+
+static ct_status list(void *self, const char *url, ct_entry_visitor visit, void *context) {
+    (void)self;
+    return ct_storage_list(path_of(url), visit, context);
+}
+
+static const ct_storage_ops ops = {sizeof ops, open_far,     close_far, open_reader,
+                                   read_range, close_reader, list};
+
+CT_PLUGIN(.kind = CT_KIND_STORAGE, .name = "far", .version = PACKAGE_VERSION,
+          .summary = "Local files that seem remote", .ops = &ops)
