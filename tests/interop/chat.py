@@ -86,6 +86,8 @@ def find_fault(oracle: Any, chat: Chat, sample: Chat, stop: str | None) -> str |
 
 
 def accepts(oracle: Any, chat: Chat) -> bool:
+    if "tools" in chat and "tool_calls" not in oracle.chat_template:
+        return False  # transformers would leave the calls out, and ctrain refuses to
     try:
         oracle.apply_chat_template(chat["messages"], tools=chat.get("tools"), tokenize=False)
     except Exception:  # noqa: BLE001 (a template raises what it likes)
