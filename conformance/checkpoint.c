@@ -155,7 +155,7 @@ static ct_status forge(victim *file) {
         CT_TRY(replace(file, lengths[i]));
         CT_TRY(expect_named(file, "it is short and the manifest agrees"));
     }
-    /* Such a file may load, since its numbers may be all that it holds. It must not crash. */
+    /* A format that has no header may load this, but none may crash on it. */
     memset(file->data, 0xff, (size_t)file->bytes);
     CT_TRY(replace(file, file->bytes));
     REQUIRE(indexed_check(&file->what) != CT_OK, "the values do not come from %s", file->name);

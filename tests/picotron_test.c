@@ -165,6 +165,20 @@ START_TEST(refuses_other_files) {
 }
 END_TEST
 
+START_TEST(the_migration_table_names_real_keys) {
+    test_result known =
+        test_shell("ctrain options | awk '/^\\[/ { section = substr($1, 2, length($1) - 2) } "
+                   "/^  [a-z]/ { print section \".\" $1 }'");
+    test_write("known", known.out);
+    test_result unknown =
+        test_shell("grep -o '^| `[^|]*' '%s' | grep -o '[a-z][a-z0-9_.]*' | tee named | "
+                   "sed 's/[.]..[.]size/.AXIS.size/' | grep -vxFf known",
+                   test_source("docs/migrating.md"));
+    assert_contains(test_read("named"), "parallel.dp.zero\n");
+    ck_assert_str_eq(unknown.out, "");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("picotron");
     TCase *tests = test_case(suite, "checkpoint");
@@ -176,5 +190,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, the_converted_config_resumes_picotrons_run);
     tcase_add_loop_test(tests, converts_or_refuses_a_value, 0, CT_COUNT(conversions));
     tcase_add_test(tests, refuses_other_files);
+    tcase_add_test(tests, the_migration_table_names_real_keys);
     return suite;
 }

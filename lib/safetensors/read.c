@@ -93,7 +93,7 @@ static ct_status check_metadata(json_t *metadata) {
         return ct_fail(CT_INVALID, "__metadata__ is not an object");
     const char *key;
     json_t *value;
-    json_object_foreach(metadata, key, value) {
+    json_object_foreach (metadata, key, value) {
         if (!json_is_string(value))
             return ct_fail(CT_INVALID, "the metadata \"%.200s\" is not a string", key);
     }
@@ -104,7 +104,7 @@ static ct_status parse_tensors(safetensors_file *file) {
     file->tensors = ct_allocate((int64_t)json_object_size(file->header) + 1, sizeof *file->tensors);
     const char *name;
     json_t *entry;
-    json_object_foreach(file->header, name, entry) {
+    json_object_foreach (file->header, name, entry) {
         if (strcmp(name, "__metadata__") == 0) {
             CT_TRY(check_metadata(entry));
             continue;

@@ -22,7 +22,7 @@ static ct_status group_by_file(const ct_source_files *files, json_t *map, json_t
         return ct_fail(CT_INVALID, "it has no weight_map");
     const char *tensor;
     json_t *value;
-    json_object_foreach(map, tensor, value) {
+    json_object_foreach (map, tensor, value) {
         const char *file = json_string_value(value);
         if (!file || strchr(file, '/'))
             return ct_fail(CT_INVALID, "\"%.200s\" is not mapped to a file in this folder", tensor);

@@ -99,7 +99,7 @@ static ct_status scan_weights(ct_source_files *files, catalog *found) {
     CT_TRY(weight_map_read(files, HF_INDEX, &by_file));
     const char *name;
     json_t *tensors;
-    json_object_foreach(by_file, name, tensors) {
+    json_object_foreach (by_file, name, tensors) {
         CT_TRY(catalog_scan(found, name, list_shard, tensors));
     }
     return CT_OK;
