@@ -74,7 +74,8 @@ static ct_status check_placement(const trial *t) {
 
 /* Each rank asks for every stage's order, and all must get the same answers. */
 static ct_status check_purity(const trial *t) {
-    uint64_t first[MOST_STAGES], again;
+    CT_SCOPED uint64_t *first = ct_allocate(t->pipeline.stages, sizeof *first);
+    uint64_t again;
     for (int32_t stage = 0; stage < t->pipeline.stages; stage++)
         CT_TRY(digest_of(t, stage, &first[stage]));
     for (int32_t stage = t->pipeline.stages - 1; stage >= 0; stage--) {

@@ -71,8 +71,8 @@ static void draw(FILE *out, const pp_order *order) {
     int64_t scale = ct_min(MOST_COLUMNS_PER_FORWARD, MOST_COLUMNS / ct_max(1, passes));
     int columns = scale ? (int)(scale * passes) : MOST_COLUMNS;
     for (int32_t row = 0; row < rows; row++)
-        draw_stage(out, order, (int32_t)((int64_t)row * (stages - 1) / (rows - 1)), columns,
-                   scale > 0);
+        draw_stage(out, order, (int32_t)((int64_t)row * (stages - 1) / ct_max(1, rows - 1)),
+                   columns, scale > 0);
     fprintf(out, "%10s%s\n", "",
             scale ? "0-9: a micro-batch's forward, a-j: its backward, A-J: deferred part, .: idle"
                   : "#: busy, +: mostly busy, -: mostly idle, .: idle");
