@@ -119,9 +119,7 @@ class Bench:
     def baseline(self, workload: str) -> Result:
         """Its first step is timed from after its imports and set-up, and ctrain's from launch."""
         found = self.python("torch_baseline.py", workload, "--steps", str(self.steps))
-        return Result(
-            found["tokens_per_s"], found.get("mfu"), found.get("peak_gib"), found["first_step_s"]
-        )
+        return Result(found["tokens_per_s"], found.get("mfu"), found.get("peak_gib"), found["first_step_s"])
 
     def settings_of(self, workload: str) -> dict[str, str]:
         seq_len, batch, micro_batches = WORKLOADS[workload]

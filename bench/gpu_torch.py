@@ -84,9 +84,7 @@ def train(workload: str, folder: Path, steps: int) -> dict[str, Any]:
         for group in optimizer.param_groups:
             group["lr"] = rate_at(step, warm_up, steps)
         optimizer.step()
-        lines.append(
-            {"step": step, "loss": loss, "grad_norm": norm, "tokens": step * batch * seq_len}
-        )
+        lines.append({"step": step, "loss": loss, "grad_norm": norm, "tokens": step * batch * seq_len})
     output.mkdir(exist_ok=True)
     (output / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     settings = {

@@ -51,6 +51,21 @@ START_TEST(all_that_cudnn_accepts_conforms_on_the_emulator) {
 }
 END_TEST
 
+START_TEST(a_model_trains_on_the_emulator) {
+    for (int emulated = 0; emulated < 2; emulated++)
+        assert_exit(test_shell("ctrain -c $CASES/qwen3/run.ini --set run.device='%s' "
+                               "--set run.output=%d --set train.steps=2 --set train.global_batch=2 "
+                               "--set train.micro_batch=2 --set checkpoint.format=none",
+                               emulated ? emulator() : "cpu", emulated),
+                    0);
+    char *figures = (char *)test_shell("for run in 0 1; do tail -n 1 $run/metrics.jsonl | "
+                                       "grep -o '\"grad_norm\": [^,]*' | cut -d: -f2; done")
+                        .out;
+    double on_cpu = strtod(figures, &figures), on_emulator = strtod(figures, NULL);
+    ck_assert_double_eq_tol(on_emulator / on_cpu, 1, 3e-5);
+}
+END_TEST
+
 /* ---- cuDNN against the built-in kernel, in the shapes that training has ---- */
 
 typedef struct shape {
@@ -277,6 +292,7 @@ Suite *test_suite(void) {
     tests = test_case(suite, "emulator");
     tcase_add_loop_test(tests, conforms_on_the_emulator, 0, cases);
     tcase_add_test(tests, all_that_cudnn_accepts_conforms_on_the_emulator);
+    tcase_add_test(tests, a_model_trains_on_the_emulator);
     tcase_add_loop_test(tests, cudnn_agrees_on_the_emulator, 0, CT_COUNT(small_shapes));
     tcase_add_test(tests, tuning_keeps_sums_and_is_remembered);
     tcase_add_loop_test(tests, a_rank_gets_its_card, 0, CT_COUNT(choices));

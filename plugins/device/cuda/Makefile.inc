@@ -81,7 +81,8 @@ emulator_objects = $(addsuffix .emulated.o,$(CUDA_KERNELS) $(EMULATOR_PARTS))
 emulator_host = $(filter-out $(CUDA_KERNELS:.cu=.lo),$(plugins_device_cuda_cuda_la_OBJECTS))
 CLEANFILES += $(emulator_objects) tests/cuda_emulator/cuda.so
 
-$(emulator_objects): %.emulated.o: % $(EMULATOR_INCLUDES) $(CUDA_KERNEL_INCLUDES)
+$(emulator_objects): %.emulated.o: % $(EMULATOR_INCLUDES) $(CUDA_KERNEL_INCLUDES) \
+		core/include/ctrain/kernels.h
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CC) -x c++ -std=c++17 -fPIC -fno-strict-aliasing \
 		$(EMULATOR_FLAGS) -Wp,-U_FORTIFY_SOURCE -fcf-protection=none \
 		-I$(top_srcdir)/tests/cuda_emulator -I$(top_srcdir)/core/include $(CUDA_CFLAGS) \
@@ -95,10 +96,18 @@ endif
 
 # A folder to carry to a GPU host that has no network or compiler.
 BUNDLE = ctrain-bundle
-bundled_tests = $(filter tests/comm_test% tests/cuda_test% tests/device_test% tests/reference_test%,\
-	$(check_PROGRAMS))
+bundled_tests = $(filter tests/comm_test% tests/cuda_test% tests/device_test%,$(check_PROGRAMS))
 PHONY_TARGETS += bundle
 EXTRA_DIST += bench/gpu bench/gpu_runs.py bench/gpu_torch.py
 bundle: all
 	$(MAKE) $(AM_MAKEFLAGS) $(bundled_tests)
 	$(top_srcdir)/scripts/bundle '$(BUNDLE)' $(bundled_tests)
+
+if WITH_CHECK
+if WITH_OPENBLAS
+check_PROGRAMS += tests/bundle_test
+TESTS += tests/bundle_test
+tests_bundle_test_SOURCES = tests/bundle_test.c
+tests_bundle_test_LDADD = $(TEST_LIBS)
+endif
+endif
