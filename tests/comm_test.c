@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 static void conforms(const char *plugin, int index, const char *const *settings) {
-    if (access(test_built(test_format("plugins/comm/%s/.libs/%s.so", plugin, plugin)), F_OK) != 0)
+    const ct_plugin *loaded;
+    if (ct_plugin_load(CT_KIND_COMM, plugin, &loaded) == CT_NOT_FOUND)
         test_skip(test_format("%s was not built", plugin));
     test_conformance(&conformance_comm[index], CT_KIND_COMM, plugin, settings, NULL);
 }
