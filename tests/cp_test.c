@@ -109,8 +109,8 @@ START_TEST(ranks_have_equal_work) {
         ct_span spans[2];
         ct_batch batch = {sizeof batch, (int32_t[]){64}, 1, spans};
         zigzag_map(&batch, 4, rank);
-        ck_assert_mem_eq(spans, ((ct_span[]){{0, 8 * rank, 8}, {0, 56 - 8 * rank, 8}}),
-                         sizeof spans);
+        ct_span wanted[] = {{0, 8 * rank, 8}, {0, 56 - 8 * rank, 8}};
+        ck_assert(memcmp(spans, wanted, sizeof spans) == 0);
     }
 }
 END_TEST

@@ -185,8 +185,8 @@ static void draw_family(trial *run) {
         "mistral",
         "qwen3",
         "qwen2 model.use_sliding_window=true model.max_window_layers=1",
-        "granite model.mlp_bias=true model.embedding_multiplier=3 model.residual_multiplier=0.4 "
-        "model.attention_multiplier=0.2 model.logits_scaling=2"};
+        "granite model.mlp_bias=true model.residual_multiplier=0.4 model.logits_scaling=2",
+        "granite model.embedding_multiplier=3 model.attention_multiplier=0.2"};
     const char *family = PICK(families);
     trial_set_all(run, test_format("model.model_type=%s", family));
     if (!strcmp(family, "mistral") || strstr(family, "window"))
@@ -207,7 +207,8 @@ static void draw_shape(trial *run, mesh m) {
            !either_divides((int32_t)ct_max(1, kv_heads / m.tp), traders));
     trial_set(run, "model.num_attention_heads=%d", heads);
     trial_set(run, "model.num_key_value_heads=%d", kv_heads);
-    trial_set(run, "model.head_dim=%d", 2 * draw(1, 8));
+    /* A head of 2 is often near zero, and then its norm magnifies rounding a hundredfold. */
+    trial_set(run, "model.head_dim=%d", 2 * draw(2, 8));
     trial_set(run, "model.hidden_size=%d", draw(9, 40));
     trial_set(run, "model.intermediate_size=%d", draw(m.tp, 70));
     trial_set(run, "model.num_hidden_layers=%d", (int)ct_max(1, m.pp * m.chunks - 2) + draw(0, 2));

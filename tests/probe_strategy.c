@@ -119,6 +119,31 @@ static ct_status compare_attention(void *self, const ct_seam *inner, const ct_at
     return CT_OK;
 }
 
+/* ---- check = largest: what a projection is told of its operand's magnitude is true. ---- */
+
+static ct_status compare_largest(const probe *p, ct_matrix x, const float *told) {
+    CT_TRY(ct_stream_finish(p->plan->stream));
+    float largest = 0, value;
+    for (int64_t i = 0; told && i < x.rows * x.columns; i++) {
+        ct_convert(&value, CT_F32, ct_element(x.data, x.dtype, i), x.dtype, 1);
+        largest = fmaxf(largest, fabsf(value));
+    }
+    if (told && *told != largest)
+        return ct_fail(CT_FAILED, "`largest` is %g, and should be %g", *told, largest);
+    return CT_OK;
+}
+
+#define WATCH(slot, operand)                                                           \
+    static ct_status slot(void *self, const ct_seam *inner, const ct_linear *linear) { \
+        CT_TRY(compare_largest(self, linear->operand, linear->largest));               \
+        return ct_seam_##slot(inner, linear);                                          \
+    }
+
+WATCH(fan_out, x)
+WATCH(fan_in, x)
+WATCH(fan_out_backward, d_y)
+WATCH(fan_in_backward, d_y)
+
 static ct_status open_probe(const ct_options *options, ct_axis *axis, void **self) {
     (void)axis;
     probe *p = *self = ct_allocate(1, sizeof *p);
@@ -131,19 +156,23 @@ static void close_probe(void *self) {
     free(self);
 }
 
-/* The last phase makes this the outermost wrapper. */
+/* Wrapping in the first phase makes the probe innermost, and in the last outermost. */
 static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
     probe *p = self;
-    if (phase != CT_PHASE_SCHEDULE)
-        return CT_OK;
     p->plan = plan;
-    if (ct_option_is(p->options, "check", "attention")) {
+    if (phase == CT_PHASE_PLACEMENT && ct_option_is(p->options, "check", "largest"))
+        ct_plan_wrap(plan,
+                     CT_ARGS(ct_seam_ops, .fan_out = fan_out, .fan_in = fan_in,
+                             .fan_out_backward = fan_out_backward,
+                             .fan_in_backward = fan_in_backward),
+                     p);
+    if (phase == CT_PHASE_SCHEDULE && ct_option_is(p->options, "check", "attention"))
         ct_plan_wrap(
             plan,
             CT_ARGS(ct_seam_ops, .attend = compare_attention, .attend_backward = compare_attention),
             p);
+    if (phase != CT_PHASE_SCHEDULE || !ct_option_is(p->options, "check", "replicas"))
         return CT_OK;
-    }
     p->holders = ct_allocate(plan->parameter_count, sizeof *p->holders);
     for (int32_t i = 0; i < plan->parameter_count; i++)
         if (plan->parameters[i]->local)
@@ -152,9 +181,9 @@ static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
     return CT_OK;
 }
 
-static const ct_option options[] = {
-    {"check", CT_OPTION_CHOICE, "replicas", "What to watch.", .choices = "replicas|attention"},
-    {0}};
+static const ct_option options[] = {{"check", CT_OPTION_CHOICE, "replicas", "What to watch.",
+                                     .choices = "replicas|attention|largest"},
+                                    {0}};
 
 static const ct_strategy_ops ops = {
     .size = sizeof ops, .always = 1, .open = open_probe, .close = close_probe, .edit = edit};

@@ -58,9 +58,9 @@ START_TEST(parts_are_aligned_and_have_no_padding) {
         for (int32_t i = 0; i < plan->parameter_count; i++) {
             const ct_parameter *p = plan->parameters[i];
             if (p->row_role == CT_ROLE_VOCABULARY || p->row_role == CT_ROLE_FFN)
-                ck_assert_mem_eq(&p->box.rows, &part, sizeof part);
+                ck_assert(memcmp(&p->box.rows, &part, sizeof part) == 0);
             if (p->column_role == CT_ROLE_FFN)
-                ck_assert_mem_eq(&p->box.columns, &part, sizeof part);
+                ck_assert(memcmp(&p->box.columns, &part, sizeof part) == 0);
         }
         end += part.count;
         close_plan(plan);
@@ -166,6 +166,14 @@ START_TEST(backward_collectives_run_beside_the_gemms) {
 }
 END_TEST
 
+START_TEST(fp8_scales_come_from_the_gathered_matrix) {
+    const char *settings = test_format(
+        "parallel.tp.size=2 parallel.tp.sequence_parallel=%d run.precision=fp8 train.steps=1", _i);
+    test_result run = test_ctrain("train", "llama", with_probe("largest", settings));
+    assert_exit(run, 0);
+}
+END_TEST
+
 START_TEST(evaluates) {
     test_result plain = test_ctrain("eval", "granite", "run.output=plain");
     test_result split = test_ctrain(
@@ -201,6 +209,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, shards_join_into_the_weights_of_one_rank, 0, 2);
     tcase_add_loop_test(tests, copies_stay_equal_bit_for_bit, 0, CT_COUNT(replicated));
     tcase_add_loop_test(tests, backward_collectives_run_beside_the_gemms, 0, 2);
+    tcase_add_loop_test(tests, fp8_scales_come_from_the_gathered_matrix, 0, 2);
     tcase_add_loop_test(tests, evaluates, 0, 2);
     tcase_add_test(tests, logits_come_in_several_blocks);
     return suite;
