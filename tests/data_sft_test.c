@@ -130,6 +130,14 @@ START_TEST(replies_and_their_stop_tokens_are_scored) {
 }
 END_TEST
 
+START_TEST(a_bare_tokenizer_still_begins_and_stops) {
+    write_json(CHAT(EXCHANGE));
+    assert_exit(test_shell("cp %s/tokenizer.json other.json", folder_of("tekken")), 0);
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=other.json")));
+    ck_assert_str_eq(shown(0), "<s>[INST] hi[/INST]{ hello</s>}");
+}
+END_TEST
+
 START_TEST(the_loss_can_be_chosen) {
     write_json(CHAT(EXCHANGE "," EXCHANGE) CHAT(EXCHANGE "," MESSAGE(
         "user", "hi") ", {'role': 'assistant', 'content': 'hello', 'weight': 0}"));
@@ -281,6 +289,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, overlong_samples_are_counted_up_front);
     tcase_add_test(tests, validation_is_spread_over_the_files);
     tcase_add_loop_test(tests, replies_and_their_stop_tokens_are_scored, 0, CT_COUNT(families));
+    tcase_add_test(tests, a_bare_tokenizer_still_begins_and_stops);
     tcase_add_test(tests, the_loss_can_be_chosen);
     tcase_add_loop_test(tests, chats_come_in_many_forms, 0, CT_COUNT(same_chats));
     tcase_add_test(tests, the_tokenizers_template_wins);

@@ -64,7 +64,7 @@ static ct_status load_config(text_tokenizer *tokenizer) {
     json_object_update(tokenizer->config, specials);
     const char *key;
     json_t *value;
-    json_object_foreach(config, key, value) {
+    json_object_foreach (config, key, value) {
         if (!json_is_null(value))
             json_object_set(tokenizer->config, key, value);
     }
@@ -179,6 +179,14 @@ static ct_status read_main_file(text_tokenizer *tokenizer, const char *url, char
                    ct_is_url(url) ? "" : " (for one on the Hub, write hf://owner/name)");
 }
 
+/* Templates print these by name, and a configuration may leave them to its class's defaults. */
+static void name_if_absent(text_tokenizer *tokenizer, const char *key, int32_t token) {
+    if (token == NO_TOKEN || json_is_string(json_object_get(tokenizer->config, key)))
+        return;
+    span text = bpe_text(&tokenizer->model, token);
+    json_object_set_new(tokenizer->config, key, json_stringn(text.text, text.length));
+}
+
 static ct_status load(text_tokenizer *tokenizer, const char *url) {
     CT_SCOPED char *text = NULL;
     json_auto_t *json = NULL;
@@ -190,7 +198,11 @@ static ct_status load(text_tokenizer *tokenizer, const char *url) {
     if (load_parts(tokenizer, json) != CT_OK)
         return ct_fail_in(CT_INVALID, "%s", tokenizer->file);
     CT_TRY(load_config(tokenizer));
-    return find_stops(tokenizer);
+    CT_TRY(find_stops(tokenizer));
+    name_if_absent(tokenizer, "eos_token", tokenizer->eos);
+    name_if_absent(tokenizer, "bos_token",
+                   tokenizer->prefix.count == 1 ? tokenizer->prefix.ids[0] : NO_TOKEN);
+    return CT_OK;
 }
 
 ct_status tokenizer_open(const char *url, text_tokenizer **tokenizer) {
