@@ -41,8 +41,8 @@ pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = ctrain.pc
 
 include core/Makefile.inc
-include lib/Makefile.inc
 include conformance/Makefile.inc
+include tests/fuzz/Makefile.inc
 include cli/Makefile.inc
 include plugins/model/llama/Makefile.inc
 include plugins/device/cpu/Makefile.inc

@@ -1,0 +1,1 @@
+EXTRA_DIST += bench/checkpoint bench/packing bench/planner bench/runs.py

@@ -87,6 +87,16 @@ static void progress(const char *label, int64_t done, int64_t total) {
         due = now + interval;
 }
 
+void console_failure(const char *text) {
+    static bool shown;
+    if (!shown) {
+        console_bar(NULL, 0);
+        console_line("ctrain: %s", text);
+    }
+    shown = true;
+}
+
 void console_start(bool quiet) {
-    ct_messages_to(quiet ? (ct_message_sink){0} : (ct_message_sink){show, progress});
+    ct_messages_to(
+        (ct_message_sink){quiet ? NULL : show, quiet ? NULL : progress, console_failure});
 }

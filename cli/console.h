@@ -9,6 +9,8 @@
 void console_start(bool quiet);
 
 void console_line(const char *format, ...) CT_PRINTF(1, 2);
+/* Only the first is shown: the rest follow from it. */
+void console_failure(const char *text);
 /* On a terminal, keeps a bar with this text under the lines. NULL removes it. */
 void console_bar(const char *text, double share);
 

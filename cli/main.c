@@ -77,6 +77,6 @@ int main(int count, char **words) {
     if (status == CT_OK)
         return arguments.exit_status;
     if (status != CT_ABORTED)
-        console_line("ctrain: %s", ct_error());
+        console_failure(ct_error());
     return status == CT_INVALID || status == CT_NOT_FOUND ? EXIT_INVALID : EXIT_FAILED;
 }

@@ -19,7 +19,7 @@ static char *values_of(const ct_option *option) {
     const char *name = (int)option->type < CT_COUNT(names) ? names[option->type] : "";
     if (option->low == 0 && option->high == 0)
         return ct_format("%s", name);
-    return ct_format("%s, %.9g to %.9g", name, option->low, option->high);
+    return ct_format("%s, %.11g to %.11g", name, option->low, option->high);
 }
 
 void cli_print_options(const ct_option *table, bool markdown) {

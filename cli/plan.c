@@ -71,6 +71,8 @@ static void print_mesh(const forecast *f) {
     for (int i = 0; i < plan->axis_count; i++) {
         const ct_axis *axis = plan->axes[i];
         const ct_strategy *strategy = &f->rank->strategies[i];
+        if (axis->ranks == 1 && axis->sent_bytes == 0)
+            continue;
         printf("  %s = %d: a rank sends %s a step in %s transfers; computation hides all but %s\n",
                axis->name, axis->ranks, ct_figure_bytes(axis->sent_bytes).text,
                ct_figure_count(axis->transfers).text, ct_figure_bytes(axis->exposed_bytes).text);

@@ -63,6 +63,13 @@ static void show(bool warning, const char *line) {
     pthread_mutex_unlock(&sink_lock);
 }
 
+void ct_error_announce(void) {
+    pthread_mutex_lock(&sink_lock);
+    if (sink.fail)
+        sink.fail(last_error);
+    pthread_mutex_unlock(&sink_lock);
+}
+
 void ct_note(const char *format, ...) {
     COMPOSE(line, format, NULL);
     show(false, line);

@@ -39,3 +39,7 @@ tests_plugins_faulty_file_la_LIBADD = $(LIBCTRAIN)
 endif
 
 include tests/abi/Makefile.inc
+
+EXTRA_DIST += tests/installed
+installcheck-local:
+	$(top_srcdir)/tests/installed "$(bindir)" "$(docdir)" "$(pkgconfigdir)"

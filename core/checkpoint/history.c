@@ -8,12 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Of "step-N", or of "step-N.SERIAL"; -1 for any other name. */
 static int64_t step_of(const char *name) {
-    const char *digits = name + strlen("step-");
-    if (strncmp(name, "step-", strlen("step-")) != 0 || !*digits || strlen(digits) > 18 ||
-        digits[strspn(digits, "0123456789")])
+    static const char digits[] = "0123456789";
+    if (strncmp(name, "step-", strlen("step-")) != 0)
         return -1;
-    return strtoll(digits, NULL, 10);
+    const char *step = name + strlen("step-"), *rest = step + strspn(step, digits);
+    bool numbered = !*rest || (*rest == '.' && rest[1] && !rest[1 + strspn(rest + 1, digits)]);
+    return numbered && rest > step && rest - step <= 18 ? strtoll(step, NULL, 10) : -1;
 }
 
 static ct_status is_unfinished(const char *folder, bool *unfinished) {
@@ -111,10 +113,9 @@ ct_status ct_folder_claim(const char *folder, bool replace) {
     ct_files_free(&files);
     ct_status status = empty ? CT_NOT_FOUND : is_unfinished(folder, &unfinished);
     if (status == CT_OK && !unfinished && !replace && ct_is_url(folder))
-        ct_warn("%s was already there, and is being replaced", folder);
+        return ct_fail(CT_FAILED, "%s already holds files that are not a checkpoint", folder);
     if (status == CT_OK)
-        status = unfinished || replace || ct_is_url(folder) ? remove_checkpoint(folder)
-                                                            : set_aside(folder);
+        status = unfinished || replace ? remove_checkpoint(folder) : set_aside(folder);
     return status == CT_OK || status == CT_NOT_FOUND ? mark_unfinished(folder) : status;
 }
 

@@ -23,7 +23,7 @@ ct_status ct_history_read(const char *directory, ct_history *history); /* may no
 void ct_history_free(ct_history *history);
 
 /* Makes `folder` an empty, unfinished checkpoint. What an unfinished save left there is removed.
- * Anything else is removed if `replace`, and otherwise renamed where the storage can do that. */
+ * Anything else is removed if `replace`, and otherwise renamed if local, or else refused. */
 ct_status ct_folder_claim(const char *folder, bool replace);
 
 /* Removes unfinished folders, and `run`'s checkpoints but for the newest `keep` and milestones. */

@@ -11,7 +11,7 @@
 
 enum { LANES = 32, BATCH = 4 * LANES, LEAST_FOR_A_THREAD = 1 << 17, MOST_THREADS = 32 };
 
-#if defined(__x86_64__) && defined(__GLIBC__)
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED

@@ -28,6 +28,7 @@ struct ct_saver {
     ct_companions companions;
     void *snapshot;
     int64_t snapshot_bytes;
+    bool in_background;
     errand errand;
 
     /* The save under way. */
@@ -112,19 +113,6 @@ static ct_status survey(ct_saver *saver) {
     return CT_OK;
 }
 
-ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const char *tokenizer,
-                        ct_saver **result) {
-    ct_saver *saver = *result = ct_allocate(1, sizeof *saver);
-    saver->rank = rank;
-    saver->comm = comm;
-    saver->directory = ct_checkpoint_directory(rank->spec);
-    saver->run = ct_format("%s", run);
-    ct_status status = is_first(saver) && rank->spec->format ? survey(saver) : CT_OK;
-    if (is_first(saver) && status == CT_OK)
-        status = ct_companions_read(tokenizer, rank->spec->model_folder, &saver->companions);
-    return ct_comm_agree(comm, status);
-}
-
 static void forget_save(ct_saver *saver) {
     ct_part_free(&saver->part);
     json_decref(saver->receipts);
@@ -169,6 +157,51 @@ static ct_status place_pieces(ct_saver *saver, bool all) {
         part->memory[i] = ends[i + 1] > ends[i] ? (char *)saver->snapshot + ends[i] : NULL;
     part->supply = (ct_supply){ct_state_fetch, saver->rank};
     return CT_OK;
+}
+
+/* Takes the snapshot's memory now, so that the first save neither waits for pages nor runs out. */
+static bool reserve_snapshot(ct_saver *saver) {
+    const ct_device_info *info = ct_device_describe(saver->rank->plan.device);
+    int64_t bytes = 0;
+    saver->target = full_target(saver);
+    if (ct_part_assign(&saver->target, saver->rank, &saver->part) != CT_OK)
+        return false;
+    for (int64_t i = 0; i < saver->part.save.piece_count; i++)
+        bytes += saver->part.pieces[i].range.count * ct_dtype_size(saver->part.pieces[i].dtype);
+    if ((info->host_memory && bytes > info->memory_bytes - ct_rank_bytes(saver->rank)) ||
+        place_pieces(saver, true) != CT_OK)
+        return false;
+    if (info->host_memory && saver->snapshot)
+        memset(saver->snapshot, 0, saver->snapshot_bytes);
+    return true;
+}
+
+static ct_status choose_background(ct_saver *saver) {
+    const ct_spec *spec = saver->rank->spec;
+    if (!spec->format || !ct_option_int(spec->checkpoint, "every") ||
+        !ct_option_bool(spec->checkpoint, "async") ||
+        ct_option_is(spec->checkpoint, "writers", "rank0"))
+        return CT_OK;
+    int64_t has_room = reserve_snapshot(saver);
+    CT_TRY(ct_host_reduce(saver->comm, &has_room, 1, CT_MIN));
+    saver->in_background = has_room;
+    if (!has_room)
+        ct_warn("host memory has no room for a copy of the state, so training waits for each save");
+    return CT_OK;
+}
+
+ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const char *tokenizer,
+                        ct_saver **result) {
+    ct_saver *saver = *result = ct_allocate(1, sizeof *saver);
+    saver->rank = rank;
+    saver->comm = comm;
+    saver->directory = ct_checkpoint_directory(rank->spec);
+    saver->run = ct_format("%s", run);
+    ct_status status = is_first(saver) && rank->spec->format ? survey(saver) : CT_OK;
+    if (is_first(saver) && status == CT_OK)
+        status = ct_companions_read(tokenizer, rank->spec->model_folder, &saver->companions);
+    CT_TRY(ct_comm_agree(comm, status));
+    return choose_background(saver);
 }
 
 /* Makes `saver->part` the part of `writer`, or empty if that is NULL, and fetches its pieces. */
@@ -277,6 +310,22 @@ static ct_status forgive(ct_saver *saver, ct_status status) {
     return CT_OK;
 }
 
+/* A run replaces its own export. Anything else that is in the way is kept: a local folder is
+ * renamed, and where there is no renaming, this save takes another name. */
+static ct_status claim_folder(ct_saver *saver) {
+    ct_target *target = &saver->target;
+    ct_manifest earlier;
+    bool taken = ct_manifest_read(target->url, &earlier) != CT_NOT_FOUND;
+    bool replace = saver->exporting && earlier.json && !strcmp(earlier.run, saver->run);
+    ct_manifest_free(&earlier);
+    if (taken && ct_is_url(target->url)) {
+        CT_SCOPED char *wanted = (char *)target->url;
+        target->url = ct_format("%s.%lld", wanted, (long long)target->serial);
+        ct_warn("%s is already there, so this save is %s", wanted, target->url);
+    }
+    return ct_folder_claim(target->url, replace);
+}
+
 static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
     join_errand(saver);
     forget_save(saver);
@@ -285,12 +334,11 @@ static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
     saver->began = ct_now();
     saver->stall = 0;
     ct_comm_set_activity(saver->comm, "saving a checkpoint");
-    ct_manifest earlier = {0};
-    bool replace = saver->exporting && is_first(saver) &&
-                   ct_manifest_read(target.url, &earlier) == CT_OK &&
-                   !strcmp(earlier.run, saver->run);
-    ct_manifest_free(&earlier);
-    ct_status status = is_first(saver) ? ct_folder_claim(target.url, replace) : CT_OK;
+    ct_status status = is_first(saver) ? claim_folder(saver) : CT_OK;
+    CT_SCOPED char *reason = ct_format("%s", ct_error());
+    if (ct_is_url(saver->target.url))
+        CT_TRY(ct_host_broadcast_text(saver->comm, 0, (char **)&saver->target.url));
+    ct_error_set("%s", reason);
     if (ct_option_is(saver->rank->spec->checkpoint, "writers", "rank0")) {
         CT_TRY(ct_comm_agree(saver->comm, status));
         CT_TRY(write_through_first(saver));
@@ -319,6 +367,11 @@ ct_status ct_saver_settle(ct_saver *saver) {
     return forgive(saver, status);
 }
 
+ct_status ct_saver_finish(ct_saver *saver) {
+    CT_TRY(ct_saver_settle(saver));
+    return ct_comm_agree(saver->comm, join_errand(saver));
+}
+
 static ct_status save_whole(ct_saver *saver, ct_target target) {
     ct_status status = begin(saver, target, false);
     status = status == CT_OK ? end_writing(saver) : status;
@@ -337,8 +390,7 @@ ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
     target.serial = ++saver->serial;
     if (last)
         return save_whole(saver, target);
-    CT_TRY(forgive(saver,
-                   begin(saver, target, ct_option_bool(saver->rank->spec->checkpoint, "async"))));
+    CT_TRY(forgive(saver, begin(saver, target, saver->in_background)));
     return saver->stall > 0 ? CT_OK : ct_saver_settle(saver);
 }
 

@@ -23,6 +23,8 @@ ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last);
 bool ct_saver_busy(const ct_saver *saver);
 /* Waits for the writers, if a save is under way, and starts its commit. */
 ct_status ct_saver_settle(ct_saver *saver);
+/* The same, and waits for the commit too. */
+ct_status ct_saver_finish(ct_saver *saver);
 
 /* Writes the weights in `checkpoint.export`'s format, if there is one. Unless `again`, an export of
  * this very step is left as it is. */

@@ -2,6 +2,7 @@
 
 #include "core/checkpoint/resume.h"
 #include "core/device.h"
+#include "core/message.h"
 #include "core/train/executor.h"
 #include "core/train/optimizer.h"
 
@@ -151,6 +152,20 @@ ct_status ct_job_start(ct_job *job, const ct_feed *feed) {
     return ct_comm_agree(job->comm, ct_rank_start(rank));
 }
 
+void ct_job_fail(ct_job *job, ct_status status) {
+    ct_comm *comm = job->comm;
+    if (status == CT_OK || !comm || comm->world.size == 1 || job->failed)
+        return;
+    job->failed = true;
+    job->told_by_first = comm->agreed && comm->world.rank > 0;
+    if (!comm->agreed && strncmp(ct_error(), "rank ", strlen("rank ")) != 0)
+        ct_error_prefix("rank %d", comm->world.rank);
+    if (status != CT_ABORTED && !job->told_by_first)
+        ct_error_announce();
+    if (!comm->agreed)
+        ct_comm_abort(comm);
+}
+
 ct_status ct_job_close(ct_job *job, ct_status status) {
     ct_comm *comm = job->comm;
     if (comm && status == CT_OK)
@@ -158,15 +173,8 @@ ct_status ct_job_close(ct_job *job, ct_status status) {
     /* No rank leaves while another may still be reading from it. */
     if (comm && status == CT_OK)
         status = ct_comm_agree(comm, CT_OK);
+    ct_job_fail(job, status);
     CT_SCOPED char *message = ct_format("%s", ct_error());
-    if (comm && status != CT_OK && !comm->agreed) {
-        if (comm->world.size > 1 && strncmp(message, "rank ", strlen("rank ")) != 0) {
-            free(message);
-            message = ct_format("rank %d: %s", comm->world.rank, ct_error());
-        }
-        ct_comm_abort(comm);
-    }
-    job->told_by_first = comm && comm->agreed && comm->world.rank > 0;
     if (job->device)
         ct_device_finish(job->device);
     ct_rank_close(job->rank);

@@ -12,6 +12,7 @@ typedef struct ct_job {
     int32_t local_ranks;
     int64_t peak_bytes; /* the largest rank's */
     bool met;           /* the comm plugin was reached, and it tells of failures from then on */
+    bool failed;
     bool told_by_first; /* after a failure: the first rank has the same message */
     double *totals;     /* host */
 } ct_job;
@@ -24,8 +25,10 @@ ct_status ct_job_plan(ct_job *job);
 /* Collective. Checks that the ranks have one configuration and, if `feed` is given, one data set;
  * then allocates and starts. */
 ct_status ct_job_start(ct_job *job, const ct_feed *feed);
-/* Returns `status`, or a failure of work that was pending. A rank that fails alone aborts the rest.
- */
+/* Unless `status` is CT_OK: has one rank announce the failure and, if this rank is alone in it,
+ * aborts the others. */
+void ct_job_fail(ct_job *job, ct_status status);
+/* That, and frees the job. Returns `status`, or a failure of work that was pending. */
 ct_status ct_job_close(ct_job *job, ct_status status);
 
 /* Steps get `run.timeout`; start-up and saves get longer. */

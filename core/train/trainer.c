@@ -221,7 +221,7 @@ static ct_status train(ct_trainer *t) {
     if (status != CT_OK && ct_comm_recover(t->job->comm)) {
         CT_SCOPED char *message = ct_format("%s", ct_error());
         ct_job_be_patient(t->job, true);
-        CT_TRY(ct_saver_settle(t->saver));
+        CT_TRY(ct_saver_finish(t->saver));
         t->job->comm->agreed = true;
         return ct_fail(status, "%s", message);
     }
@@ -232,8 +232,7 @@ static ct_status train(ct_trainer *t) {
 ct_status ct_train(ct_job *job, const ct_observer *observer, ct_trainer *t) {
     *t = (ct_trainer){job, observer};
     ct_status status = train(t);
-    if (status != CT_OK && !job->comm->agreed)
-        ct_comm_abort(job->comm);
+    ct_job_fail(job, status);
     ct_saver_close(t->saver);
     ct_output_close(&t->output);
     ct_feed_close(t->feed);

@@ -78,4 +78,3 @@ tests_pickle_test_LDADD = $(TEST_LIBS) $(LIBZIP_LIBS)
 endif
 endif
 
-include tests/fuzz/Makefile.inc

@@ -153,6 +153,8 @@ int main(void) {
         return 1;
     }
     setenv("PATH", test_format("%s:%s", test_built(""), setting("PATH", "")), 1);
+    /* Suites run side by side, and threads that spin would starve each other. */
+    setenv("OMP_WAIT_POLICY", "passive", 0);
     setenv("CASES", test_source("tests/cases"), 1);
 
     SRunner *runner = srunner_create(test_suite());

@@ -273,7 +273,9 @@ static void read_rope(reader *r, llama_shape *s) {
     /* transformers 5 reads the first spelling, and older readers the others. */
     json_object_set(r->top, "rope_parameters", r->rope);
     json_object_set_new(r->top, "rope_theta", json_real(theta));
-    json_object_set(r->top, "rope_scaling", linear || llama3 ? r->rope : json_null());
+    json_t *scaling = linear || llama3 ? json_copy(r->rope) : json_null();
+    json_object_del(scaling, "rope_theta");
+    json_object_set_new(r->top, "rope_scaling", scaling);
 }
 
 ct_status llama_shape_read(const ct_options *options, const char *config, const char *origin,
