@@ -44,6 +44,7 @@ include core/Makefile.inc
 include conformance/Makefile.inc
 include tests/fuzz/Makefile.inc
 include cli/Makefile.inc
+include cli/iobench/Makefile.inc
 include plugins/model/llama/Makefile.inc
 include plugins/device/cpu/Makefile.inc
 include plugins/device/cuda/Makefile.inc

@@ -20,6 +20,7 @@
     X(options) \
     WITH_TEXT(X(tokenize)) \
     WITH_TEXT(X(generate)) \
+    X(iobench) \
     X(report) \
     X(convert_config) \
     X(check_comm) \

@@ -2,14 +2,15 @@
 
 #include "cli/console.h"
 #include "cli/estimate.h"
-#include "cli/launch.h"
+#include "cli/iobench/iobench.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-const ct_core_section cli_sections[] = {{"hardware", hardware_options}, {0}};
+const ct_core_section cli_sections[] = {
+    {"hardware", hardware_options}, {"iobench", iobench_options}, {0}};
 
 ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config) {
     for (int i = 0; i < arguments->given_count; i++)
@@ -93,17 +94,15 @@ static ct_status check_rank_count(const ct_spec *spec, const launch_place *place
     return CT_INVALID;
 }
 
-/* Ends with the failure's exit status and no message. A launcher kills the other ranks when one
- * exits, so this one first lets the rank that has the message print it. */
-static ct_status leave_silently(cli_arguments *arguments, ct_status status) {
+ct_status cli_leave_silently(cli_arguments *arguments, ct_status status) {
     usleep(500000);
     arguments->exit_status =
         status == CT_INVALID || status == CT_NOT_FOUND ? EXIT_INVALID : EXIT_FAILED;
     return CT_OK;
 }
 
-static ct_status run_rank(cli_arguments *arguments, ct_spec *spec, const launch_place *place,
-                          const cli_work *work) {
+ct_status cli_run_rank(cli_arguments *arguments, ct_spec *spec, const launch_place *place,
+                       const cli_work *work) {
     ct_job job;
     ct_status status = ct_job_join(&job, spec, &place->setup);
     /* Before the ranks have met, a fault of the configuration or a lack of GPUs strikes the host's
@@ -114,7 +113,7 @@ static ct_status run_rank(cli_arguments *arguments, ct_spec *spec, const launch_
         status = work->run(&job, arguments);
     status = ct_job_close(&job, status);
     return status != CT_OK && (told_by_last || job.told_by_first)
-               ? leave_silently(arguments, status)
+               ? cli_leave_silently(arguments, status)
                : status;
 }
 
@@ -128,11 +127,11 @@ ct_status cli_run_on_ranks(cli_arguments *arguments, const cli_work *work) {
         status = check_rank_count(spec, &place);
     if (status != CT_OK) {
         ct_spec_close(spec);
-        return place.setup.local_rank > 0 ? leave_silently(arguments, status) : status;
+        return place.setup.local_rank > 0 ? cli_leave_silently(arguments, status) : status;
     }
     bool supervised = work->restartable && ct_option_int(spec->run, "max_restarts");
     if (place.launcher || (spec->ranks == 1 && !supervised))
-        return run_rank(arguments, spec, &place, work);
+        return cli_run_rank(arguments, spec, &place, work);
     status = launch(arguments, spec, work);
     ct_spec_close(spec);
     return status;

@@ -3,6 +3,7 @@
 #define CLI_RUN_H
 
 #include "cli/cli.h"
+#include "cli/launch.h"
 #include "core/train/job.h"
 
 enum { CLI_MOST_LOCAL_RANKS = 256 };
@@ -25,6 +26,12 @@ typedef struct cli_work {
 
 /* Does the work as this process's rank, first starting the ranks if no launcher has. */
 ct_status cli_run_on_ranks(cli_arguments *arguments, const cli_work *work);
+/* The same for a process that has its place. Takes the spec. */
+ct_status cli_run_rank(cli_arguments *arguments, ct_spec *spec, const launch_place *place,
+                       const cli_work *work);
+/* Ends with the failure's exit status and no message. A launcher kills the other ranks when one
+ * exits, so this one first lets the rank that has the message print it. */
+ct_status cli_leave_silently(cli_arguments *arguments, ct_status status);
 
 /* When the first of the local launcher's attempts began, in seconds since 1970. */
 double cli_launch_time(void);

@@ -81,6 +81,9 @@ START_TEST(every_example_plans) {
     glob_t found;
     ck_assert_int_eq(glob(test_source("examples/{,*/}*.ini"), GLOB_BRACE, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
+        /* Sizes by hand leave no model to plan; iobench's own test has that example. */
+        if (strstr(test_read(found.gl_pathv[i]), "\nlayer_parameters = "))
+            continue;
         bool from_hub = strstr(test_read(found.gl_pathv[i]), "\nweights = hf://");
         test_result run = test_shell("ctrain plan --json -c %s %s", found.gl_pathv[i],
                                      from_hub ? "--set model.weights=$CASES/llama/model" : "");

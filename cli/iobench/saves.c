@@ -1,0 +1,208 @@
+/* The trainer's order of saving, timed. There is no state to copy, so a background writer makes its
+ * bytes as it goes, and a wait stands in for the snapshot. */
+#include "cli/iobench/iobench.h"
+
+#include "lib/dataset/paths.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct saver {
+    trial *t;
+    ct_companions companions;
+    int64_t part_bytes;
+    int64_t *saved; /* the steps, oldest first */
+    int64_t saved_count;
+
+    /* The work on another thread, which never communicates: writing, and then the commit. */
+    ct_status (*work)(saver *s);
+    pthread_t thread;
+    bool threaded;
+    atomic_bool running;
+    ct_status status;
+    char *message;
+
+    /* The save under way. */
+    ct_target target;
+    json_t *mine, *all; /* receipts */
+    bool writing, in_background;
+    double began;
+
+    /* Seconds, summed over the saves. */
+    double stalled, written, committed;
+};
+
+static void *run_work(void *argument) {
+    saver *s = argument;
+    s->status = s->work(s);
+    s->message = ct_format("%s", ct_error());
+    s->running = false;
+    return NULL;
+}
+
+static void start_work(saver *s, ct_status (*work)(saver *)) {
+    s->work = work;
+    s->running = true;
+    s->threaded = s->in_background && pthread_create(&s->thread, NULL, run_work, s) == 0;
+    if (!s->threaded)
+        run_work(s);
+}
+
+static ct_status finish_work(saver *s) {
+    if (s->threaded)
+        pthread_join(s->thread, NULL);
+    CT_SCOPED char *message = s->message;
+    ct_status status = s->status;
+    s->threaded = false;
+    s->message = NULL;
+    s->status = CT_OK;
+    return status == CT_OK ? CT_OK : ct_fail(status, "%s", message);
+}
+
+ct_status saver_open(trial *t, saver **opened) {
+    saver *s = *opened = ct_allocate(1, sizeof *s);
+    s->t = t;
+    ct_status status = part_bytes(t, t->rank->plan.rank, &s->part_bytes);
+    if (status == CT_OK && trial_leads(t))
+        status = ct_companions_read(ct_feed_describe(t->feed)->tokenizer, t->spec->model_folder,
+                                    &s->companions);
+    return ct_comm_agree(t->comm, status);
+}
+
+void saver_close(saver *s) {
+    if (!s)
+        return;
+    CT_SCOPED char *message = ct_format("%s", ct_error());
+    finish_work(s);
+    ct_error_set("%s", message);
+    ct_companions_free(&s->companions);
+    json_decref(s->mine);
+    json_decref(s->all);
+    free(s->saved);
+    free(s);
+}
+
+static ct_status write_mine(saver *s) {
+    CT_TRY(parts_write(s->t, &s->target, s->mine));
+    s->written += ct_now() - s->began;
+    return CT_OK;
+}
+
+/* Each save pushes one out of the newest `keep`. */
+static ct_status prune(saver *s) {
+    int64_t keep = ct_option_int(s->t->spec->checkpoint, "keep");
+    int64_t keep_every = ct_option_int(s->t->spec->checkpoint, "keep_every");
+    CT_APPEND(s->saved, s->saved_count, s->target.position.step);
+    if (!keep || s->saved_count <= keep)
+        return CT_OK;
+    int64_t step = s->saved[s->saved_count - keep - 1];
+    CT_SCOPED char *url = ct_format("%s/step-%lld", s->t->directory, (long long)step);
+    return keep_every && step % keep_every == 0 ? CT_OK : folder_remove(url);
+}
+
+static ct_status commit(saver *s) {
+    trial *t = s->t;
+    CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, s->target.url);
+    int64_t manifest_bytes = 0;
+    if (trial_is_whole(t))
+        CT_TRY(folder_commit(t, &s->target, s->all));
+    double seconds = ct_now() - s->began;
+    if (trial_is_whole(t))
+        CT_TRY(file_exists(manifest, &manifest_bytes));
+    json_t *files = json_object_get(s->all, "files");
+    s->committed += seconds;
+    t->job[SAVE_BYTES] = (double)(files_bytes(files) + manifest_bytes);
+    t->job[SAVE_FILES] = (double)(json_object_size(files) + trial_is_whole(t));
+    ct_note("wrote %s (%s in %.2f s)", s->target.url, ct_figure_bytes(t->job[SAVE_BYTES]).text,
+            seconds);
+    return prune(s);
+}
+
+static ct_status gather_receipts(saver *s) {
+    CT_SCOPED char *mine = json_dumps(s->mine, JSON_COMPACT);
+    CT_SCOPED char *texts = NULL;
+    CT_TRY(ct_host_gather(s->t->comm, 0, mine, (int64_t)strlen(mine) + 1, &texts, NULL));
+    for (const char *text = texts; text && *text; text += strlen(text) + 1) {
+        json_auto_t *receipt = json_loads(text, 0, NULL);
+        CT_TRY(ct_receipts_add(s->all, receipt));
+    }
+    return CT_OK;
+}
+
+static ct_status settle(saver *s) {
+    if (!s->writing)
+        return CT_OK;
+    s->writing = false;
+    CT_TRY(ct_comm_agree(s->t->comm, finish_work(s)));
+    CT_TRY(ct_comm_agree(s->t->comm, gather_receipts(s)));
+    if (trial_leads(s->t))
+        start_work(s, commit);
+    return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, finish_work(s));
+}
+
+ct_status saver_settle(saver *s) {
+    double began = ct_now();
+    CT_TRY(settle(s));
+    s->stalled += ct_now() - began;
+    return CT_OK;
+}
+
+bool saver_busy(const saver *s) { return s->writing && s->running; }
+
+static ct_status begin(saver *s, ct_position position, bool last) {
+    trial *t = s->t;
+    const ct_options *options = t->spec->checkpoint;
+    free(t->newest);
+    json_decref(s->mine);
+    json_decref(s->all);
+    s->mine = json_pack("{s{}}", "files");
+    s->all = json_object();
+    s->target = trial_target(t);
+    s->target.url = t->newest = ct_format("%s/step-%lld", t->directory, (long long)position.step);
+    s->target.position = position;
+    s->target.serial = ++t->saves;
+    s->target.companions = &s->companions;
+    s->in_background =
+        !last && ct_option_bool(options, "async") && ct_option_is(options, "writers", "all");
+    s->began = ct_now();
+    CT_TRY(ct_comm_agree(t->comm, trial_leads(t) ? folder_mark(t->newest) : CT_OK));
+    if (s->in_background)
+        wait_until(ct_now() +
+                   (double)s->part_bytes / (double)ct_option_int(t->options, "copy_rate"));
+    s->writing = true;
+    start_work(s, write_mine);
+    return s->in_background ? CT_OK : settle(s);
+}
+
+static void record(const saver *s, double stall) {
+    trial *t = s->t;
+    t->written = json_incref(json_object_get(s->mine, "files"));
+    t->mine[SAVE_BYTES] = (double)files_bytes(t->written);
+    t->mine[SAVE_FILES] = (double)json_object_size(t->written);
+    t->mine[STALL] = stall;
+    if (json_object_size(t->written)) {
+        t->mine[DURABLE] = s->written / (double)t->saves;
+        t->mine[WRITE_RATE] = t->mine[SAVE_BYTES] / t->mine[DURABLE];
+    }
+    if (trial_leads(t)) {
+        t->job[DURABLE] = s->committed / (double)t->saves;
+        t->job[WRITE_RATE] = t->job[SAVE_BYTES] / t->job[DURABLE];
+    }
+}
+
+ct_status saver_save(saver *s, ct_position position, bool last) {
+    if (!s->t->spec->format)
+        return CT_OK;
+    double began = ct_now();
+    CT_TRY(settle(s));
+    CT_TRY(ct_comm_agree(s->t->comm, finish_work(s)));
+    /* A run always waits for its last save, whose stall so says nothing of the others'. */
+    double earlier = s->stalled + ct_now() - began;
+    CT_TRY(begin(s, position, last));
+    s->stalled += ct_now() - began;
+    if (last)
+        record(s, s->t->saves > 1 ? earlier / (double)(s->t->saves - 1) : s->stalled);
+    return CT_OK;
+}
