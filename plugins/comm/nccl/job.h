@@ -18,7 +18,7 @@
 typedef struct nccl_flight {
     cudaEvent_t begun, ended;
     watch_wait wait;
-    bool waiting; /* the monitor has seen it between its events */
+    bool waiting; /* the inspector has seen it between its events */
     struct nccl_flight *next;
 } nccl_flight;
 
@@ -38,8 +38,9 @@ typedef struct nccl_job {
     pthread_mutex_t lists;      /* for the flights; never held in a call that can block */
     nccl_group *_Atomic groups; /* newest first */
     nccl_flight *spare;
-    pthread_t monitor;
-    atomic_bool closing;
+    pthread_t monitor, inspector;
+    atomic_uint inspections;
+    atomic_bool closing, inspected; /* the inspector is to end; it has */
     bool aborted, stuck; /* the monitor's results: it aborted NCCL; not all of it came back */
 } nccl_job;
 
@@ -57,8 +58,9 @@ ct_status nccl_transfer(nccl_job *job, nccl_group *group, cudaStream_t stream,
                         const ct_transfer *transfers, int32_t count);
 
 ct_status nccl_monitor_start(nccl_job *job);
-/* If the job has failed, the communicators have been aborted when this returns. */
-void nccl_monitor_stop(nccl_job *job);
+/* If the job has failed, the communicators have been aborted when this returns. False if a thread
+ * is still held up in CUDA, and will use the job and its watch should it come back. */
+bool nccl_monitor_stop(nccl_job *job);
 /* A flight with its events, to record and then hand to the monitor. */
 ct_status nccl_flight_take(nccl_job *job, nccl_flight **taken);
 void nccl_flight_launch(nccl_job *job, nccl_group *group, nccl_flight *flight);

@@ -1,10 +1,13 @@
+/* Two threads. The inspector asks CUDA how far the transfers have come, and even that can block: a
+ * thread that loads a kernel or frees memory holds the driver's lock until the GPU is idle. So the
+ * monitor, which aborts NCCL, makes no CUDA call. */
 #include "plugins/comm/nccl/job.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <time.h>
 
-enum { TICK_MILLISECONDS = 20, LOCK_SECONDS = 1, ABORT_SECONDS = 3 };
+enum { TICK_MILLISECONDS = 20, HELD_UP_TICKS = 25, LOCK_SECONDS = 1, ABORT_SECONDS = 3 };
 
 ct_status nccl_flight_take(nccl_job *job, nccl_flight **taken) {
     pthread_mutex_lock(&job->lists);
@@ -65,7 +68,9 @@ static nccl_flight *oldest_flight(nccl_job *job, nccl_group *group, bool retire)
 static ct_status check_network(nccl_job *job, const nccl_group *group, const char *what) {
     if (pthread_mutex_trylock(&job->calls) != 0)
         return CT_OK;
-    ncclResult_t state = ncclSuccess, result = ncclCommGetAsyncError(group->communicator, &state);
+    ncclResult_t state = ncclSuccess, result = ncclSuccess;
+    if (watch_status(job->watch) == CT_OK) /* else the communicator may be gone */
+        result = ncclCommGetAsyncError(group->communicator, &state);
     nccl_unlock(job);
     return nccl_check(result == ncclSuccess ? state : result, what);
 }
@@ -122,10 +127,10 @@ static void abort_all(nccl_job *job) {
     job->aborted = true;
 }
 
-static void *monitor(void *argument) {
+static void *inspector(void *argument) {
     nccl_job *job = argument;
     ct_status status = nccl_check_cuda(cudaSetDevice(job->device), "watching transfers");
-    while (status == CT_OK && !job->closing) {
+    for (; status == CT_OK && !job->closing; job->inspections++) {
         poll(NULL, 0, TICK_MILLISECONDS);
         status = watch_status(job->watch);
         for (nccl_group *group = job->groups; group && status == CT_OK; group = group->next)
@@ -133,16 +138,56 @@ static void *monitor(void *argument) {
     }
     if (status != CT_OK)
         watch_blame(job->watch);
+    job->inspected = true;
+    return NULL;
+}
+
+/* Returns when the job has failed or the inspector has ended. Only a transfer in flight takes the
+ * inspector into CUDA, so the time that it is held up there is time spent waiting for peers. */
+static void follow_inspector(nccl_job *job) {
+    watch_wait wait = {job->watch, "a transfer", "its GPU"};
+    unsigned seen = 0;
+    int64_t silent_ticks = 0;
+    while (!job->inspected && watch_status(job->watch) == CT_OK) {
+        poll(NULL, 0, TICK_MILLISECONDS);
+        if (seen != job->inspections) {
+            if (silent_ticks >= HELD_UP_TICKS)
+                watch_leave(&wait);
+            seen = job->inspections;
+            silent_ticks = 0;
+        } else if (++silent_ticks == HELD_UP_TICKS) {
+            wait.limit = watch_timeout(job->watch);
+            watch_enter(&wait);
+        } else if (silent_ticks > HELD_UP_TICKS) {
+            watch_idle(&wait, -1);
+        }
+    }
+}
+
+static void *monitor(void *argument) {
+    nccl_job *job = argument;
+    follow_inspector(job);
     if (watch_status(job->watch) != CT_OK)
         abort_all(job);
     return NULL;
 }
 
 ct_status nccl_monitor_start(nccl_job *job) {
-    return watch_start_thread(&job->monitor, monitor, job);
+    CT_TRY(watch_start_thread(&job->inspector, inspector, job));
+    ct_status status = watch_start_thread(&job->monitor, monitor, job);
+    if (status != CT_OK) {
+        job->closing = true;
+        pthread_join(job->inspector, NULL);
+    }
+    return status;
 }
 
-void nccl_monitor_stop(nccl_job *job) {
+bool nccl_monitor_stop(nccl_job *job) {
     job->closing = true;
     pthread_join(job->monitor, NULL);
+    struct timespec deadline = seconds_from_now(LOCK_SECONDS);
+    if (pthread_timedjoin_np(job->inspector, NULL, &deadline) == 0)
+        return true;
+    pthread_detach(job->inspector);
+    return false;
 }

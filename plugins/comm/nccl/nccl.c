@@ -133,8 +133,8 @@ static void destroy(nccl_job *job) {
 static void close_job(void *self) {
     CT_SCOPED char *message = ct_format("%s", ct_error());
     shared_fate(self, finalize(self));
-    nccl_monitor_stop(self);
-    destroy(self);
+    if (nccl_monitor_stop(self))
+        destroy(self);
     ct_error_set("%s", message);
 }
 

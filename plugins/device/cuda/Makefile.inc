@@ -94,6 +94,17 @@ tests/cuda_emulator/cuda.so: $(emulator_objects) $(emulator_host) $(LIBCTRAIN)
 endif
 endif
 
+if WITH_CHECK
+if WITH_NCCL
+check_PROGRAMS += tests/cuda_monitor_test
+TESTS += tests/cuda_monitor_test
+tests_cuda_monitor_test_SOURCES = tests/cuda_monitor_test.c plugins/comm/nccl/calls.c \
+	plugins/comm/nccl/monitor.c
+tests_cuda_monitor_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
+tests_cuda_monitor_test_LDADD = lib/watch/libwatch.la $(TEST_LIBS)
+endif
+endif
+
 # A folder to carry to a GPU host that has no network or compiler.
 BUNDLE = ctrain-bundle
 bundled_tests = $(filter tests/comm_test% tests/cuda_test% tests/device_test%,$(check_PROGRAMS))
