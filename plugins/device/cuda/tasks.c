@@ -11,6 +11,8 @@
 
 typedef CUresult (*wait_for_value)(CUstream, CUdeviceptr, cuuint32_t, unsigned);
 
+enum { MOST_COUNTERS = 1024 };
+
 typedef struct lane {
     cudaStream_t stream;
     uint32_t given;
@@ -19,6 +21,7 @@ typedef struct lane {
 
 struct task_runner {
     wait_for_value wait;
+    void *counters; /* pinned, one for each lane */
     lane *lanes;
     int lane_count;
 
@@ -48,8 +51,8 @@ void tasks_destroy(task_runner *runner) {
     while (runner->pending)
         pthread_cond_wait(&runner->idle, &runner->lock);
     pthread_mutex_unlock(&runner->lock);
-    for (int i = 0; i < runner->lane_count; i++)
-        cudaFreeHost((void *)runner->lanes[i].finished);
+    if (runner->counters)
+        cudaFreeHost(runner->counters);
     pthread_mutex_destroy(&runner->lock);
     pthread_cond_destroy(&runner->idle);
     free(runner->lanes);
@@ -103,23 +106,31 @@ static bool await(const task_runner *runner, const lane *one) {
                                         one->given, CU_STREAM_WAIT_VALUE_GEQ) == CUDA_SUCCESS;
 }
 
+/* Before the first task, and for all streams at once: pinning memory may wait for the whole device,
+ * and so for a task that is itself waiting for a later one. */
+static void prepare_lanes(task_runner *runner) {
+    /* By name, so that the plugin loads on a host without the driver. */
+    void *function = NULL;
+    cudaGetDriverEntryPointByVersion("cuStreamWaitValue32", &function, 12000, cudaEnableDefault,
+                                     NULL);
+    runner->wait = (wait_for_value)function;
+    if (cudaHostAlloc(&runner->counters, MOST_COUNTERS * sizeof(uint32_t), cudaHostAllocMapped) !=
+        cudaSuccess)
+        runner->counters = NULL;
+}
+
 static lane *lane_of(task_runner *runner, cudaStream_t stream) {
     for (int i = 0; i < runner->lane_count; i++)
         if (runner->lanes[i].stream == stream)
             return &runner->lanes[i];
-    /* By name, so that the plugin loads on a host without the driver. */
-    void *function = NULL, *counter = NULL;
-    cudaGetDriverEntryPointByVersion("cuStreamWaitValue32", &function, 12000, cudaEnableDefault,
-                                     NULL);
-    runner->wait = (wait_for_value)function;
+    if (!runner->lane_count)
+        prepare_lanes(runner);
     lane fresh = {stream};
-    if (cudaHostAlloc(&counter, sizeof *fresh.finished, cudaHostAllocMapped) == cudaSuccess) {
-        fresh.finished = counter;
+    if (runner->counters && runner->lane_count < MOST_COUNTERS) {
+        fresh.finished = (_Atomic uint32_t *)runner->counters + runner->lane_count;
         *fresh.finished = 0;
-        if (!await(runner, &fresh)) {
-            cudaFreeHost(counter);
+        if (!await(runner, &fresh))
             fresh.finished = NULL;
-        }
     }
     CT_APPEND(runner->lanes, runner->lane_count, fresh);
     return &runner->lanes[runner->lane_count - 1];
