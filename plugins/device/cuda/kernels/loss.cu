@@ -5,8 +5,15 @@
 /* Packs that a thread asks for before it uses the first. */
 template <class T> constexpr int IN_FLIGHT = 8 / sizeof(T);
 
-template <class T, int N> static DEVICE float measure_row(const T *logits, int64_t columns) {
+/* A vocabulary may have any size, so the columns past the last whole pack go to a thread each. */
+template <class T, int N> static DEVICE float measure_row(const T *logits, int64_t all_columns) {
+    int64_t columns = all_columns - all_columns % N;
     float most = -FLT_MAX, sum = 0;
+    if (columns + threadIdx.x < all_columns) {
+        float last = widen(logits[columns + threadIdx.x]);
+        most = fmaxf(most, last);
+        sum = exponential<T>(last - most);
+    }
     auto absorb = [&](const Pack<T, N> &values) {
         float before = most;
 #pragma unroll
@@ -85,9 +92,14 @@ static __global__ void __launch_bounds__(MOST_THREADS) loss(ct_loss_args args, d
     if (!(args.steps & CT_LOSS_GRADIENT))
         return;
     __syncthreads(); /* the target's logit has been read */
+    int64_t body = columns - columns % N, last = body + threadIdx.x;
+    if (last < columns) {
+        float gradient = exponential<T>(widen(logits[last]) - log_sum_exp) - (last == target);
+        logits[last] = narrow<T>(scored ? args.gradient_scale * gradient : 0);
+    }
     if (scored)
-        return write_gradient<T, N>(logits, columns, target, log_sum_exp, args.gradient_scale);
-    for (int64_t column = threadIdx.x * N; column < columns; column += blockDim.x * N)
+        return write_gradient<T, N>(logits, body, target, log_sum_exp, args.gradient_scale);
+    for (int64_t column = threadIdx.x * N; column < body; column += blockDim.x * N)
         store(logits + column, Pack<T, N>{});
 }
 
@@ -95,7 +107,8 @@ int64_t loss_scratch_bytes(int64_t rows) { return rows * (int64_t)sizeof(double)
 
 cudaError_t launch_loss(cudaStream_t stream, const ct_loss_args *args, void *scratch) {
     double *terms = static_cast<double *>(scratch);
-    LAUNCH_TRY(for_format(args->logits.dtype, is_wide(args->logits), [&](auto type, auto n) {
+    ct_matrix body = ct_matrix_columns(args->logits, 0, args->logits.columns / WIDE * WIDE);
+    LAUNCH_TRY(for_format(args->logits.dtype, is_wide(body), [&](auto type, auto n) {
         int64_t wanted =
             ct_round_up(args->logits.columns / (IN_FLIGHT<decltype(type)> * n()) + 1, WARP);
         return launch(loss<decltype(type), n()>, stream, args->logits.rows,
