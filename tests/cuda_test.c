@@ -66,6 +66,21 @@ START_TEST(a_model_trains_on_the_emulator) {
 }
 END_TEST
 
+/* Their scale has no finite reciprocal. */
+static void quantize_tiny_values(rig *r) {
+    const double expected[] = {448, -224, 0, 7};
+    tensor *x = rig_vector(r, 4, CT_F32, 0), *out = rig_vector(r, 4, CT_E4M3, NAN);
+    for (int i = 0; i < 4; i++)
+        x->values[i] = ldexp(expected[i], -132);
+    rig_upload(r, x);
+    RIG_KERNEL(r, quantize, ct_quantize_args, .x = x->matrix, .out = out->matrix,
+               .scale = rig_vector(r, 1, CT_F32, NAN)->matrix.data);
+    rig_expect_within(r, "out", out, expected, 0);
+}
+
+START_TEST(tiny_values_are_quantized) { run_rig(emulator(), NULL, false, quantize_tiny_values); }
+END_TEST
+
 /* ---- cuDNN against the built-in kernel, in the shapes that training has ---- */
 
 typedef struct shape {
@@ -293,6 +308,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, conforms_on_the_emulator, 0, cases);
     tcase_add_test(tests, all_that_cudnn_accepts_conforms_on_the_emulator);
     tcase_add_test(tests, a_model_trains_on_the_emulator);
+    tcase_add_test(tests, tiny_values_are_quantized);
     tcase_add_loop_test(tests, cudnn_agrees_on_the_emulator, 0, CT_COUNT(small_shapes));
     tcase_add_test(tests, tuning_keeps_sums_and_is_remembered);
     tcase_add_loop_test(tests, a_rank_gets_its_card, 0, CT_COUNT(choices));

@@ -48,11 +48,21 @@ static DEVICE void store_run(const ct_matrix &to, int64_t row, int64_t column, c
     }
 }
 
+/* A division for each element would cost as many instructions as all the rest, so `x / scale` is
+ * x * first * second. `first` is a power of two that keeps the reciprocal of a tiny scale finite.
+ */
+struct Reciprocal {
+    float first, second;
+    DEVICE Reciprocal(float scale)
+        : first(scale < 0x1p-100f ? 0x1p64f : 1), second(1 / (scale * first)) {}
+    DEVICE float operator()(float x) const { return x * first * second; }
+};
+
 template <class T, bool ALIGNED> static __global__ void quantize(ct_quantize_args args, bool e4m3) {
     __shared__ uint32_t tile[TILE][TILE / 4 + 1];
-    int64_t across = (args.x.columns + TILE - 1) / TILE;
-    int64_t top = across ? blockIdx.x / across * TILE : 0;
-    int64_t left = across ? blockIdx.x % across * TILE : 0;
+    unsigned across = max((unsigned)((args.x.columns + TILE - 1) / TILE), 1u);
+    int64_t top = (int64_t)(blockIdx.x / across) * TILE;
+    int64_t left = (int64_t)(blockIdx.x % across) * TILE;
     int line = threadIdx.x / (TILE / RUN), start = threadIdx.x % (TILE / RUN) * RUN;
 
     Pack<T, RUN> x = load_run<T, ALIGNED>(args.x, top + line, left + start);
@@ -60,10 +70,11 @@ template <class T, bool ALIGNED> static __global__ void quantize(ct_quantize_arg
     scale = scale == 0 ? 1 : scale;
     if (blockIdx.x == 0 && threadIdx.x == 0)
         *args.scale = scale;
+    Reciprocal shrink(scale);
     uint16_t pairs[RUN / 2];
 #pragma unroll
     for (int i = 0; i < RUN; i += 2)
-        pairs[i / 2] = __nv_cvt_float2_to_fp8x2(make_float2(x[i] / scale, x[i + 1] / scale),
+        pairs[i / 2] = __nv_cvt_float2_to_fp8x2(make_float2(shrink(x[i]), shrink(x[i + 1])),
                                                 __NV_SATFINITE, e4m3 ? __NV_E4M3 : __NV_E5M2);
     Bytes bytes;
     memcpy(&bytes, pairs, RUN);
