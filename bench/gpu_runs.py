@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
-WARM_UP_STEPS = 2
+# A GEMM's first 24 calls try out algorithms, and the head's may come only four times a step.
+WARM_UP_STEPS = 6
 SHARD_HEADER_BYTES = 1024
 
 
