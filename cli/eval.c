@@ -2,11 +2,13 @@
 #include "cli/run.h"
 
 #include "core/checkpoint/resume.h"
+#include "core/checkpoint/saver.h"
 #include "core/train/output.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static ct_status record(const ct_job *job, const ct_origin *origin, double loss, int64_t scored) {
     const char *weights = origin->resumed ? origin->resumed : job->spec->weights;
@@ -17,29 +19,49 @@ static ct_status record(const ct_job *job, const ct_origin *origin, double loss,
     ct_status status = ct_output_open(&output, job->spec, false);
     if (status == CT_OK)
         status = ct_output_start_logs(&output, job->spec, origin->run, -1);
+    ct_output_write(&output, origin->position.step, &(ct_metric){"val_loss", loss}, 1);
     if (status == CT_OK)
-        status = ct_output_write(&output, origin->position.step, &(ct_metric){"val_loss", loss}, 1);
+        status = ct_output_check(&output);
     ct_output_close(&output);
     return status;
 }
 
+/* Weights from the run's own folders are no starting point, but the very thing to measure. */
+static bool names_own_weights(const ct_spec *spec) {
+    CT_SCOPED char *directory = ct_checkpoint_directory(spec);
+    CT_SCOPED char *steps = ct_format("%s/step-", directory);
+    CT_SCOPED char *exported = ct_format("%s/export", ct_option_text(spec->run, "output"));
+    return spec->weights &&
+           (!strncmp(spec->weights, steps, strlen(steps)) || !strcmp(spec->weights, exported));
+}
+
+static ct_status load_named(ct_job *job, ct_origin *origin) {
+    ct_manifest manifest;
+    if (ct_manifest_read(job->spec->weights, &manifest) == CT_OK) {
+        origin->position = manifest.position;
+        snprintf(origin->run, sizeof origin->run, "%s", manifest.run);
+    }
+    ct_manifest_free(&manifest);
+    return ct_state_begin(job->rank, job->comm);
+}
+
 static ct_status measure(ct_job *job, ct_feed **feed, ct_origin *origin) {
-    double loss;
-    int64_t scored;
+    ct_evaluation result = {0};
     CT_TRY(ct_job_plan(job));
     ct_status status = ct_feed_open(job->rank, true, true, feed);
     if (status == CT_NOT_FOUND)
         status = ct_feed_open(job->rank, false, true, feed);
     CT_TRY(ct_comm_agree(job->comm, status));
     CT_TRY(ct_job_start(job, *feed));
-    CT_TRY(ct_state_restore(job->rank, job->comm, 0, origin));
+    CT_TRY(names_own_weights(job->spec) ? load_named(job, origin)
+                                        : ct_state_restore(job->rank, job->comm, 0, origin));
     ct_job_be_patient(job, false);
-    CT_TRY(ct_job_evaluate(job, *feed, &loss, &scored));
+    CT_TRY(ct_job_evaluate(job, *feed, &result));
     ct_job_be_patient(job, true);
-    if (!scored)
+    if (!result.scored)
         status = ct_fail(CT_INVALID, "the data has no token to score");
     else if (job->comm->world.rank == 0)
-        status = record(job, origin, loss, scored);
+        status = record(job, origin, result.loss, result.scored);
     return ct_comm_agree(job->comm, status);
 }
 
@@ -61,5 +83,6 @@ const cli_command cli_eval_command = {
     "eval",
     .summary = "Measure loss and perplexity on data.validation, or else data.path.\n"
                "The weights are those that training would start from: the output's newest "
-               "checkpoint,\nor else model.weights. Adds a val_loss line to the metrics.",
+               "checkpoint,\nor else model.weights. checkpoint.resume names another.\nAdds a "
+               "val_loss line to the metrics.",
     .takes_config = true, .run = run};

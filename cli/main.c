@@ -4,6 +4,7 @@
 
 #include "core/config/config.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,7 +73,7 @@ int main(int count, char **words) {
     free(arguments.operands);
     free(arguments.given);
     console_bar(NULL, 0);
-    if (status == CT_OK && (fflush(stdout) != 0 || ferror(stdout)))
+    if (status == CT_OK && (fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
         status = ct_fail_errno(CT_FAILED, "standard output");
     if (status == CT_OK)
         return arguments.exit_status;

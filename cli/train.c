@@ -7,6 +7,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static volatile sig_atomic_t stop_requested;
 static double typical_seconds; /* of a step */
@@ -53,12 +54,21 @@ static void print_summary(const ct_trainer *t) {
         console_line("weights     %s", spec->weights);
 }
 
-/* Until now there was nothing to save, and a signal just ended the process. */
-static void started(const ct_trainer *t) {
+/* Before the first step there is nothing to save. */
+static void leave_at_once(int signal_number) {
+    (void)signal_number;
+    _exit(EXIT_REQUEUE);
+}
+
+static void on_stop_signals(void (*handler)(int)) {
     static const int signals[] = {SIGINT, SIGTERM, SIGUSR1};
-    struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     for (int i = 0; i < CT_COUNT(signals); i++)
         sigaction(signals[i], &action, NULL);
+}
+
+static void started(const ct_trainer *t) {
+    on_stop_signals(request_stop);
     if (is_first(t))
         print_summary(t);
 }
@@ -100,7 +110,10 @@ static void print_ending(const ct_trainer *t, double seconds) {
         console_line("nothing to do: the run has already reached step %lld", step);
     else if (step < t->steps)
         console_line("stopped at step %lld of %lld%s", step, (long long)t->steps,
-                     spec->format ? "; run it again to resume" : "");
+                     !spec->format ? ", with nothing saved"
+                     : ct_option_is(spec->checkpoint, "resume", "never")
+                         ? "; to go on, set checkpoint.resume = auto"
+                         : "; run it again to resume");
     else
         console_line("finished %lld steps in %s", step, console_duration(seconds).text);
 }
@@ -112,6 +125,8 @@ static ct_status train(ct_job *job, cli_arguments *arguments) {
                             validated, &stop_requested,
                             launched,  getenv("CTRAIN_RESTARTS") ? (int64_t)cli_launch_time() : 0};
     ct_trainer trainer;
+    if (job->spec->ranks == 1)
+        on_stop_signals(leave_at_once);
     CT_TRY(ct_train(job, &observer, &trainer));
     if (is_first(&trainer))
         print_ending(&trainer, ct_now() - launched);

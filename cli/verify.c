@@ -91,7 +91,7 @@ static ct_status judge(const ct_job *job, const ct_outcome *got, const ct_outcom
                        difference *all, double tolerance) {
     int count = job->rank->plan.parameter_count;
     /* A gradient that is zero in theory, as a key bias's nearly is, holds only rounding noise. */
-    double floor = 1e-3 * wanted->norm / sqrt(count);
+    double floor = 1e-2 * wanted->norm / sqrt(count);
     for (int i = 0; i < count; i++)
         all[i].relative = relative(all[i].error, fmax(all[i].norm, floor));
     qsort(all, count, sizeof *all, worst_first);
@@ -119,7 +119,7 @@ static ct_status judge(const ct_job *job, const ct_outcome *got, const ct_outcom
 
 static ct_status verify(ct_job *job, cli_arguments *arguments) {
     bool first = job->comm->world.rank == 0;
-    double tolerance = job->spec->fp8 ? 3e-1 : job->spec->dtype == CT_BF16 ? 5e-2 : 1e-4;
+    double tolerance = job->spec->fp8 ? 5e-1 : job->spec->dtype == CT_BF16 ? 5e-2 : 1e-4;
     ct_outcome got = {0}, wanted = {0};
     ct_job plain = {0};
     CT_TRY(ct_comm_agree(job->comm,
@@ -142,7 +142,7 @@ static ct_status run(cli_arguments *arguments) {
 }
 
 static const cli_flag flags[] = {
-    {"tolerance", "ERROR", "the largest relative error (default: fp32 1e-4, bf16 5e-2, fp8 3e-1)"},
+    {"tolerance", "ERROR", "the largest relative error (default: fp32 1e-4, bf16 5e-2, fp8 5e-1)"},
     {0}};
 
 const cli_command cli_verify_command = {

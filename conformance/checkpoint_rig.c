@@ -84,7 +84,7 @@ ct_status indexed_write(const indexed *what) {
     ct_rank *rank = NULL;
     ct_status status = ct_rank_plan(spec, 0, &rank);
     if (status == CT_OK)
-        status = ct_folder_claim(what->url, true);
+        status = ct_storage_remove(what->url);
     if (status == CT_OK)
         status = ct_target_write_all(&target, spec, (ct_supply){fetch_indices, rank});
     ct_rank_close(rank);

@@ -162,14 +162,59 @@ START_TEST(pruning_takes_only_this_runs_older_saves) {
 }
 END_TEST
 
-START_TEST(going_back_keeps_what_it_replaces) {
+START_TEST(going_back_loses_nothing_and_can_be_requeued) {
+    const char *back = "checkpoint.resume=out/checkpoints/step-2 data.skip=3 checkpoint.keep=1";
     assert_exit(train("checkpoint.every=2 checkpoint.keep=0"), 0);
-    assert_exit(train("checkpoint.resume=out/checkpoints/step-2 data.skip=3 train.stop_at_step=4 "
-                      "checkpoint.keep=0"),
-                0);
-    ck_assert_str_eq(saved(), "step-2 step-4 step-4.replaced-1 step-6 step-8\n");
-    ck_assert_int_eq(test_metric("out", "loss").count, 4);
-    assert_contains(train("data.skip=3").err, "step-4 at step 4");
+    for (int launch = 0; launch < 3; launch++)
+        assert_exit(train(test_format("%s train.time_limit=0.001", back)), 75);
+    ck_assert_str_eq(saved(), "step-2 step-4.replaced-1 step-5 step-6 step-8\n");
+    ck_assert_int_eq(test_metric("out", "loss").count, 5);
+    assert_contains(train("data.skip=3").err, "step-5 at step 5");
+}
+END_TEST
+
+START_TEST(what_a_user_added_is_never_removed) {
+    assert_exit(train("train.steps=2 checkpoint.export=hf"), 0);
+    test_shell("touch out/export/.mine out/checkpoints/step-2/mine");
+    assert_exit(train("train.steps=3 checkpoint.export=hf checkpoint.keep=1"), 0);
+    assert_exit(train("train.steps=4 checkpoint.export=hf checkpoint.keep=1"), 0);
+    ck_assert_str_eq(
+        test_shell(
+            "cd out; ls -d export* export*/.mine checkpoints/step-2/* | LC_ALL=C sort | xargs")
+            .out,
+        "checkpoints/step-2/mine export export.replaced-1 export.replaced-1/.mine\n");
+}
+END_TEST
+
+START_TEST(the_resolved_configuration_runs_again) {
+    assert_exit(train("train.stop_at_step=3"), 0);
+    assert_exit(test_shell("cd /; ctrain -c $OLDPWD/out/config.ini --set train.stop_at_step="), 0);
+    test_matches_reference("llama3-tied", "out", false);
+    assert_exit(test_ctrain("eval", "llama3-tied", "model.weights=out/checkpoints/step-3"), 0);
+    ck_assert_int_eq(test_metric("out", "val_loss").steps[0], 3);
+}
+END_TEST
+
+START_TEST(another_seq_len_keeps_the_place_in_the_stream) {
+    const char *frozen = "optimizer.lr=0 optimizer.min_lr=0";
+    assert_exit(train(test_format("%s train.seq_len=16 run.output=short", frozen)), 0);
+    assert_exit(train(test_format("%s train.stop_at_step=2", frozen)), 0);
+    assert_exit(train(test_format("%s train.seq_len=16", frozen)), 0);
+    ck_assert(test_metric("out", "loss").values[2] == test_metric("short", "loss").values[4]);
+}
+END_TEST
+
+START_TEST(a_failed_log_costs_no_training) {
+    test_result run =
+        test_shell("ulimit -f 40; ctrain -c $CASES/llama/run.ini %s 2>&1 | grep ^ctrain: >&2; exit "
+                   "${PIPESTATUS[0]}",
+                   test_settings("run.output=out model.weights= model.vocab_size=259 "
+                                 "model.hidden_size=2 model.intermediate_size=2 "
+                                 "model.num_hidden_layers=1 model.num_attention_heads=1 "
+                                 "train.global_batch=1 train.steps=400 log.plugins=jsonl"));
+    assert_exit(run, 1);
+    assert_contains(run.err, "ctrain: the jsonl log stopped at step");
+    ck_assert_str_eq(saved(), "step-400\n");
 }
 END_TEST
 
@@ -185,6 +230,7 @@ static const char *const harms[][2] = {
 START_TEST(damage_is_passed_over_loudly) {
     assert_exit(train("checkpoint.every=3 train.stop_at_step=6"), 0);
     assert_exit(test_shell("cd out/checkpoints/step-6 && %s", harms[_i][0]), 0);
+    assert_exit(test_shell("ctrain inspect out --verify"), 2);
     test_result run = train("train.stop_at_step=7");
     assert_contains(run.err, "step-6, which is DAMAGED");
     assert_contains(run.err, harms[_i][1]);
@@ -270,7 +316,11 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_failed_last_save_fails_the_run);
     tcase_add_test(tests, a_slow_writer_stores_its_own_step);
     tcase_add_test(tests, pruning_takes_only_this_runs_older_saves);
-    tcase_add_test(tests, going_back_keeps_what_it_replaces);
+    tcase_add_test(tests, going_back_loses_nothing_and_can_be_requeued);
+    tcase_add_test(tests, what_a_user_added_is_never_removed);
+    tcase_add_test(tests, the_resolved_configuration_runs_again);
+    tcase_add_test(tests, another_seq_len_keeps_the_place_in_the_stream);
+    tcase_add_test(tests, a_failed_log_costs_no_training);
     tcase_add_loop_test(tests, damage_is_passed_over_loudly, 0, CT_COUNT(harms));
     tcase_add_test(tests, another_model_or_version_is_refused);
     tcase_add_test(tests, loaded_weights_are_the_masters);

@@ -43,13 +43,26 @@ bool ct_state_owns(const ct_rank *rank, const ct_piece *piece) {
     return shared == piece->range.count;
 }
 
+static const void *owned_elements(const ct_rank *rank, const ct_parameter *p, ct_state state) {
+    return state == CT_GRADIENT ? p->owned_gradient : rank->holdings[p->index].state[state];
+}
+
+/* As ct_state_fetch, but a plain copy is only queued. */
+static ct_status fetch_soon(ct_rank *rank, const ct_piece *piece, void *to) {
+    const ct_parameter *p = ct_plan_find(&rank->plan, piece->name);
+    if (piece->dtype != rank->plan.state_dtype || memcmp(&piece->box, &p->box, sizeof p->box) != 0)
+        return ct_state_fetch(rank, piece, to);
+    return ct_copy(rank->plan.stream, to,
+                   ct_element(owned_elements(rank, p, piece->state), piece->dtype,
+                              piece->range.first - p->owned.first),
+                   piece->range.count * ct_dtype_size(piece->dtype));
+}
+
 ct_status ct_state_fetch(void *context, const ct_piece *piece, void *to) {
     const ct_rank *rank = context;
     const ct_parameter *p = ct_plan_find(&rank->plan, piece->name);
     ct_piece owned = ct_piece_of(p, piece->state, rank->plan.state_dtype, p->owned);
-    source from = {piece->state == CT_GRADIENT ? p->owned_gradient
-                                               : rank->holdings[p->index].state[piece->state],
-                   owned.dtype, rank->plan.stream};
+    source from = {owned_elements(rank, p, piece->state), owned.dtype, rank->plan.stream};
     return ct_piece_copy(piece, to, &owned, read_source, &from);
 }
 
@@ -112,12 +125,13 @@ ct_status ct_state_collect(ct_rank *rank, ct_comm *comm, const ct_piece *pieces,
     for (int64_t i = 0; i < count; i++) {
         const ct_piece *p = &pieces[i];
         if (memory[i] && ct_state_owns(rank, p))
-            CT_TRY(ct_state_fetch(rank, p, memory[i]));
+            CT_TRY(fetch_soon(rank, p, memory[i]));
         else if (memory[i])
             CT_APPEND(mine, mine_count,
                       (claim){ct_plan_find(plan, p->name)->index, plan->rank, p->state, p->dtype, i,
                               p->box, p->range});
     }
+    CT_TRY(ct_stream_finish(plan->stream));
     int64_t wanted = mine_count;
     CT_TRY(ct_host_reduce(comm, &wanted, 1, CT_SUM));
     if (!wanted)

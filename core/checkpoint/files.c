@@ -150,10 +150,15 @@ ct_status ct_checkpoint_locate(const char *url, char **found) {
             "%s%s", files.url, ct_files_have(&files, "checkpoints") ? "/checkpoints" : "");
         status = ct_history_read(directory, &history);
     }
-    *found = NULL;
-    if (status == CT_OK)
-        *found = without_slashes(
-            history.count && history.saves[0].manifest.json ? history.saves[0].url : url);
+    const ct_past_save *newest =
+        history.count && history.saves[0].manifest.json ? history.saves : NULL;
+    for (int i = 0; i < history.count && status == CT_OK; i++) {
+        const ct_past_save *save = &history.saves[i];
+        if (!save->manifest.json && !save->unfinished && newest && save->step > newest->step)
+            status = ct_fail(CT_INVALID, "%s; name the checkpoint that you mean, such as %s",
+                             save->problem, newest->url);
+    }
+    *found = status == CT_OK ? without_slashes(newest ? newest->url : url) : NULL;
     ct_history_free(&history);
     ct_files_free(&files);
     return status;

@@ -95,6 +95,34 @@ static ct_status remove_checkpoint(const char *folder) {
     return status == CT_OK || status == CT_NOT_FOUND ? ct_storage_remove(folder) : status;
 }
 
+/* Whether a checkpoint's folder holds something that its manifest does not list. */
+static bool has_strays(const char *folder, const ct_manifest *manifest) {
+    ct_source_files files;
+    bool found = ct_files_list(folder, &files) != CT_OK;
+    for (int32_t i = 0; i < files.count; i++) {
+        const char *name = files.files[i].name;
+        found |= !json_object_get(manifest->files, name) && strcmp(name, CT_MANIFEST_NAME) != 0 &&
+                 strcmp(name, CT_UNFINISHED_NAME) != 0;
+    }
+    ct_files_free(&files);
+    return found;
+}
+
+/* What someone else put in the folder stays. */
+static ct_status remove_own_files(const char *folder, const ct_manifest *manifest) {
+    if (!has_strays(folder, manifest))
+        return remove_checkpoint(folder);
+    CT_SCOPED char *own = ct_format("%s/" CT_MANIFEST_NAME, folder);
+    CT_TRY(ct_storage_remove(own));
+    const char *name;
+    json_t *entry;
+    json_object_foreach (manifest->files, name, entry) {
+        CT_SCOPED char *url = ct_format("%s/%s", folder, name);
+        CT_TRY(ct_storage_remove(url));
+    }
+    return CT_OK;
+}
+
 static ct_status set_aside(const char *folder) {
     for (int number = 1;; number++) {
         CT_SCOPED char *aside = ct_format("%s.replaced-%d", folder, number);
@@ -107,7 +135,11 @@ static ct_status set_aside(const char *folder) {
     }
 }
 
-ct_status ct_folder_claim(const char *folder, bool replace) {
+ct_status ct_folder_claim(const char *folder, const char *replaced_run) {
+    ct_manifest earlier = {0};
+    bool replace = replaced_run && ct_manifest_read(folder, &earlier) == CT_OK &&
+                   !strcmp(earlier.run, replaced_run) && !has_strays(folder, &earlier);
+    ct_manifest_free(&earlier);
     ct_source_files files;
     bool empty = ct_files_list(folder, &files) == CT_OK && !files.count, unfinished = true;
     ct_files_free(&files);
@@ -128,8 +160,10 @@ ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,
         bool is_own = save->manifest.json && !strcmp(save->manifest.run, run);
         bool milestone = keep_every && save->step % keep_every == 0;
         own += is_own;
-        if (save->unfinished || (is_own && keep && own > keep && !milestone))
+        if (save->unfinished)
             status = remove_checkpoint(save->url);
+        else if (is_own && keep && own > keep && !milestone)
+            status = remove_own_files(save->url, &save->manifest);
     }
     ct_history_free(&history);
     return status;

@@ -22,9 +22,10 @@ typedef struct ct_history {
 ct_status ct_history_read(const char *directory, ct_history *history); /* may not exist yet */
 void ct_history_free(ct_history *history);
 
-/* Makes `folder` an empty, unfinished checkpoint. What an unfinished save left there is removed.
- * Anything else is removed if `replace`, and otherwise renamed if local, or else refused. */
-ct_status ct_folder_claim(const char *folder, bool replace);
+/* Makes `folder` an empty, unfinished checkpoint. What an unfinished save left there is removed,
+ * and so is a checkpoint of `replaced_run`, which may be NULL, if nothing was added to it. Anything
+ * else is renamed if it is local, and otherwise refused. */
+ct_status ct_folder_claim(const char *folder, const char *replaced_run);
 
 /* Removes unfinished folders, and `run`'s checkpoints but for the newest `keep` and milestones. */
 ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,

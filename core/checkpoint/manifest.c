@@ -21,7 +21,7 @@ static bool is_file_entry(const char *name, json_t *entry) {
     json_int_t bytes, block;
     const char *sums;
     size_t length;
-    return *name && !strchr(name, '/') &&
+    return name[strspn(name, ".")] && !strchr(name, '/') &&
            !json_unpack(entry, "{sI sI ss%}", "bytes", &bytes, "block", &block, "xxh3", &sums,
                         &length) &&
            bytes >= 0 && bytes <= INT64_C(1) << 60 && block > 0 && block <= 1 << 30 &&

@@ -4,6 +4,9 @@
 #include "core/checkpoint/saver.h"
 #include "core/train/optimizer.h"
 
+#include <ctrain/data.h>
+
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,6 +72,25 @@ static void list_changes(const ct_spec *spec, const char *stored_text) {
     ct_config_destroy(current);
 }
 
+/* The cursor counts samples, and in a stream of tokens their length is seq_len. */
+static void follow_sequence(const ct_spec *spec, const char *stored_text, ct_position *position) {
+    const char *line = strstr(stored_text, "\nseq_len = ");
+    int64_t was = line ? strtoll(line + strlen("\nseq_len = "), NULL, 10) : 0;
+    if (was < 1 || was == spec->sequence || ((const ct_data_ops *)spec->data_plugin->ops)->measure)
+        return;
+    position->samples = (int64_t)ceill((long double)position->samples * was / spec->sequence);
+    if (ct_option_bool(spec->data, "shuffle"))
+        ct_warn(
+            "seq_len has changed, so the rest of this epoch is shuffled anew, and may repeat data");
+}
+
+static void note_other_model(const ct_rank *rank, const char *url, const ct_manifest *manifest) {
+    const char *identity = rank->model->identity(rank->model_self);
+    CT_SCOPED char *theirs = ct_first_other_line(manifest->identity, identity);
+    if (theirs)
+        ct_warn("%s was trained with %s, which this model's configuration changes", url, theirs);
+}
+
 static ct_status open_matching(const ct_rank *rank, const char *url, bool resuming,
                                ct_checkpoint **checkpoint, int *states) {
     CT_TRY(ct_checkpoint_open(url, rank->model->config(rank->model_self), rank->spec->format,
@@ -76,6 +98,8 @@ static ct_status open_matching(const ct_rank *rank, const char *url, bool resumi
     if (resuming && (*checkpoint)->files.manifest.json)
         CT_TRY(check_resumable(rank, url, &(*checkpoint)->files.manifest));
     CT_TRY(ct_checkpoint_match(*checkpoint, &rank->plan, states));
+    if (!resuming && (*checkpoint)->files.manifest.json)
+        note_other_model(rank, url, &(*checkpoint)->files.manifest);
     *states = resuming ? *states : 1;
     return CT_OK;
 }
@@ -87,10 +111,12 @@ static void take_origin(const ct_rank *rank, const ct_checkpoint *checkpoint, in
     /* Another trainer's checkpoint has no cursor. */
     if (origin->position.samples <= 0)
         origin->position.samples = origin->position.step * rank->spec->global_batch;
-    if (manifest->json && *manifest->run)
+    if (manifest->json && *manifest->run && !origin->branched)
         snprintf(origin->run, sizeof origin->run, "%s", manifest->run);
     if (manifest->json && rank->plan.training)
         list_changes(rank->spec, manifest->config);
+    if (manifest->json && rank->plan.training)
+        follow_sequence(rank->spec, manifest->config, &origin->position);
     if (states == 1 && origin->position.updates && rank->plan.training)
         ct_warn("%s has no optimizer state, so the moments start from zero", checkpoint->files.url);
     if (states == 1)
@@ -184,15 +210,36 @@ static ct_status resume_newest(ct_rank *rank, ct_comm *comm, int64_t not_before,
     return ct_comm_agree(comm, status);
 }
 
+/* When the directory's newest checkpoint was saved, if this very configuration saved it; else 0. */
+static int64_t own_save_time(const ct_spec *spec) {
+    CT_SCOPED char *directory = ct_checkpoint_directory(spec);
+    CT_SCOPED char *config = ct_config_text(spec->config);
+    ct_history history;
+    bool own = ct_history_read(directory, &history) == CT_OK && history.count &&
+               history.saves[0].manifest.json && !strcmp(history.saves[0].manifest.config, config);
+    int64_t time = own ? history.saves[0].manifest.time : 0;
+    ct_history_free(&history);
+    return time;
+}
+
+/* Starts a run of its own, which prunes nothing of the one that it came from. The same command
+ * again, as from a requeued job, goes on with that run. */
 static ct_status resume_named(ct_rank *rank, ct_comm *comm, ct_origin *origin) {
     const ct_options *options = rank->spec->checkpoint;
     CT_SCOPED char *named = ct_option_resolve(options, "resume", ct_option_text(options, "resume"));
+    ct_option_record(options, "resume", named);
+    int64_t saved = rank->plan.rank == 0 && rank->plan.training ? own_save_time(rank->spec) : 0;
+    CT_TRY(ct_host_broadcast(comm, 0, &saved, sizeof saved));
+    if (saved)
+        return resume_newest(rank, comm, saved, origin);
+
     ct_status status = CT_OK;
     if (rank->plan.rank == 0 && ct_checkpoint_locate(named, &origin->resumed) != CT_OK)
         status =
             ct_option_fail(options, "resume", "is not auto, never or a checkpoint: %s", ct_error());
     CT_TRY(ct_comm_agree(comm, status));
     CT_TRY(ct_host_broadcast_text(comm, 0, &origin->resumed));
+    origin->branched = true;
     return load(rank, comm, origin->resumed, origin);
 }
 
@@ -214,10 +261,10 @@ ct_status ct_state_restore(ct_rank *rank, ct_comm *comm, int64_t restarted_after
     *origin = (ct_origin){0};
     snprintf(origin->run, sizeof origin->run, "%016llx", name);
 
-    if (automatic || restarted_after)
-        CT_TRY(resume_newest(rank, comm, automatic ? 0 : restarted_after, origin));
-    if (!automatic && !origin->resumed && !ct_option_is(options, "resume", "never"))
+    if (!automatic && !ct_option_is(options, "resume", "never"))
         CT_TRY(resume_named(rank, comm, origin));
+    else if (automatic || restarted_after)
+        CT_TRY(resume_newest(rank, comm, automatic ? 0 : restarted_after, origin));
     CT_TRY(ct_host_broadcast(comm, 0, &origin->position, sizeof origin->position));
     CT_TRY(ct_host_broadcast(comm, 0, origin->run, sizeof origin->run));
     return origin->resumed ? ct_weights_publish(rank) : ct_state_begin(rank, comm);

@@ -8,10 +8,11 @@ typedef struct ct_origin {
     ct_position position;
     char run[17];  /* the resumed run's name, or a new one */
     char *resumed; /* the checkpoint's URL, for the caller to free; or NULL */
+    bool branched; /* from a checkpoint that the user named */
 } ct_origin;
 
 /* Collective. Fills and publishes the state. With `restarted_after` (seconds since 1970) above 0, a
- * checkpoint saved since then wins over `checkpoint.resume`. */
+ * checkpoint saved since then wins over `resume = never`. */
 ct_status ct_state_restore(ct_rank *rank, ct_comm *comm, int64_t restarted_after,
                            ct_origin *origin);
 

@@ -316,14 +316,13 @@ static ct_status claim_folder(ct_saver *saver) {
     ct_target *target = &saver->target;
     ct_manifest earlier;
     bool taken = ct_manifest_read(target->url, &earlier) != CT_NOT_FOUND;
-    bool replace = saver->exporting && earlier.json && !strcmp(earlier.run, saver->run);
     ct_manifest_free(&earlier);
     if (taken && ct_is_url(target->url)) {
         CT_SCOPED char *wanted = (char *)target->url;
         target->url = ct_format("%s.%lld", wanted, (long long)target->serial);
         ct_warn("%s is already there, so this save is %s", wanted, target->url);
     }
-    return ct_folder_claim(target->url, replace);
+    return ct_folder_claim(target->url, saver->exporting ? saver->run : NULL);
 }
 
 static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {

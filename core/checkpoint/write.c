@@ -263,7 +263,7 @@ static ct_status write_parts(const ct_target *target, const ct_spec *spec, ct_su
 }
 
 ct_status ct_target_write_all(const ct_target *target, const ct_spec *spec, ct_supply supply) {
-    CT_TRY(ct_folder_claim(target->url, false));
+    CT_TRY(ct_folder_claim(target->url, NULL));
     ct_status status = write_parts(target, spec, supply);
     if (status == CT_OK)
         return CT_OK;

@@ -111,8 +111,10 @@ void ct_options_destroy(ct_options *options) {
         return;
     for (int i = 0; i < options->entry_count; i++)
         free_entry(&options->entries[i]);
-    for (int i = 0; i < options->value_count; i++)
+    for (int i = 0; i < options->value_count; i++) {
         free(options->values[i].text);
+        free(options->values[i].recorded);
+    }
     free(options->entries);
     free(options->values);
     free(options->name);
@@ -173,7 +175,8 @@ ct_setting *ct_config_settings(const ct_config *config, int32_t *count) {
             const ct_value *value = &section->values[j];
             if (value->text)
                 CT_APPEND(settings, *count,
-                          (ct_setting){section->name, value->option->name, value->text});
+                          (ct_setting){section->name, value->option->name,
+                                       value->recorded ? value->recorded : value->text});
         }
     }
     return settings;

@@ -14,7 +14,8 @@ typedef struct ct_entry {
 
 typedef struct ct_value {
     const ct_option *option;
-    char *text; /* NULL with no value and no default */
+    char *text;     /* NULL with no value and no default */
+    char *recorded; /* see ct_option_record */
     int64_t integer;
     double real;
 } ct_value;

@@ -73,6 +73,12 @@ char *ct_option_resolve(const ct_options *options, const char *name, const char 
     return ct_path_resolve(entry ? entry->folder : ".", path);
 }
 
+void ct_option_record(const ct_options *options, const char *name, const char *text) {
+    ct_value *value = (ct_value *)declared(options, name);
+    free(value->recorded);
+    value->recorded = ct_format("%s", text);
+}
+
 void ct_option_error(const ct_options *options, const char *name, const char *format, ...) {
     char text[2048];
     va_list values;

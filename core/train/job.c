@@ -214,19 +214,19 @@ ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
     return CT_OK;
 }
 
-ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, double *loss, int64_t *scored) {
+ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, ct_evaluation *result) {
     double sum = 0;
-    *scored = 0;
-    for (int64_t cursor = 0; cursor < ct_feed_end(feed);) {
+    for (int64_t cursor = 0; cursor < ct_feed_end(feed) && !result->stopped;) {
         const ct_load *load = NULL;
-        ct_outcome outcome = {0};
         CT_TRY(ct_comm_agree(job->comm, ct_feed_load(feed, cursor, &load)));
         CT_TRY(ct_job_compute(job, load, false));
+        ct_outcome outcome = {.flags = {result->must_stop && result->must_stop(result->context)}};
         CT_TRY(ct_job_total(job, &outcome));
         sum += outcome.loss;
-        *scored += load->scored;
+        result->scored += load->scored;
         cursor = load->next_cursor;
+        result->stopped = outcome.flags[0] && cursor < ct_feed_end(feed);
     }
-    *loss = *scored ? sum / (double)*scored : NAN;
+    result->loss = result->scored ? sum / (double)result->scored : NAN;
     return CT_OK;
 }

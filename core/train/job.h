@@ -48,7 +48,15 @@ typedef struct ct_outcome {
 ct_status ct_job_compute(ct_job *job, const ct_load *load, bool training);
 ct_status ct_job_total(ct_job *job, ct_outcome *outcome);
 
-/* The mean loss over a feed that was opened in order; NaN if no token is scored. */
-ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, double *loss, int64_t *scored);
+typedef struct ct_evaluation {
+    bool (*must_stop)(const void *context); /* optional; asked after each step */
+    const void *context;
+    double loss; /* the mean; NaN if no token is scored */
+    int64_t scored;
+    bool stopped;
+} ct_evaluation;
+
+/* Over a feed that was opened in order. */
+ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, ct_evaluation *result);
 
 #endif

@@ -10,39 +10,51 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static ct_status make_folders(const ct_spec *spec) {
-    CT_SCOPED char *path = ct_format("%s/", ct_option_text(spec->run, "output"));
+static ct_status make_folders(const ct_options *options, const char *key) {
+    CT_SCOPED char *path = ct_format("%s/", ct_option_text(options, key));
     struct stat about;
-    if (ct_is_url(path))
-        return ct_option_fail(spec->run, "output",
-                              "must be a local folder; checkpoint.directory may be a URL");
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
         if (mkdir(path, 0777) != 0 && errno != EEXIST && stat(path, &about) != 0)
-            return ct_option_fail(spec->run, "output", "cannot be made: %s: %s", path,
-                                  strerror(errno));
+            return ct_option_fail(options, key, "cannot be made: %s: %s", path, strerror(errno));
         *slash = '/';
     }
     if (access(path, W_OK) != 0)
-        return ct_option_fail(spec->run, "output", "cannot be written: %s", strerror(errno));
+        return ct_option_fail(options, key, "cannot be written: %s", strerror(errno));
+    return CT_OK;
+}
+
+static ct_status lock_folder(ct_output *output, const ct_options *options, const char *key) {
+    CT_SCOPED char *path = ct_format("%s/.lock", ct_option_text(options, key));
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (lock < 0)
+        return ct_fail_errno(CT_INVALID, "%s", path);
+    output->locks[output->lock_count++] = lock;
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0)
+        return CT_OK;
+    if (errno == EWOULDBLOCK)
+        return ct_option_fail(options, key, "is in use by another run");
+    ct_warn("%s cannot be locked (%s), so nothing keeps another run out", path, strerror(errno));
     return CT_OK;
 }
 
 ct_status ct_output_open(ct_output *output, const ct_spec *spec, bool exclusive) {
-    CT_TRY(make_folders(spec));
+    const char *folder = ct_option_text(spec->run, "output");
+    const char *directory = ct_option_text(spec->checkpoint, "directory");
+    if (ct_is_url(folder))
+        return ct_option_fail(spec->run, "output",
+                              "must be a local folder; checkpoint.directory may be a URL");
+    CT_TRY(make_folders(spec->run, "output"));
     if (!exclusive)
         return CT_OK;
-    CT_SCOPED char *path = ct_format("%s/.lock", ct_option_text(spec->run, "output"));
-    output->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (output->lock < 0)
-        return ct_fail_errno(CT_INVALID, "%s", path);
-    output->locked = true;
-    if (flock(output->lock, LOCK_EX | LOCK_NB) == 0)
+    CT_TRY(lock_folder(output, spec->run, "output"));
+    if (!directory || ct_is_url(directory) || !spec->format)
         return CT_OK;
-    if (errno == EWOULDBLOCK)
-        return ct_option_fail(spec->run, "output", "is in use by another run");
-    ct_warn("%s cannot be locked (%s), so nothing keeps another run out", path, strerror(errno));
-    return CT_OK;
+    CT_TRY(make_folders(spec->checkpoint, "directory"));
+    CT_SCOPED char *one = realpath(folder, NULL);
+    CT_SCOPED char *other = realpath(directory, NULL);
+    return one && other && !strcmp(one, other) ? CT_OK
+                                               : lock_folder(output, spec->checkpoint, "directory");
 }
 
 static const char config_heading[] = "; The resolved configuration, as ctrain last ran it.\n";
@@ -77,24 +89,31 @@ ct_status ct_output_start_logs(ct_output *output, const ct_spec *spec, const cha
     return CT_OK;
 }
 
-ct_status ct_output_write(ct_output *output, int64_t step, const ct_metric *metrics,
-                          int32_t count) {
+void ct_output_write(ct_output *output, int64_t step, const ct_metric *metrics, int32_t count) {
     for (int i = 0; i < output->log_count; i++) {
-        const struct ct_log *log = &output->logs[i];
-        ct_status status =
-            ((const ct_log_ops *)log->plugin->ops)->write(log->self, step, metrics, count);
-        if (status != CT_OK)
-            return ct_fail_in(status, "the %s log", log->plugin->name);
+        struct ct_log *log = &output->logs[i];
+        if (log->failed ||
+            ((const ct_log_ops *)log->plugin->ops)->write(log->self, step, metrics, count) == CT_OK)
+            continue;
+        log->failed = true;
+        free(output->failure);
+        output->failure = ct_format("the %s log stopped at step %lld: %s", log->plugin->name,
+                                    (long long)step, ct_error());
+        ct_warn("%s", output->failure);
     }
-    return CT_OK;
+}
+
+ct_status ct_output_check(const ct_output *output) {
+    return output->failure ? ct_fail(CT_FAILED, "%s", output->failure) : CT_OK;
 }
 
 void ct_output_close(ct_output *output) {
     CT_SCOPED char *message = ct_format("%s", ct_error());
     for (int i = 0; i < output->log_count; i++)
         ((const ct_log_ops *)output->logs[i].plugin->ops)->close(output->logs[i].self);
-    if (output->locked)
-        close(output->lock);
+    for (int i = 0; i < output->lock_count; i++)
+        close(output->locks[i]);
+    free(output->failure);
     free(output->logs);
     *output = (ct_output){0};
     ct_error_set("%s", message);

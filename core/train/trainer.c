@@ -37,6 +37,16 @@ static ct_status open_inputs(ct_trainer *t) {
     return status == CT_NOT_FOUND ? CT_OK : status;
 }
 
+static void advise(const ct_trainer *t) {
+    const ct_options *options = t->job->spec->optimizer;
+    if (ct_option_real(options, "min_lr") > ct_option_real(options, "lr") &&
+        !ct_option_is(options, "schedule", "constant"))
+        ct_warn("min_lr = %s is above lr = %s, so the rate will rise",
+                ct_option_text(options, "min_lr"), ct_option_text(options, "lr"));
+    if (ct_option_int(options, "warmup_steps") > t->steps)
+        ct_warn("the run's %lld steps end before its warm-up does", (long long)t->steps);
+}
+
 static ct_status set_up(ct_trainer *t) {
     ct_job *job = t->job;
     CT_TRY(ct_job_plan(job));
@@ -53,6 +63,7 @@ static ct_status set_up(ct_trainer *t) {
                                          tokens < INT64_MAX ? tokens - t->position.tokens : tokens,
                                          limit(t, "steps") - t->position.step);
     t->last_step = ct_min(t->steps, limit(t, "stop_at_step"));
+    advise(t);
     CT_TRY(ct_saver_open(job->rank, job->comm, t->origin.run, ct_feed_describe(t->feed)->tokenizer,
                          &t->saver));
     bool logs = is_first(t) && t->position.step < t->last_step;
@@ -117,7 +128,7 @@ static ct_status update(ct_trainer *t, ct_step_report *step, bool scored) {
                      ct_optimizer_update(rank, step->norm, step->rate, ++t->position.updates));
 }
 
-static ct_status report(ct_trainer *t, ct_step_report *step) {
+static void report(ct_trainer *t, ct_step_report *step) {
     const ct_job *job = t->job;
     double speed = (double)step->tokens / step->seconds;
     double peak = ct_device_describe(job->device)->peak_flops * job->spec->ranks;
@@ -129,9 +140,8 @@ static ct_status report(ct_trainer *t, ct_step_report *step) {
                            {"tokens_per_s", speed},
                            {"mfu", step->mfu},
                            {"memory_bytes", (double)job->peak_bytes, true}};
-    CT_TRY(ct_output_write(&t->output, t->position.step, metrics, CT_COUNT(metrics)));
+    ct_output_write(&t->output, t->position.step, metrics, CT_COUNT(metrics));
     t->observer->stepped(t, step);
-    return CT_OK;
 }
 
 /* Trains on `*load`, and leaves the next step's there. A fault in that one is reported after this
@@ -161,7 +171,7 @@ static ct_status take_step(ct_trainer *t, const ct_load **load, double began, ct
     t->packed_tokens += taken.tokens;
     t->packed_rows += taken.rows;
     step.seconds = t->step_seconds = ct_now() - began;
-    CT_TRY(report(t, &step));
+    report(t, &step);
     if (!outcome->flags[FLAG_BAD_DATA])
         return CT_OK;
     /* The steps so far are sound, so they are kept. */
@@ -175,22 +185,31 @@ static bool is_due(const ct_trainer *t, const ct_options *options, const char *n
     return every && t->position.step % every == 0;
 }
 
+static bool must_stop(const void *context) {
+    const ct_trainer *t = context;
+    return *t->observer->stop || out_of_time(t, t->step_seconds);
+}
+
+/* A request to stop cuts it short, as the save matters more. */
 static ct_status validate(ct_trainer *t) {
-    ct_metric loss = {"val_loss"};
-    int64_t scored;
-    CT_TRY(ct_job_evaluate(t->job, t->validation, &loss.value, &scored));
-    CT_TRY(ct_output_write(&t->output, t->position.step, &loss, 1));
-    t->observer->validated(t, loss.value);
+    ct_evaluation result = {.must_stop = must_stop, .context = t};
+    CT_TRY(ct_job_evaluate(t->job, t->validation, &result));
+    t->interrupted = result.stopped && t->position.step < t->last_step;
+    if (result.stopped)
+        return CT_OK;
+    ct_output_write(&t->output, t->position.step, &(ct_metric){"val_loss", result.loss}, 1);
+    t->observer->validated(t, result.loss);
     return CT_OK;
 }
 
 static ct_status between_steps(ct_trainer *t, const ct_outcome *outcome) {
     const ct_spec *spec = t->job->spec;
     t->interrupted = outcome->flags[FLAG_STOP] && t->position.step < t->last_step;
+    if (t->validation && !t->interrupted &&
+        (t->position.step == t->steps || is_due(t, spec->train, "validate_every")))
+        CT_TRY(validate(t));
     bool ending = t->interrupted || t->position.step == t->last_step;
     CT_TRY(follow_trace(t, ending));
-    if (t->validation && (t->position.step == t->steps || is_due(t, spec->train, "validate_every")))
-        CT_TRY(validate(t));
     ct_job_be_patient(t->job, true);
     if (!outcome->flags[FLAG_SAVING])
         CT_TRY(ct_saver_settle(t->saver));
@@ -226,7 +245,9 @@ static ct_status train(ct_trainer *t) {
         return ct_fail(status, "%s", message);
     }
     CT_TRY(status);
-    return t->position.step >= t->steps ? ct_saver_export(t->saver, t->position, trains) : CT_OK;
+    if (t->position.step >= t->steps)
+        CT_TRY(ct_saver_export(t->saver, t->position, trains));
+    return ct_comm_agree(t->job->comm, ct_output_check(&t->output));
 }
 
 ct_status ct_train(ct_job *job, const ct_observer *observer, ct_trainer *t) {

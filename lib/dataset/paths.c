@@ -78,11 +78,26 @@ static bool take_whole(const ct_options *options, const char *name, path_list *l
     return found;
 }
 
+static void record(const ct_options *options, const char *name, const path_list *list) {
+    CT_SCOPED char *text = ct_format("%s", "");
+    for (int i = 0; i < list->count; i++) {
+        const path_entry *entry = &list->entries[i];
+        CT_SCOPED char *before = text;
+        CT_SCOPED char *weight = ct_format("%.15g ", entry->weight);
+        const char *quote = !strpbrk(entry->pattern, ", ") ? ""
+                            : strchr(entry->pattern, '"')  ? "'"
+                                                           : "\"";
+        text = ct_format("%s%s%s%s%s%s", before, i ? ", " : "", entry->weight > 0 ? weight : "",
+                         quote, entry->pattern, quote);
+    }
+    ct_option_record(options, name, text);
+}
+
 ct_status path_list_read(const ct_options *options, const char *name, path_list *list) {
     const char *cursor = ct_option_text(options, name);
     *list = (path_list){0};
     if (cursor && take_whole(options, name, list))
-        return CT_OK;
+        cursor = NULL;
     while (cursor && *(cursor += strspn(cursor, ", \t\n"))) {
         ct_status status = read_entry(options, name, &cursor, list);
         if (status != CT_OK) {
@@ -92,5 +107,6 @@ ct_status path_list_read(const ct_options *options, const char *name, path_list 
     }
     if (list->count == 0)
         return ct_fail(CT_INVALID, "[data] needs %s: a file, a folder or a glob", name);
+    record(options, name, list);
     return CT_OK;
 }

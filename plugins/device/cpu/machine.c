@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #ifdef _OPENMP
 #include <omp.h>
@@ -80,12 +81,23 @@ static double headroom_v1(const char *folder) {
                     "total_shmem ");
 }
 
+/* What `ulimit -v` leaves. OpenBLAS maps a buffer for each thread, and spins for ever if it cannot.
+ */
+static double address_space(void) {
+    enum { BYTES_FOR_A_THREAD = 256 << 20 };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return INFINITY;
+    return (double)limit.rlim_cur - 1024 * read_number("/proc/self", "status", "VmSize", 0) -
+           (double)BYTES_FOR_A_THREAD * cpu_default_threads(1);
+}
+
 int64_t cpu_available_bytes(void) {
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     double bytes = 1024 * read_number("/proc", "meminfo", "MemAvailable", installed / 1024);
     bytes = fmin(bytes, tightest("/sys/fs/cgroup", "0::", headroom_v2));
     bytes = fmin(bytes, tightest("/sys/fs/cgroup/memory", ":memory", headroom_v1));
-    return (int64_t)fmax(bytes, 0);
+    return (int64_t)fmax(fmin(bytes, address_space()), 0);
 }
 
 static int allowed_cores(pid_t process) {

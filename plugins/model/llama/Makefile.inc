@@ -5,3 +5,4 @@ plugins_model_llama_llama_la_SOURCES = plugins/model/llama/block.c plugins/model
 	plugins/model/llama/shape.c plugins/model/llama/shape.h
 plugins_model_llama_llama_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_model_llama_llama_la_LIBADD = $(LIBCTRAIN) $(JANSSON_LIBS) -lm
+INTEROP_CHECKS += real_model

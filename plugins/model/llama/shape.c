@@ -244,7 +244,11 @@ static void read_window(reader *r, const family *f, llama_shape *s) {
     bool null = json_is_null(json_object_get(r->top, "sliding_window"));
     bool on = f->window == EVERY_LAYER ||
               (f->window == SOME_LAYERS && number(r, "use_sliding_window", 0) != 0);
-    s->window = null ? 0 : (int64_t)family_key(r, on, "sliding_window", 4096, 0);
+    s->window = null ? 0
+                     : (int64_t)(on ? number(r, "sliding_window", 4096)
+                                    : family_key(r, false, "sliding_window", 0, 0));
+    if (s->window)
+        fprintf(r->identity, "sliding_window = %lld\n", (long long)s->window);
     if (on && !s->window)
         json_object_set_new(r->top, "sliding_window", json_null());
     if (f->window == SOME_LAYERS)

@@ -62,7 +62,7 @@ typedef struct ct_device_ops {
     ct_status (*prepare)(void *self, const ct_workload *workload);
 
     /* Aligned to 256 bytes, with any contents. `host` asks for host memory that `copy` can use
-     * without blocking. */
+     * without blocking. A failure here is not sticky. */
     ct_status (*allocate)(void *self, int64_t bytes, bool host, void **memory);
     void (*release)(void *self, void *memory, bool host);
 

@@ -165,7 +165,8 @@ typedef struct ct_attention_args {
 } ct_attention_args;
 
 /* Softmax, loss and gradient over rows of logits, whose columns may be one part of a vocabulary.
- * A row whose target is negative has no loss and a zero gradient. */
+ * A row whose target is negative has no loss and a zero gradient. In any other, a NaN logit gives a
+ * NaN loss. */
 typedef enum ct_loss_steps {
     /* statistics[r] = {log-sum-exp of the row's columns here}. */
     CT_LOSS_MEASURE = 1,

@@ -88,6 +88,10 @@ bool ct_option_is(const ct_options *options, const char *name, const char *choic
  * value. The caller frees it. */
 char *ct_option_resolve(const ct_options *options, const char *name, const char *path);
 
+/* Gives the resolved configuration this in place of what was typed: such a list with its paths made
+ * absolute, so that it means the same from any folder. */
+void ct_option_record(const ct_options *options, const char *name, const char *text);
+
 /* Yields CT_INVALID with "run.ini:14: [parallel.tp] size = 3 " before the text. */
 #define ct_option_fail(...) (ct_option_error(__VA_ARGS__), CT_INVALID)
 void ct_option_error(const ct_options *options, const char *name, const char *format, ...)

@@ -1,0 +1,72 @@
+"""A real Hub model: its loss on chats and its greedy reply equal transformers', before and after fine-tuning."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+PROMPT = "What is the capital of Peru?"
+
+
+def ctrain(*words):
+    return subprocess.check_output([os.environ["CTRAIN"], *map(str, words)], text=True)
+
+
+def their_loss(model, tokenizer, chats):
+    """Scores each reply and its stop token."""
+    total, count = 0.0, 0
+    for messages in chats:
+        tokens = tokenizer.apply_chat_template(messages, return_dict=False)
+        labels = [-100] * len(tokens)
+        for i in range(1, len(messages), 2):
+            first = len(tokenizer.apply_chat_template(messages[:i], add_generation_prompt=True, return_dict=False))
+            end = tokens.index(tokenizer.eos_token_id, first) + 1
+            labels[first:end] = tokens[first:end]
+        logits = model(torch.tensor([tokens])).logits[0, :-1].double()
+        total += torch.nn.functional.cross_entropy(logits, torch.tensor(labels[1:]), reduction="sum").item()
+        count += sum(label >= 0 for label in labels)
+    return total / count
+
+
+def compare(source, checkpoint, run, output, chats):
+    # AutoTokenizer would swap tokenizer.json's pipeline for its own class's.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(source)
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    ctrain("eval", *run)
+    ours = json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])["val_loss"]
+    theirs = their_loss(model, tokenizer, chats)
+    print(f"{source}: loss {ours:.7f}, and in transformers {theirs:.7f}")
+    assert abs(ours - theirs) < 1e-4
+
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": PROMPT}], add_generation_prompt=True, return_dict=False)
+    reply = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=16)[0, len(prompt) :]
+    greedy = ["--temperature", 0, "--max-tokens", 16, "--set", "run.device=cpu"]
+    assert ctrain("generate", checkpoint, "--chat", "--prompt", PROMPT, *greedy) == tokenizer.decode(reply, skip_special_tokens=True) + "\n"
+    return ours
+
+
+try:
+    PreTrainedTokenizerFast.from_pretrained(MODEL)
+except OSError as error:
+    print(f"skipped: cannot download {MODEL}: {error}".splitlines()[0])
+    sys.exit(77)
+
+with tempfile.TemporaryDirectory() as name, torch.no_grad():
+    folder = Path(name)
+    lines = (EXAMPLES / "chats.jsonl").read_text().splitlines(keepends=True)[:4]
+    (folder / "chats.jsonl").write_text("".join(lines))
+    chats = [json.loads(line)["messages"] for line in lines]
+    settings = f"run.device=cpu run.output={folder}/out data.path={folder}/chats.jsonl data.cache={folder}/cache"
+    settings += " data.validation_split=0 train.global_batch=4 checkpoint.keep=1 optimizer.warmup_steps=0"
+    run = ["-c", EXAMPLES / "finetune.ini", *(word for setting in settings.split() for word in ("--set", setting))]
+
+    before = compare(MODEL, f"hf://{MODEL}", run, folder / "out", chats)
+    ctrain(*run)
+    assert compare(folder / "out/export", folder / "out", run, folder / "out", chats) < before / 2
