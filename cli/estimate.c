@@ -80,6 +80,10 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
     return e;
 }
 
+int64_t usable_memory(const ct_options *hardware) {
+    return ct_option_int(hardware, "memory") / 100 * 95;
+}
+
 ct_status plan_for_accelerator(ct_spec *spec) {
     bool named =
         !ct_option_is(spec->run, "device", "auto") && !ct_option_is(spec->run, "device", "cuda");

@@ -15,6 +15,9 @@ typedef struct estimate {
 
 estimate estimate_step(const ct_rank *rank, const ct_options *hardware);
 
+/* Of hardware.memory; the rest is left to the driver and to NCCL. */
+int64_t usable_memory(const ct_options *hardware);
+
 /* Readies a spec for accelerators that need not be here. */
 ct_status plan_for_accelerator(ct_spec *spec);
 

@@ -222,12 +222,19 @@ static ct_status run_once(job *self, int restarts) {
     return status;
 }
 
+bool cli_heeds_hangup(void) {
+    struct sigaction current;
+    return sigaction(SIGHUP, NULL, &current) == 0 && current.sa_handler != SIG_IGN;
+}
+
 ct_status launch_ranks(const launch_request *request, int *exit_status) {
     job self = {.request = request, .ranks = ct_allocate(request->ranks, sizeof(pid_t))};
     static const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGTSTP};
     sigemptyset(&self.awaited);
     for (int i = 0; i < CT_COUNT(signals); i++)
         sigaddset(&self.awaited, signals[i]);
+    if (cli_heeds_hangup())
+        sigaddset(&self.awaited, SIGHUP);
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &self.awaited, &self.original_mask);
     ct_status status = run_once(&self, 0);

@@ -29,7 +29,8 @@ static ct_status choose_device(forecast *f) {
     ct_spec *spec = f->spec;
     ct_device *device = NULL;
     bool here = spec->ranks <= CLI_MOST_LOCAL_RANKS && !f->hardware->entry_count;
-    f->available = ct_option_int(f->hardware, "memory");
+    f->available = ct_option_given(f->hardware, "memory") ? ct_option_int(f->hardware, "memory")
+                                                          : usable_memory(f->hardware);
     if (ct_option_is(spec->run, "device", "auto") && f->hardware->entry_count == 1)
         here = spec->ranks <= CLI_MOST_LOCAL_RANKS && ct_option_given(f->hardware, "memory");
     ct_status status = here ? ct_spec_open_device(spec, 0, 1, &device) : CT_NOT_FOUND;
@@ -169,7 +170,7 @@ static const cli_flag flags[] = {
     {"search", NULL, "rank the layouts that fit, and print the best as INI"},
     {"gpus", "N", "the GPUs that a search may use"},
     {"gpus-per-host", "N", "GPUs that share the fast links (default: 8)"},
-    {"memory", "SIZE", "of one device (default for GPUs that are not here: 80GiB)"},
+    {"memory", "SIZE", "of one device (default for GPUs that are not here: 95% of 80GiB)"},
     {0}};
 
 const cli_command cli_plan_command = {

@@ -11,9 +11,6 @@
 
 enum { SHOWN = 10, MOST_MICRO_BATCH = 16, LEAST_CP_POSITIONS = 512, MOST_CP = 64 };
 
-/* The rest of a device is left to its driver and to NCCL. */
-enum { USABLE_PERCENT = 95 };
-
 static const struct schedule {
     const char *name;
     int chunks;
@@ -34,6 +31,7 @@ typedef struct search {
     int64_t memory, layers, least_bytes;
     candidate *found;
     int count;
+    bool batch_too_small; /* for some layout, which was left out */
 } search;
 
 static void write_ini(FILE *out, const candidate *c) {
@@ -43,7 +41,7 @@ static void write_ini(FILE *out, const candidate *c) {
         fprintf(out, "\n[parallel.tp]\nsize = %d\n", c->tp);
     if (c->cp > 1)
         fprintf(out, "\n[parallel.cp]\nsize = %d\n", c->cp);
-    if (c->dp > 1)
+    if (c->dp > 1 || c->zero)
         fprintf(out, "\n[parallel.dp]\nsize = %d\nzero = %d\n", c->dp, c->zero);
     if (c->pp > 1)
         fprintf(out, "\n[parallel.pp]\nsize = %d\nschedule = %s\n", c->pp, c->schedule->name);
@@ -118,7 +116,8 @@ static bool add_fitting(search *s, candidate *c) {
 /* A higher ZeRO stage sends more, so it is tried only while memory is short. */
 static void try_mesh(search *s, candidate c) {
     int64_t samples = ct_divide_up(s->base->global_batch, c.dp);
-    for (c.zero = c.dp > 1; c.zero <= (c.dp > 1 ? 3 : 0); c.zero++) {
+    bool shards = c.dp * c.cp > 1;
+    for (c.zero = shards; c.zero <= (shards ? 3 : 0); c.zero++) {
         bool at_ease = false;
         c.recompute = CT_RECOMPUTE_NONE;
         for (c.micro_batch = 1;
@@ -132,8 +131,12 @@ static void try_mesh(search *s, candidate c) {
 
 static void try_pipelines(search *s, int tp, int cp, int rest) {
     for (int pp = 1; pp <= ct_min(rest, s->layers); pp++) {
-        if (rest % pp || rest / pp > s->base->global_batch)
+        if (rest % pp)
             continue;
+        if (rest / pp > s->base->global_batch) {
+            s->batch_too_small = true;
+            continue;
+        }
         for (int i = 0; i < (pp > 1 ? CT_COUNT(schedules) : 1); i++)
             if ((int64_t)pp * schedules[i].chunks <= s->layers + 2)
                 try_mesh(s, (candidate){tp, cp, rest / pp, pp, .schedule = &schedules[i]});
@@ -196,8 +199,7 @@ static void print_json(const search *s) {
 }
 
 ct_status search_layouts(const ct_spec *spec, const ct_options *hardware, int32_t gpus, bool json) {
-    search s = {spec, hardware, ct_option_int(hardware, "memory") / 100 * USABLE_PERCENT,
-                .least_bytes = INT64_MAX};
+    search s = {spec, hardware, usable_memory(hardware), .least_bytes = INT64_MAX};
     /* One rank always has a plan, so a failure here is the user's to hear of. */
     CT_TRY(weigh(&s, &(candidate){1, 1, 1, 1, 0, 1, schedules}, false));
     int64_t most_cp = ct_min(MOST_CP, ct_max(1, spec->sequence / LEAST_CP_POSITIONS));
@@ -214,8 +216,9 @@ ct_status search_layouts(const ct_spec *spec, const ct_options *hardware, int32_
     else
         printf("; No layout fits %d GPUs with %s usable on each: the smallest that was tried needs "
                "%s on a rank.\n"
-               "; Use more GPUs, a shorter seq_len, or optimizer.state = bf16.\n",
+               "; Use %s, a shorter seq_len, or optimizer.state = bf16.\n",
                gpus, ct_figure_bytes((double)s.memory).text,
-               ct_figure_bytes((double)s.least_bytes).text);
+               ct_figure_bytes((double)s.least_bytes).text,
+               s.batch_too_small ? "a global_batch with a sample for each data rank" : "more GPUs");
     return CT_OK;
 }

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SHOWN = 8 };
+enum { SHOWN = 8, MOST_BATCHES = 1000 };
 
 typedef struct difference {
     const char *name;
@@ -16,26 +16,53 @@ typedef struct difference {
     double relative;
 } difference;
 
-static ct_status one_step(ct_job *job, ct_outcome *outcome) {
-    ct_feed *feed = NULL;
-    const ct_load *load = NULL;
+/* One side of the comparison. */
+typedef struct side {
+    ct_job *job;
+    ct_feed *feed;
+    const ct_load *load;
+    ct_outcome step, updated; /* on one batch, before the optimizer and after it */
+} side;
+
+/* A batch in which no token is scored has no gradient, and would agree under any layout. */
+static ct_status find_batch(side *s) {
+    for (int64_t cursor = 0, tried = 0; cursor < ct_feed_end(s->feed) && tried < MOST_BATCHES;
+         cursor = s->load->next_cursor, tried++) {
+        CT_TRY(ct_feed_load(s->feed, cursor, &s->load));
+        if (s->load->scored)
+            return CT_OK;
+    }
+    return ct_fail(CT_INVALID, "the first batches score no token, so there is nothing to compare");
+}
+
+static ct_status compute(side *s, ct_outcome *outcome) {
+    ct_job_be_patient(s->job, false);
+    CT_TRY(ct_job_compute(s->job, s->load, true));
+    CT_TRY(ct_job_total(s->job, outcome));
+    ct_job_be_patient(s->job, true);
+    outcome->loss /= (double)s->load->scored;
+    return CT_OK;
+}
+
+static ct_status first_step(side *s) {
+    ct_job *job = s->job;
     CT_TRY(ct_job_plan(job));
-    ct_status status = ct_comm_agree(job->comm, ct_feed_open(job->rank, false, false, &feed));
-    status = status == CT_OK ? ct_job_start(job, feed) : status;
-    status = status == CT_OK ? ct_state_begin(job->rank, job->comm) : status;
-    status = status == CT_OK ? ct_comm_agree(job->comm, ct_feed_load(feed, 0, &load)) : status;
-    ct_job_be_patient(job, false);
-    status = status == CT_OK ? ct_job_compute(job, load, true) : status;
-    status = status == CT_OK ? ct_job_total(job, outcome) : status;
-    ct_job_be_patient(job, true);
-    if (status == CT_OK && load)
-        outcome->loss /= (double)ct_max(1, load->scored);
-    ct_feed_close(feed);
-    return status;
+    CT_TRY(ct_comm_agree(job->comm, ct_feed_open(job->rank, false, false, &s->feed)));
+    CT_TRY(ct_job_start(job, s->feed));
+    CT_TRY(ct_state_begin(job->rank, job->comm));
+    CT_TRY(ct_comm_agree(job->comm, find_batch(s)));
+    return compute(s, &s->step);
+}
+
+/* Shows whether the new weights reach every rank that computes with them. */
+static ct_status update_and_repeat(side *s) {
+    double rate = ct_option_real(s->job->spec->optimizer, "lr");
+    CT_TRY(ct_optimizer_update(s->job->rank, s->step.norm, rate, 1));
+    return compute(s, &s->updated);
 }
 
 /* The same configuration with no axes, on a second handle to the first rank's device. */
-static ct_status run_plain(const cli_arguments *arguments, ct_job *plain, ct_outcome *outcome) {
+static ct_status run_plain(const cli_arguments *arguments, side *plain) {
     ct_config *config;
     ct_spec *spec;
     CT_TRY(cli_read_config(arguments, &config));
@@ -45,8 +72,8 @@ static ct_status run_plain(const cli_arguments *arguments, ct_job *plain, ct_out
     ct_config_set(config, "run.comm=");
     ct_config_set(config, "train.recompute=auto");
     CT_TRY(cli_open_spec(config, CT_FOR_TRAINING, &spec));
-    CT_TRY(ct_job_join(plain, spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
-    ct_status status = one_step(plain, outcome);
+    CT_TRY(ct_job_join(plain->job, spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
+    ct_status status = first_step(plain);
     return status == CT_OK ? CT_OK : ct_fail_in(status, "on one plain rank");
 }
 
@@ -87,54 +114,71 @@ static int worst_first(const void *a, const void *b) {
     return (x < y) - (x > y);
 }
 
-static ct_status judge(const ct_job *job, const ct_outcome *got, const ct_outcome *wanted,
-                       difference *all, double tolerance) {
+/* Prints a row of the table, and keeps the worst so far. */
+static void show(const char *name, double got, double wanted, double size, difference *worst) {
+    double error = relative(fabs(got - wanted), size);
+    printf("%-22s %16.8f %16.8f  %.1e\n", name, got, wanted, error);
+    if (error > worst->relative)
+        *worst = (difference){name, .relative = error};
+}
+
+static ct_status judge(const side *got, const side *wanted, difference *all, double tolerance) {
+    const ct_job *job = got->job;
     int count = job->rank->plan.parameter_count;
     /* A gradient that is zero in theory, as a key bias's nearly is, holds only rounding noise. */
-    double floor = 1e-2 * wanted->norm / sqrt(count);
+    double floor = 1e-2 * wanted->step.norm / sqrt(count);
     for (int i = 0; i < count; i++)
         all[i].relative = relative(all[i].error, fmax(all[i].norm, floor));
     qsort(all, count, sizeof *all, worst_first);
-    double loss = relative(fabs(got->loss - wanted->loss), wanted->loss);
-    double norm = relative(fabs(got->norm - wanted->norm), wanted->norm);
-    CT_SCOPED char *layout = ct_spec_layout(job->spec);
-    printf("%-15s %16s %16s  relative error\n", "", "layout", "one rank");
-    printf("%-15s %16.8f %16.8f  %.1e\n", "loss", got->loss, wanted->loss, loss);
-    printf("%-15s %16.8f %16.8f  %.1e\n\n", "gradient norm", got->norm, wanted->norm, norm);
-    printf("The worst of %d gradients:\n", count);
+    difference worst = all[0];
+    printf("%-22s %16s %16s  relative error\n", "", "layout", "one rank");
+    show("loss", got->step.loss, wanted->step.loss, wanted->step.loss, &worst);
+    show("gradient norm", got->step.norm, wanted->step.norm, wanted->step.norm, &worst);
+    /* Beside a loss that the update has driven towards zero, any rounding would look large. */
+    show("loss after an update", got->updated.loss, wanted->updated.loss, wanted->step.loss,
+         &worst);
+    printf("\nThe worst of %d gradients:\n", count);
     for (int i = 0; i < ct_min(count, SHOWN); i++)
-        printf("  %-47s  %.1e\n", all[i].name, all[i].relative);
-    double worst = fmax(all[0].relative, fmax(loss, norm));
+        printf("  %-54s  %.1e\n", all[i].name, all[i].relative);
+    CT_SCOPED char *layout = ct_spec_layout(job->spec);
     const char *name = *layout ? layout : "the layout";
-    if (worst > tolerance)
+    if (worst.relative > tolerance)
         return ct_fail(CT_FAILED,
-                       "%s differs from one plain rank: %s is off by %.1e (allowed %.0e)", name,
-                       worst == all[0].relative ? all[0].name
-                       : worst == loss          ? "the loss"
-                                                : "the norm",
-                       worst, tolerance);
-    printf("\n%s agrees with one plain rank (worst %.1e, allowed %.0e)\n", name, worst, tolerance);
+                       "%s differs from one plain rank: %s is off by %.1e (allowed %.0e)%s", name,
+                       worst.name, worst.relative, tolerance,
+                       job->spec->dtype == CT_F32
+                           ? ""
+                           : "; rounding adds up over many layers, so try run.precision = fp32 to "
+                             "tell it from a fault");
+    printf("\n%s agrees with one plain rank (worst %.1e, allowed %.0e)\n", name, worst.relative,
+           tolerance);
     return CT_OK;
 }
 
-static ct_status verify(ct_job *job, cli_arguments *arguments) {
+/* Collective. Only the first rank runs `plain`. */
+static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, double tolerance) {
+    ct_job *job = layout->job;
     bool first = job->comm->world.rank == 0;
+    CT_TRY(first_step(layout));
+    CT_TRY(ct_comm_agree(job->comm, first ? run_plain(arguments, plain) : CT_OK));
+    CT_SCOPED difference *all = ct_allocate(job->rank->plan.parameter_count, sizeof *all);
+    for (int i = 0; i < job->rank->plan.parameter_count; i++)
+        CT_TRY(compare(job, plain->job->rank, i, &all[i]));
+    CT_TRY(update_and_repeat(layout));
+    CT_TRY(ct_comm_agree(job->comm, first ? update_and_repeat(plain) : CT_OK));
+    return ct_comm_agree(job->comm, first ? judge(layout, plain, all, tolerance) : CT_OK);
+}
+
+static ct_status verify(ct_job *job, cli_arguments *arguments) {
     double tolerance = job->spec->fp8 ? 5e-1 : job->spec->dtype == CT_BF16 ? 5e-2 : 1e-4;
-    ct_outcome got = {0}, wanted = {0};
-    ct_job plain = {0};
     CT_TRY(ct_comm_agree(job->comm,
                          cli_number(arguments, "tolerance", CT_OPTION_REAL, 0, 1, &tolerance)));
-    CT_TRY(one_step(job, &got));
-    ct_status status =
-        ct_comm_agree(job->comm, first ? run_plain(arguments, &plain, &wanted) : CT_OK);
-    CT_SCOPED difference *all = ct_allocate(job->rank->plan.parameter_count, sizeof *all);
-    for (int i = 0; i < job->rank->plan.parameter_count && status == CT_OK; i++)
-        status = compare(job, plain.rank, i, &all[i]);
-    if (status == CT_OK)
-        status =
-            ct_comm_agree(job->comm, first ? judge(job, &got, &wanted, all, tolerance) : CT_OK);
+    side layout = {job}, plain = {&(ct_job){0}};
+    ct_status status = run_both(arguments, &layout, &plain, tolerance);
     fflush(stdout);
-    return ct_job_close(&plain, status);
+    ct_feed_close(layout.feed);
+    ct_feed_close(plain.feed);
+    return ct_job_close(plain.job, status);
 }
 
 static ct_status run(cli_arguments *arguments) {
@@ -149,6 +193,7 @@ const cli_command cli_verify_command = {
     "verify",
     .summary =
         "Check a layout against one plain rank.\n"
-        "Runs the first step on both, and compares the loss and every gradient by name.\n"
-        "The whole model must fit on the first rank's device beside its share. Writes nothing.",
+        "Runs the first step on both, and compares every gradient by name, and the loss before\n"
+        "and after the update. "
+        "The whole model must fit on the first rank's device beside its\nshare. Writes nothing.",
     .takes_config = true, .flags = flags, .run = run};

@@ -225,6 +225,28 @@ START_TEST(shard_size_must_divide_the_size) {
 }
 END_TEST
 
+START_TEST(a_stage_may_hold_only_a_tied_end) {
+    test_reference("llama3-tied", ranks(2, _i, "parallel.pp.size=3 parallel.pp.split=0,4,0"));
+}
+END_TEST
+
+START_TEST(slow_streams_change_nothing_under_tp_and_cp) {
+    const char *layout =
+        test_format("parallel.tp.size=2 parallel.cp.size=2 %s", lagging(_i ? "side" : "compute"));
+    test_verify("llama3-tied", ranks(1, 3 * _i, layout));
+}
+END_TEST
+
+START_TEST(verify_rejects_a_wrong_strategy) {
+    setenv("WATCHER_MEDDLES", "1", 1);
+    test_result run = test_ctrain(
+        "verify", "llama",
+        test_format("parallel.watcher.plugin=%s", test_built("tests/plugins/.libs/watcher.so")));
+    assert_exit(run, 1);
+    assert_contains(run.err, "is off by 1.0e-02 (allowed 1e-04)");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("dp");
     TCase *runs = test_case(suite, "runs"), *plans = test_case(suite, "plans");
@@ -239,6 +261,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(runs, units_that_overflow_the_windows_take_turns, 2, 4);
     tcase_add_test(runs, buckets_are_summed_in_the_last_backward_pass_only);
     tcase_add_loop_test(runs, tied_weights_stay_equal_on_both_end_stages, 0, 4);
+    tcase_add_loop_test(runs, a_stage_may_hold_only_a_tied_end, 0, 4);
+    tcase_add_loop_test(runs, slow_streams_change_nothing_under_tp_and_cp, 0, 2);
+    tcase_add_test(runs, verify_rejects_a_wrong_strategy);
     tcase_add_loop_test(runs, composes_with_pipelines, 0, 4);
     tcase_add_loop_test(runs, covers_other_axes_that_split_tokens, 0, 4);
     tcase_add_loop_test(plans, the_norm_counts_each_element_once, 0, 4);

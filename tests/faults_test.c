@@ -41,6 +41,18 @@ START_TEST(a_stopped_rank_is_named_once) {
 }
 END_TEST
 
+/* Saves are waited for patiently, and here the run does little else. */
+START_TEST(a_rank_stopped_among_saves_is_named) {
+    test_result result = run(test_format(
+        "start" DP(2) "--set run.timeout=2 --set checkpoint.every=1 --set checkpoint.async=no; "
+                      "await compgen -G 'out/checkpoints/*/unfinished' >/dev/null; "
+                      "kill -STOP ${ranks[%d]}; finish",
+        _i));
+    assert_exit(result, 1);
+    assert_one_line(result.out, test_format("%s never arrived", on_this_host(_i)));
+}
+END_TEST
+
 START_TEST(a_pause_of_the_whole_job_is_no_stall) {
     test_result result = run("start" DP(2) "--set run.timeout=2; kill -TSTP $job; sleep 3; "
                                            "kill -CONT $job; await has_steps $(($(steps) + 3)); "
@@ -51,7 +63,8 @@ START_TEST(a_pause_of_the_whole_job_is_no_stall) {
 END_TEST
 
 START_TEST(an_interrupt_saves_and_leaves_nothing) {
-    test_result result = run("start" DP(3) "; kill -INT $job; finish");
+    test_result result =
+        run(test_format("start" DP(3) "; kill -%s $job; finish", _i ? "HUP" : "INT"));
     assert_exit(result, 75);
     ck_assert_str_eq(result.out, "");
     assert_exit(run("test -d out/checkpoints/step-$(steps)"), 0);
@@ -155,6 +168,13 @@ START_TEST(two_hosts_give_the_same_run) {
 }
 END_TEST
 
+START_TEST(tp_across_hosts_is_warned_of) {
+    test_result result = run_on_two_hosts("mpirun -n 2 " TRAIN "--set parallel.tp.size=2");
+    assert_exit(result, 0);
+    assert_contains(result.err, "[parallel.tp] spans hosts");
+}
+END_TEST
+
 /* mpirun would wait for the lost host for minutes, so the test does not wait for mpirun. */
 START_TEST(a_lost_host_is_named) {
     test_result result = run_on_two_hosts(
@@ -170,8 +190,9 @@ Suite *test_suite(void) {
     TCase *own = test_case(suite, "own"), *others = test_case(suite, "others");
     tcase_add_loop_test(own, a_killed_rank_is_named_once, 0, 2);
     tcase_add_test(own, a_stopped_rank_is_named_once);
+    tcase_add_loop_test(own, a_rank_stopped_among_saves_is_named, 0, 2);
     tcase_add_test(own, a_pause_of_the_whole_job_is_no_stall);
-    tcase_add_test(own, an_interrupt_saves_and_leaves_nothing);
+    tcase_add_loop_test(own, an_interrupt_saves_and_leaves_nothing, 0, 2);
     tcase_add_test(own, killing_the_launcher_leaves_nothing);
     tcase_add_test(own, a_restart_loses_nothing);
     tcase_add_loop_test(own, a_wrong_input_is_reported_once, 0, CT_COUNT(wrong_runs));
@@ -179,6 +200,7 @@ Suite *test_suite(void) {
     tcase_add_test(others, ranks_under_srun_name_a_dead_one_once);
     tcase_add_test(others, the_slurm_script_requeues_until_done);
     tcase_add_test(others, two_hosts_give_the_same_run);
+    tcase_add_test(others, tp_across_hosts_is_warned_of);
     tcase_add_test(others, a_lost_host_is_named);
     return suite;
 }

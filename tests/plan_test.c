@@ -73,6 +73,10 @@ START_TEST(a_search_prints_a_layout_that_fits) {
         test_shell("cat best.ini >>run.ini; ctrain plan -c run.ini --json --memory 40GiB");
     ck_assert(field(run, "fits") && field(run, "world_size") == 12);
     assert_contains(plan_example("llama3-70b", "--search --gpus 2").out, "No layout fits");
+    /* With one sample in a step, only cp's ranks are there to shard over. */
+    run =
+        plan_example("llama3-8b", "--search --gpus 8 --gpus-per-host 1 --set train.global_batch=1");
+    assert_contains(run.out, "[parallel.dp]\nsize = 1\nzero = ");
 }
 END_TEST
 

@@ -22,7 +22,7 @@ static const ct_option run[] = {
      "The same bits on every run of one layout. The CPU always gives them."},
     {"timeout", CT_OPTION_SECONDS, "180",
      "How long a rank waits for a peer in a step. Start-up and saves get 20 times this, or 30 "
-     "minutes if that is more.",
+     "minutes if that is more, unless the peer's process is frozen.",
      0.01, 1e7},
     {"max_restarts", CT_OPTION_INT, "0",
      "How often the local launcher resumes from the last checkpoint after a rank dies.", 0, 1e6},

@@ -18,7 +18,7 @@ static suspicion suspect(const hub_rank *rank, bool awaited) {
 }
 
 static char *describe(const hub_rank *rank, int32_t number) {
-    const char *activity = rank->ping.text[0] ? rank->ping.text : "start-up";
+    const char *activity = rank->ping.text[0] ? rank->ping.text : "unknown";
     if (rank->presence != HUB_PRESENT)
         return ct_format("rank %d on %s never arrived (it had already finished)", number,
                          rank->host);
@@ -40,6 +40,11 @@ char *hub_explain_death(int32_t rank, const char *host) {
     wire_name_host(&own);
     return ct_format("rank %d on %s died%s", rank, host,
                      strcmp(host, own.host) == 0 ? "" : ", or the network to it failed");
+}
+
+char *hub_explain_silence(const hub_rank *rank, int32_t number, double seconds) {
+    CT_SCOPED char *cause = describe(rank, number);
+    return ct_format("rank 0 waited %.0f s for a sign of life; %s", seconds, cause);
 }
 
 char *hub_explain_stall(const hub_rank *ranks, int32_t count, int32_t waiter,

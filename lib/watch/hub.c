@@ -28,7 +28,8 @@ struct watch_hub {
     int32_t count, joined, gone;
     int32_t dead, complainer; /* the first of each, or -1 */
     wire_message complaint;
-    double clock, died_at, complained_at;
+    double clock, died_at, complained_at, roll_called_at;
+    _Atomic double silence_limit;
     bool failed;
 };
 
@@ -91,6 +92,8 @@ static bool admit(watch_hub *hub, connection *from) {
         close(hub->listener);
         hub->listener = -1;
         broadcast(hub, (wire_message){.kind = WIRE_START});
+        for (int32_t rank = 0; rank < hub->count; rank++)
+            hub->ranks[rank].pinged_at = hub->clock;
     }
     return true;
 }
@@ -101,6 +104,7 @@ static bool hear(watch_hub *hub, connection *from) {
     hub_rank *rank = &hub->ranks[from->rank];
     if (message->kind == WIRE_PING) {
         rank->ping = *message;
+        rank->pinged_at = hub->clock;
         rank->heard = hub->complainer >= 0;
         wire_send(&from->link, (wire_message){.kind = WIRE_PONG}, -1);
     } else if (message->kind == WIRE_ABORT) {
@@ -141,10 +145,23 @@ static bool inquiry_is_over(const watch_hub *hub) {
     return true;
 }
 
+/* The margin lets a rank that waits for the silent one speak first, and say what it waited in. */
+static int32_t call_roll(watch_hub *hub) {
+    double limit = hub->silence_limit + 2 * (INQUIRY_SECONDS + wire_ping_period(hub->count));
+    if (hub->clock - hub->roll_called_at < 1 || hub->joined < hub->count || hub->complainer >= 0)
+        return -1;
+    hub->roll_called_at = hub->clock;
+    for (int32_t rank = 0; rank < hub->count; rank++)
+        if (hub->ranks[rank].presence == HUB_PRESENT &&
+            hub->clock - hub->ranks[rank].pinged_at > limit)
+            return rank;
+    return -1;
+}
+
 /* Gives the verdict that is due, if any. A death explains any complaint. */
 static void judge(watch_hub *hub) {
     CT_SCOPED char *text = NULL;
-    int32_t reporter = hub->complainer;
+    int32_t reporter = hub->complainer, silent = call_roll(hub);
     if (hub->dead >= 0) {
         if (hub->clock - hub->died_at < HUB_DEATH_DELAY)
             return;
@@ -154,6 +171,10 @@ static void judge(watch_hub *hub) {
         text = ct_format("rank 0 waited %g s at start-up; rank %d never arrived (%d of %d did)",
                          hub->join_limit, first_rank(hub, HUB_ABSENT), hub->joined, hub->count);
         reporter = 0;
+    } else if (silent >= 0) {
+        text = hub_explain_silence(&hub->ranks[silent], silent,
+                                   hub->clock - hub->ranks[silent].pinged_at);
+        reporter = first_rank(hub, HUB_PRESENT);
     } else if (hub->complainer < 0 || !inquiry_is_over(hub)) {
         return;
     } else if (hub->complaint.kind == WIRE_STALL) {
@@ -212,6 +233,7 @@ ct_status hub_start(const ct_comm_setup *setup, int listener, int descriptor, in
                        .listener = listener,
                        .descriptor = descriptor,
                        .join_limit = setup->timeout,
+                       .silence_limit = setup->timeout,
                        .ranks = ct_allocate(setup->ranks, sizeof *hub->ranks),
                        .count = setup->ranks,
                        .dead = -1,
@@ -232,6 +254,11 @@ ct_status hub_start(const ct_comm_setup *setup, int listener, int descriptor, in
     else
         destroy(hub);
     return status;
+}
+
+void hub_limit_silence(watch_hub *hub, double seconds) {
+    if (hub)
+        hub->silence_limit = seconds;
 }
 
 void hub_finish(watch_hub *hub) {

@@ -13,6 +13,9 @@ typedef struct watch_hub watch_hub;
  * every other rank and must stay open until they have joined. */
 ct_status hub_start(const ct_comm_setup *setup, int listener, int descriptor, int *socket,
                     watch_hub **started);
+/* A rank's pings go on while it works or saves, so one that is silent for this long is frozen,
+ * however patient those that wait for it are. Takes NULL. */
+void hub_limit_silence(watch_hub *hub, double seconds);
 /* Waits until the job has failed or every rank has left. Takes NULL. */
 void hub_finish(watch_hub *hub);
 
@@ -24,10 +27,12 @@ typedef struct hub_rank {
     char host[WIRE_HOST_BYTES];
     bool heard;        /* since the complaint */
     wire_message ping; /* its latest */
+    double pinged_at;
 } hub_rank;
 
 /* The caller frees these texts. */
 char *hub_explain_death(int32_t rank, const char *host);
+char *hub_explain_silence(const hub_rank *rank, int32_t number, double seconds);
 /* Names the rank that holds up `waiter`, which sent `stall`. */
 char *hub_explain_stall(const hub_rank *ranks, int32_t count, int32_t waiter,
                         const wire_message *stall);

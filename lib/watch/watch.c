@@ -29,6 +29,7 @@ struct watch {
     atomic_bool closing;
     atomic_int transfers;
     _Atomic double timeout, touched;
+    _Atomic double least_timeout; /* so far: the limit for a process that is silent altogether */
     _Atomic ct_status status;
     role part; /* this and `failure` are written once, before `status` */
     char failure[WIRE_TEXT_BYTES];
@@ -109,7 +110,7 @@ static void *listen_to_hub(void *argument) {
                                           .seconds = ct_now() - self->touched});
             answered = false;
             silence = 0;
-        } else if (self->rank != 0 && silence > self->timeout + HUB_EXTRA_SECONDS) {
+        } else if (self->rank != 0 && silence > self->least_timeout + HUB_EXTRA_SECONDS) {
             fail_for_silent_hub(self, silence);
         }
     }
@@ -200,7 +201,7 @@ ct_status watch_open(const ct_comm_setup *setup, const watch_address *address, i
     self->rank = setup->rank;
     self->ranks = setup->ranks;
     self->link = (wire){.socket = -1, .descriptor = -1};
-    self->timeout = setup->timeout;
+    self->timeout = self->least_timeout = setup->timeout;
     pthread_mutex_init(&self->lock, NULL);
     watch_touch(self);
     ct_status status = join(self, setup, address, descriptor);
@@ -239,7 +240,13 @@ void watch_abort(watch *self) {
     tell_hub(self, (wire_message){.kind = WIRE_ABORT});
 }
 
-void watch_set_timeout(watch *self, double seconds) { self->timeout = seconds; }
+void watch_set_timeout(watch *self, double seconds) {
+    self->timeout = seconds;
+    if (seconds < self->least_timeout) {
+        self->least_timeout = seconds;
+        hub_limit_silence(self->hub, seconds);
+    }
+}
 
 double watch_timeout(watch *self) { return self->timeout; }
 

@@ -103,7 +103,7 @@ static ct_status place(pp *p, ct_plan *plan) {
         return ct_option_fail(p->options, "size",
                               "is more than the model's %d layers, embedding and head (try %d or "
                               "fewer)",
-                              units - 2, units);
+                              units - 2, (int)ct_max(1, units / p->chunks));
     if ((int64_t)stages * p->chunks > units)
         return ct_option_fail(p->options, "size",
                               "with %d chunks on each stage needs %lld layers, and the model has "

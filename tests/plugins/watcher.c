@@ -1,5 +1,6 @@
 /* A strategy that only looks on: each time that its rank uses the embedding or the head, it adds a
- * digest of those weights to the file weights-RANK. */
+ * digest of those weights to the file weights-RANK. With WATCHER_MEDDLES set it is a wrong
+ * strategy, whose gradients are a hundredth too large. */
 #include <ctrain/strategy.h>
 
 #include <stdio.h>
@@ -30,7 +31,9 @@ static ct_status embed(void *plan, const ct_seam *inner, const ct_embed_args *ar
 
 static ct_status head(void *plan, const ct_seam *inner, const ct_head *args) {
     CT_TRY(note(plan, args->weight));
-    return ct_seam_head(inner, args);
+    ct_head passed = *args;
+    passed.gradient_scale *= getenv("WATCHER_MEDDLES") ? 1.01f : 1;
+    return ct_seam_head(inner, &passed);
 }
 
 static ct_status open_watcher(const ct_options *options, ct_axis *axis, void **self) {
