@@ -92,6 +92,8 @@ static ct_status check(const cli_arguments *arguments, const char *name, const c
     for (const conformance_case *one = suites[plugin->kind]; one->name; one++)
         CT_TRY(run_case(one, subject, tally));
     printf("%d passed, %d failed, %d skipped\n", tally[0], tally[1], tally[2]);
+    if (!tally[0] && !tally[1])
+        return ct_fail(CT_INVALID, "every check of %s was skipped", name);
     return tally[1] ? ct_fail(CT_FAILED, "%s does not conform", name) : CT_OK;
 }
 

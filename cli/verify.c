@@ -55,8 +55,7 @@ static ct_status first_step(side *s) {
 }
 
 /* Shows whether the new weights reach every rank that computes with them. */
-static ct_status update_and_repeat(side *s) {
-    double rate = ct_option_real(s->job->spec->optimizer, "lr");
+static ct_status update_and_repeat(side *s, double rate) {
     CT_TRY(ct_optimizer_update(s->job->rank, s->step.norm, rate, 1));
     return compute(s, &s->updated);
 }
@@ -164,8 +163,9 @@ static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, d
     CT_SCOPED difference *all = ct_allocate(job->rank->plan.parameter_count, sizeof *all);
     for (int i = 0; i < job->rank->plan.parameter_count; i++)
         CT_TRY(compare(job, plain->job->rank, i, &all[i]));
-    CT_TRY(update_and_repeat(layout));
-    CT_TRY(ct_comm_agree(job->comm, first ? update_and_repeat(plain) : CT_OK));
+    double rate = ct_option_real(job->spec->optimizer, "lr");
+    CT_TRY(update_and_repeat(layout, rate));
+    CT_TRY(ct_comm_agree(job->comm, first ? update_and_repeat(plain, rate) : CT_OK));
     return ct_comm_agree(job->comm, first ? judge(layout, plain, all, tolerance) : CT_OK);
 }
 

@@ -18,12 +18,12 @@ static ct_status join(ct_comm *comm, const ct_plugin *plugin, const ct_options *
 }
 
 ct_status ct_comm_open(const ct_plugin *plugin, const ct_options *options,
-                       const ct_comm_setup *setup, ct_comm **result) {
+                       const ct_comm_setup *setup, ct_comm **opened) {
     ct_comm *comm = ct_allocate(1, sizeof *comm);
     comm->device = setup->device;
     comm->world = (ct_group){comm, .rank = setup->rank, .size = setup->ranks, .name = "all ranks"};
     ct_status status = setup->ranks > 1 ? join(comm, plugin, options, setup) : CT_OK;
-    *result = status == CT_OK ? comm : NULL;
+    *opened = status == CT_OK ? comm : NULL;
     if (status != CT_OK)
         ct_comm_close(comm);
     return status;

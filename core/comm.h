@@ -29,7 +29,7 @@ enum { CT_STAGING_BYTES = 4 << 20 };
 
 /* `plugin` is not used by a single rank. */
 ct_status ct_comm_open(const ct_plugin *plugin, const ct_options *options,
-                       const ct_comm_setup *setup, ct_comm **comm);
+                       const ct_comm_setup *setup, ct_comm **opened);
 void ct_comm_close(ct_comm *comm); /* takes NULL */
 void ct_comm_abort(ct_comm *comm);
 void ct_comm_set_timeout(ct_comm *comm, double seconds);

@@ -103,6 +103,57 @@ START_TEST(validation_is_spread_over_the_files) {
 }
 END_TEST
 
+START_TEST(a_split_holds_at_any_length_and_with_repeats) {
+    write_json("{'input_ids': [1, 1, 1, 1, 1]}\n{'input_ids': [2, 1]}\n{'input_ids': [3, 1]}\n"
+               "{'input_ids': [4, 1, 1, 1, 1]}\n{'input_ids': [5, 1]}\n");
+    test_data request = {"sft", SETTINGS("path=a.jsonl, a.jsonl", "validation_split=0.4")};
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "2 2");
+    request.validation = true;
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "3 5 3 5");
+}
+END_TEST
+
+START_TEST(padding_is_stripped) {
+    write_json("{'input_ids': [0, 5, 6, 2, 2], 'attention_mask': [0, 1, 1, 1, 0]}");
+    assert_ok(OPEN("overlong=error"));
+    ck_assert_str_eq(data_sample(0), "5 6 2 > 6 2 -");
+}
+END_TEST
+
+START_TEST(skipped_files_are_reported) {
+    write_json("{'input_ids': [1, 2]}");
+    test_shell("cp a.jsonl a.jsonl.bak");
+    assert_ok(data_open((test_data){"sft", SETTINGS("path=a.*")}));
+    ck_assert_int_eq(data_info.samples, 1);
+    assert_contains(warning, "skipped 1 of 2 files");
+}
+END_TEST
+
+START_TEST(a_system_prompt_and_tools_may_lie_beside_the_chat) {
+    write_json("{'system': 'see', 'tools': '[7]', 'messages': [" EXCHANGE "]}");
+    test_write("t.jinja", "{{ tools[0] }}{% for m in messages %}[{{ m.role[0] }}]{{ m.content }}"
+                          "{% endfor %}{{ '[a]' if add_generation_prompt else eos_token }}");
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
+    ck_assert_str_eq(shown(0), "7[s]see[u]hi[a]{hello</s>}");
+}
+END_TEST
+
+START_TEST(a_base_model_learns_the_templates_stop_token) {
+    assert_exit(test_shell("mkdir m; cp %s/tok* m", folder_of("smollm")), 0);
+    test_write("m/generation_config.json", "{\"eos_token_id\": 9, \"top_k\": 3}");
+    write_json(CHAT(EXCHANGE));
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=m")));
+    text_tokenizer *saved;
+    assert_ok(tokenizer_open(data_info.tokenizer, &saved));
+    ck_assert_str_eq(
+        test_shell("tr -d ' \\n' <%s/generation_config.json", data_info.tokenizer).out,
+        test_format("{\"eos_token_id\":[9,%d],\"top_k\":3}", tokenizer_find(saved, "<|im_end|>")));
+    tokenizer_close(saved);
+}
+END_TEST
+
 /* Each tokenizer pads with its stop token, and three of them add a BOS of their own. */
 static const char *const families[][2] = {
     {"smollm", "<|im_start|>system\nsee<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n"
@@ -288,6 +339,11 @@ Suite *test_suite(void) {
     tcase_add_test(tests, labels_shift_once);
     tcase_add_test(tests, overlong_samples_are_counted_up_front);
     tcase_add_test(tests, validation_is_spread_over_the_files);
+    tcase_add_test(tests, a_split_holds_at_any_length_and_with_repeats);
+    tcase_add_test(tests, padding_is_stripped);
+    tcase_add_test(tests, skipped_files_are_reported);
+    tcase_add_test(tests, a_system_prompt_and_tools_may_lie_beside_the_chat);
+    tcase_add_test(tests, a_base_model_learns_the_templates_stop_token);
     tcase_add_loop_test(tests, replies_and_their_stop_tokens_are_scored, 0, CT_COUNT(families));
     tcase_add_test(tests, a_bare_tokenizer_still_begins_and_stops);
     tcase_add_test(tests, the_loss_can_be_chosen);

@@ -63,8 +63,8 @@ static const char *const same_documents[] = {
     "sed 's/^{/{\"id\": 123456789012345678901, \"p\": NaN, /' a.jsonl | tokenize - -o b",
     "sed 's/text/body/' a.jsonl | tokenize - --field body -o b.bin",
     "(echo '{\"text\": null}'; cat a.jsonl; echo '{\"text\": \"\"}') | tokenize /dev/stdin -o b",
-    "(echo ' ['; sed 's/{/{\\n\"x\": [\"],\\\\\"\"],/; s/$/,/' a.jsonl; echo ]) >b.json; tokenize "
-    "b.json -o b",
+    ("(echo ' ['; sed 's/{/{\\n\"x\": [\"],\\\\\"\"],/; s/$/,/' a.jsonl; echo ]) >b.json; "
+     "tokenize b.json -o b"),
     "iconv -f UTF-8 -t UTF-16 a.jsonl >b.jsonl; tokenize b.jsonl -o b",
     "iconv -f UTF-8 -t UTF-16BE a.jsonl | gzip | tokenize - -o b",
     "(head -1 a.jsonl | gzip; tail -1 a.jsonl | gzip) >b.jsonl.gz; tokenize b.jsonl.gz -o b",
@@ -90,6 +90,7 @@ END_TEST
 static const char *const faults[][2] = {
     {"printf '\\n{\"text\": 1 2}' | cat a.jsonl - | tokenize - -o a",
      "standard input:4: not valid JSON"},
+    {"echo '{\"text\": \"a\",}' >b.json; tokenize 'b.js*' -o a", "b.json:1: not valid JSON"},
     {"echo \"{'text': 'a'}\" >b.jsonl; tokenize b.jsonl -o a", "double quotes"},
     {"echo '\"a\"' >>a.jsonl; tokenize a.jsonl -o a", "a.jsonl:3: not a JSON object"},
     {"tokenize a.jsonl --field body -o a", "a.jsonl:1: no field \"body\" among \"text\""},

@@ -92,6 +92,18 @@ START_TEST(a_real_run_is_left_alone) {
 }
 END_TEST
 
+START_TEST(a_live_runs_directory_is_refused) {
+    test_result run =
+        test_shell("mkdir shared; flock shared/.lock ctrain iobench -c $CASES/llama/run.ini %s",
+                   test_settings("run.output=out checkpoint.directory=shared"));
+    assert_exit(run, 2);
+    assert_contains(run.err, "is in use by another run");
+    run = iobench("--compare storage.s3.connections=1,2", "");
+    assert_exit(run, 2);
+    assert_contains(run.err, "storage is set up once");
+}
+END_TEST
+
 START_TEST(chosen_ranks_write_their_share_and_say_so) {
     const char *layout = "run.device=cuda parallel.tp.size=2 parallel.pp.size=2";
     assert_exit(iobench("", test_format("%s run.output=all", layout)), 0);
@@ -245,6 +257,7 @@ Suite *test_suite(void) {
     tcase_add_test(all, an_element_is_the_same_under_every_layout);
     tcase_add_test(all, no_run_resumes_from_it);
     tcase_add_test(all, a_real_run_is_left_alone);
+    tcase_add_test(all, a_live_runs_directory_is_refused);
     tcase_add_test(all, chosen_ranks_write_their_share_and_say_so);
     tcase_add_loop_test(all, it_generates_data_through_any_buffer, 0, 2);
     tcase_add_test(all, missing_data_is_not_made_where_a_run_would_look);

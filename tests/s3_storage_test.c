@@ -234,7 +234,7 @@ START_TEST(profiles_are_read_and_renewed) {
     ck_assert_int_eq(mock_count("/eu-north-1/s3/"), 1);
     ck_assert_int_eq(mock_count(test_format("token: %02000d=\r\n", 7)), 1);
     inject("Credential=first/", 100, 400, "", ERROR("ExpiredToken"));
-    assert_fails(try_opening("s3://bucket/key"), CT_INVALID, "AWS profile \"work\"");
+    assert_fails(try_opening("s3://bucket/key"), CT_FAILED, "AWS profile \"work\"");
     test_write("credentials", test_format(form, "second", 8));
     assert_ok(try_opening("s3://bucket/key"));
 }

@@ -122,8 +122,9 @@ END_TEST
 
 START_TEST(a_failed_last_save_fails_the_run) {
     inject("full", "step-8/rank", 2);
-    test_result run = train("checkpoint.every=4 checkpoint.keep=1");
+    test_result run = train("checkpoint.every=4 checkpoint.keep=1 checkpoint.export=hf");
     assert_exit(run, 1);
+    assert_exit(test_shell("ctrain inspect out/export --verify"), 0);
     assert_contains(run.err, "step-8 was not saved");
     ck_assert_str_eq(saved(), "step-4\n");
     inject("small", "", 0);
@@ -263,6 +264,7 @@ START_TEST(loaded_weights_are_the_masters) {
                 0);
     assert_exit(test_shell("ctrain reshard $CASES/llama3-tied/model original"), 0);
     assert_same_bits("original", "out/export");
+    assert_contains(test_shell("rm -r out/checkpoints; ctrain inspect out").out, "out/export");
 }
 END_TEST
 

@@ -47,12 +47,17 @@ static ct_status survey(const cli_arguments *arguments, char **settings, json_t 
 static ct_status run_trial(ct_comm *comm, const cli_arguments *arguments, const char *setting,
                            json_t *result) {
     trial t;
+    ct_output locks = {0};
     if (*setting)
         ct_note("%s", setting);
     ct_status status = ct_comm_agree(comm, open_variant(arguments, setting, &t));
     t.comm = comm;
+    if (status == CT_OK)
+        status = ct_comm_agree(comm, comm->world.rank == 0 ? ct_output_open(&locks, t.spec, true)
+                                                           : CT_OK);
     status = status == CT_OK ? trial_run(&t) : status;
     status = status == CT_OK ? report_measure(&t, result) : status;
+    ct_output_close(&locks);
     trial_close(&t);
     return status;
 }
@@ -60,21 +65,17 @@ static ct_status run_trial(ct_comm *comm, const cli_arguments *arguments, const 
 static ct_status play(ct_job *job, cli_arguments *arguments) {
     bool leads = job->comm->world.rank == 0;
     json_auto_t *results = json_array();
-    ct_output output = {0};
     char **settings;
     int32_t players;
     ct_comm_set_timeout(job->comm, PATIENCE_SECONDS);
     ct_status status = variants_list(arguments, &settings);
     if (status == CT_OK && leads)
         status = survey(arguments, settings, results, &players);
-    if (status == CT_OK && leads)
-        status = ct_output_open(&output, job->spec, true);
     status = ct_comm_agree(job->comm, status);
     for (int i = 0; settings[i] && status == CT_OK; i++)
         status = run_trial(job->comm, arguments, settings[i], json_array_get(results, i));
     if (status == CT_OK && leads)
         report_print(results, cli_value(arguments, "json"));
-    ct_output_close(&output);
     ct_names_free(settings);
     return status;
 }

@@ -48,11 +48,22 @@ ct_status folders_choose(const trial *t, char **directory) {
     return CT_OK;
 }
 
+/* Remote storage has no lock, so a run may have begun to save there since iobench started. */
+static ct_status check_not_a_runs(const char *folder) {
+    ct_manifest manifest;
+    bool theirs =
+        ct_manifest_read(folder, &manifest) == CT_OK && strcmp(manifest.run, IOBENCH_RUN) != 0;
+    ct_manifest_free(&manifest);
+    return theirs ? ct_fail(CT_INVALID, "%s is a training run's; set checkpoint.directory", folder)
+                  : CT_OK;
+}
+
 ct_status folder_mark(const char *folder) {
     static const char text[] = "`ctrain iobench` filled this folder with random bytes. It is not a "
                                "whole checkpoint, and may be deleted.\n";
     CT_SCOPED char *notice = ct_format("%s/" NOTICE_NAME, folder);
     CT_SCOPED char *unfinished = ct_format("%s/" CT_UNFINISHED_NAME, folder);
+    CT_TRY(check_not_a_runs(folder));
     CT_TRY(ct_storage_write(notice, text, sizeof text - 1));
     return ct_storage_write(unfinished, "", 0);
 }
@@ -60,6 +71,7 @@ ct_status folder_mark(const char *folder) {
 ct_status folder_remove(const char *folder) {
     CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, folder);
     ct_source_files files;
+    CT_TRY(check_not_a_runs(folder));
     /* A full disk may refuse the marks, and is no reason to keep the folder. They go last. */
     folder_mark(folder);
     CT_TRY(ct_storage_remove(manifest));

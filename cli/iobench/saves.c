@@ -32,6 +32,8 @@ struct saver {
 
     /* Seconds, summed over the saves. */
     double stalled, written, committed;
+    double occupied;      /* by the slowest rank's writing, and by the commit */
+    int64_t microseconds; /* of the latest writing: this rank's, then the slowest's */
 };
 
 static void *run_work(void *argument) {
@@ -87,6 +89,7 @@ void saver_close(saver *s) {
 static ct_status write_mine(saver *s) {
     CT_TRY(parts_write(s->t, &s->target, s->mine));
     s->written += ct_now() - s->began;
+    s->microseconds = (int64_t)(1e6 * (ct_now() - s->began));
     return CT_OK;
 }
 
@@ -106,6 +109,7 @@ static ct_status commit(saver *s) {
     trial *t = s->t;
     CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, s->target.url);
     int64_t manifest_bytes = 0;
+    double began = ct_now();
     if (trial_is_whole(t))
         CT_TRY(folder_commit(t, &s->target, s->all));
     double seconds = ct_now() - s->began;
@@ -113,6 +117,7 @@ static ct_status commit(saver *s) {
         CT_TRY(file_exists(manifest, &manifest_bytes));
     json_t *files = json_object_get(s->all, "files");
     s->committed += seconds;
+    s->occupied += 1e-6 * (double)s->microseconds + s->began + seconds - began;
     t->job[SAVE_BYTES] = (double)(files_bytes(files) + manifest_bytes);
     t->job[SAVE_FILES] = (double)(json_object_size(files) + trial_is_whole(t));
     ct_note("wrote %s (%s in %.2f s)", s->target.url, ct_figure_bytes(t->job[SAVE_BYTES]).text,
@@ -136,6 +141,7 @@ static ct_status settle(saver *s) {
         return CT_OK;
     s->writing = false;
     CT_TRY(ct_comm_agree(s->t->comm, finish_work(s)));
+    CT_TRY(ct_host_reduce(s->t->comm, &s->microseconds, 1, CT_MAX));
     CT_TRY(ct_comm_agree(s->t->comm, gather_receipts(s)));
     if (trial_leads(s->t))
         start_work(s, commit);
@@ -188,7 +194,7 @@ static void record(const saver *s, double stall) {
     }
     if (trial_leads(t)) {
         t->job[DURABLE] = s->committed / (double)t->saves;
-        t->job[WRITE_RATE] = t->job[SAVE_BYTES] / t->job[DURABLE];
+        t->job[WRITE_RATE] = t->job[SAVE_BYTES] * (double)t->saves / s->occupied;
     }
 }
 

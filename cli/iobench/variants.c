@@ -25,6 +25,11 @@ static void add_values(const char *text, char ***settings, int *count) {
 static ct_status add_comparison(const char *text, char ***settings, int *count) {
     int before = *count;
     const char *equals = strchr(text, '=');
+    if (!strncasecmp(text, "storage.", strlen("storage.")))
+        return ct_fail(CT_INVALID,
+                       "--compare %s: storage is set up once in a process; run iobench for each "
+                       "value, with --set",
+                       text);
     if (equals && memchr(text, '.', equals - text))
         add_values(text, settings, count);
     for (int i = 0; i < CT_COUNT(switches); i++)

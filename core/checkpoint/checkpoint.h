@@ -70,7 +70,7 @@ const ct_tensor *ct_checkpoint_find(const ct_checkpoint *checkpoint, const char 
  * `states` becomes 3 if the moments are there too, else 1. */
 ct_status ct_checkpoint_match(const ct_checkpoint *checkpoint, const ct_plan *plan, int *states);
 /* A ct_supply's `fetch`; the context is the checkpoint. */
-ct_status ct_checkpoint_fetch(void *checkpoint, const ct_piece *piece, void *to);
+ct_status ct_checkpoint_fetch(void *context, const ct_piece *piece, void *to);
 
 /* The same from one stored piece, for what the two share. */
 ct_status ct_stored_fetch(const ct_checkpoint *checkpoint, const ct_stored *stored,

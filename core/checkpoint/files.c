@@ -158,7 +158,13 @@ ct_status ct_checkpoint_locate(const char *url, char **found) {
             status = ct_fail(CT_INVALID, "%s; name the checkpoint that you mean, such as %s",
                              save->problem, newest->url);
     }
-    *found = status == CT_OK ? without_slashes(newest ? newest->url : url) : NULL;
+    CT_SCOPED char *exported = !is_model && !history.count && ct_files_have(&files, "export")
+                                   ? ct_format("%s/export", files.url)
+                                   : NULL;
+    *found = status == CT_OK ? without_slashes(newest     ? newest->url
+                                               : exported ? exported
+                                                          : url)
+                             : NULL;
     ct_history_free(&history);
     ct_files_free(&files);
     return status;

@@ -116,7 +116,7 @@ ct_status ct_initial_fetch(void *context, const ct_piece *piece, void *to) {
     int64_t threads = ct_max(1, ct_min(ct_min(cores, MOST_THREADS), count / LEAST_FOR_A_THREAD));
 
     job jobs[MOST_THREADS];
-    pthread_t workers[MOST_THREADS];
+    pthread_t workers[MOST_THREADS] = {0};
     bool started[MOST_THREADS] = {0};
     for (int64_t i = threads - 1; i >= 0; i--) {
         ct_range share = ct_share(count, threads, i);

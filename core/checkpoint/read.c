@@ -166,7 +166,7 @@ ct_status ct_checkpoint_open(const char *url, const char *model_config, const ct
 void ct_checkpoint_close(ct_checkpoint *c) {
     if (!c)
         return;
-    if (c->opened)
+    if (c->opened && c->format)
         ((const ct_checkpoint_ops *)c->format->ops)->close(c->self);
     for (int64_t i = 0; i < c->stored_count; i++) {
         free((char *)c->stored[i].piece.name);

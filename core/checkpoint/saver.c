@@ -191,8 +191,8 @@ static ct_status choose_background(ct_saver *saver) {
 }
 
 ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const char *tokenizer,
-                        ct_saver **result) {
-    ct_saver *saver = *result = ct_allocate(1, sizeof *saver);
+                        ct_saver **opened) {
+    ct_saver *saver = *opened = ct_allocate(1, sizeof *saver);
     saver->rank = rank;
     saver->comm = comm;
     saver->directory = ct_checkpoint_directory(rank->spec);
@@ -315,9 +315,11 @@ static ct_status forgive(ct_saver *saver, ct_status status) {
 static ct_status claim_folder(ct_saver *saver) {
     ct_target *target = &saver->target;
     ct_manifest earlier;
-    bool taken = ct_manifest_read(target->url, &earlier) != CT_NOT_FOUND;
+    ct_status status = ct_manifest_read(target->url, &earlier);
     ct_manifest_free(&earlier);
-    if (taken && ct_is_url(target->url)) {
+    if (status != CT_NOT_FOUND && ct_is_url(target->url)) {
+        if (status == CT_FAILED)
+            return status;
         CT_SCOPED char *wanted = (char *)target->url;
         target->url = ct_format("%s.%lld", wanted, (long long)target->serial);
         ct_warn("%s is already there, so this save is %s", wanted, target->url);

@@ -12,7 +12,7 @@ char *ct_checkpoint_directory(const ct_spec *spec);
 
 /* Finds out now if the directory cannot be written or lacks room for one save. */
 ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const char *tokenizer,
-                        ct_saver **saver);
+                        ct_saver **opened);
 /* Waits for its threads, and commits nothing more. Not collective; takes NULL. */
 void ct_saver_close(ct_saver *saver);
 

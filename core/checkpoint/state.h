@@ -10,7 +10,7 @@
 
 /* Initial weights, as a function of the seed, the name and the global index; moments are zero. The
  * supply's context is any rank of the model. */
-ct_status ct_initial_fetch(void *rank, const ct_piece *piece, void *to);
+ct_status ct_initial_fetch(void *context, const ct_piece *piece, void *to);
 
 /* Sets this rank's first `states` states from the supply, zeroes the others, and rounds the weights
  * for compute. They still have to be published. */
@@ -22,7 +22,7 @@ const ct_parameter *ct_plan_find(const ct_plan *plan, const char *name); /* or N
 
 /* Whether the rank owns all of a piece; and a supply of such pieces, whose context is the rank. */
 bool ct_state_owns(const ct_rank *rank, const ct_piece *piece);
-ct_status ct_state_fetch(void *rank, const ct_piece *piece, void *to);
+ct_status ct_state_fetch(void *context, const ct_piece *piece, void *to);
 
 /* Collective. Each rank fills memory[i], where that is not NULL, with pieces[i], whoever holds it.
  */

@@ -98,12 +98,12 @@ static ct_status build(ct_rank *rank) {
     return reserve(rank);
 }
 
-ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **result) {
-    return ct_rank_plan_scheduled(spec, index, NULL, result);
+ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **planned) {
+    return ct_rank_plan_scheduled(spec, index, NULL, planned);
 }
 
 ct_status ct_rank_plan_scheduled(const ct_spec *spec, int32_t index, ct_scheduler scheduler,
-                                 ct_rank **result) {
+                                 ct_rank **planned) {
     ct_rank *rank = ct_allocate(1, sizeof *rank);
     bool training = spec->purpose != CT_FOR_INFERENCE;
     bool lean = training && ct_option_is(spec->optimizer, "state", "bf16");
@@ -130,7 +130,7 @@ ct_status ct_rank_plan_scheduled(const ct_spec *spec, int32_t index, ct_schedule
                            .resident_gradients = true,
                            .workload = &rank->workload};
     ct_status status = build(rank);
-    *result = status == CT_OK ? rank : NULL;
+    *planned = status == CT_OK ? rank : NULL;
     if (status != CT_OK)
         ct_rank_close(rank);
     return status;

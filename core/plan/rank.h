@@ -74,14 +74,14 @@ typedef struct ct_rank {
 static inline ct_rank *ct_rank_of(const ct_plan *plan) { return (ct_rank *)plan; }
 
 /* Plans a rank. Nothing is allocated on a device. The spec must outlive it. */
-ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **rank);
+ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **planned);
 /* The same with a table of the caller's, unless a strategy owns the schedule. */
 ct_status ct_rank_plan_scheduled(const ct_spec *spec, int32_t index, ct_scheduler scheduler,
-                                 ct_rank **rank);
+                                 ct_rank **planned);
 void ct_rank_close(ct_rank *rank); /* takes NULL; its streams must be idle */
 
 /* Plans each rank that may need the most memory, and returns the one that does. */
-ct_status ct_rank_plan_largest(const ct_spec *spec, ct_rank **rank);
+ct_status ct_rank_plan_largest(const ct_spec *spec, ct_rank **largest);
 int64_t ct_rank_bytes(const ct_rank *rank);
 int64_t ct_plan_parameter_total(const ct_plan *plan);
 double ct_plan_token_flops(const ct_plan *plan); /* forward and backward */
@@ -99,8 +99,8 @@ void ct_seams_install_defaults(ct_rank *rank);
 void ct_seams_reserve(ct_rank *rank);
 ct_status ct_seams_map_tokens(const ct_rank *rank, ct_batch *batch);
 void ct_linear_reserve(ct_rank *rank);
-ct_status ct_linear_forward(void *rank, const ct_seam *inner, const ct_linear *linear);
-ct_status ct_linear_backward(void *rank, const ct_seam *inner, const ct_linear *linear);
+ct_status ct_linear_forward(void *self, const ct_seam *inner, const ct_linear *linear);
+ct_status ct_linear_backward(void *self, const ct_seam *inner, const ct_linear *linear);
 void ct_state_reserve(ct_rank *rank);
 
 #endif

@@ -194,11 +194,11 @@ static ct_status read_spec(ct_spec *spec) {
     return read_model_source(spec);
 }
 
-ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **result) {
+ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **opened) {
     ct_spec *spec = ct_allocate(1, sizeof *spec);
     *spec = (ct_spec){config, purpose, .device = &typical_accelerator};
     ct_status status = read_spec(spec);
-    *result = status == CT_OK ? spec : NULL;
+    *opened = status == CT_OK ? spec : NULL;
     if (status != CT_OK)
         ct_spec_close(spec);
     return status;

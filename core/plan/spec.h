@@ -45,7 +45,7 @@ typedef struct ct_spec {
 
 /* Takes the configuration, even when it fails. Bind any sections of your own first. [device] and
  * [comm] stay unchecked until their plugins are known. */
-ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **spec);
+ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **opened);
 void ct_spec_close(ct_spec *spec); /* takes NULL */
 ct_status ct_spec_use_device(ct_spec *spec, const ct_plugin *device);
 

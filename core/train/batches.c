@@ -24,12 +24,12 @@ ct_batches *ct_batches_reserve(ct_rank *rank) {
     return all;
 }
 
-ct_status ct_batches_start(ct_batches *all) {
-    const ct_plan *plan = &all->rank->plan;
-    all->batches = ct_allocate(plan->micro_batches, sizeof *all->batches);
-    all->spans =
-        ct_allocate(2 * ct_max(plan->token_rows, all->rank->batch_tokens), sizeof(ct_span));
-    return ct_device_allocate(plan->device, all->bytes, true, &all->host);
+ct_status ct_batches_start(ct_batches *batches) {
+    const ct_plan *plan = &batches->rank->plan;
+    batches->batches = ct_allocate(plan->micro_batches, sizeof *batches->batches);
+    batches->spans =
+        ct_allocate(2 * ct_max(plan->token_rows, batches->rank->batch_tokens), sizeof(ct_span));
+    return ct_device_allocate(plan->device, batches->bytes, true, &batches->host);
 }
 
 static void clear(ct_batches *all) {
@@ -39,14 +39,14 @@ static void clear(ct_batches *all) {
     }
 }
 
-void ct_batches_close(ct_batches *all) {
-    if (!all)
+void ct_batches_close(ct_batches *batches) {
+    if (!batches)
         return;
-    clear(all);
-    ct_device_release(all->rank->plan.device, all->host, true);
-    free(all->batches);
-    free(all->spans);
-    free(all);
+    clear(batches);
+    ct_device_release(batches->rank->plan.device, batches->host, true);
+    free(batches->batches);
+    free(batches->spans);
+    free(batches);
 }
 
 /* Lets the wrappers choose this rank's spans, and keeps those that are not empty. */
@@ -106,26 +106,26 @@ static void write_rows(const ct_packed *packed, const ct_batch *batch, int32_t *
     }
 }
 
-ct_status ct_batches_fill(ct_batches *all, const ct_load *load, int32_t count) {
+ct_status ct_batches_fill(ct_batches *batches, const ct_load *load, int32_t count) {
     static const ct_packed empty;
-    const ct_plan *plan = &all->rank->plan;
+    const ct_plan *plan = &batches->rank->plan;
     int64_t used = 0;
-    clear(all);
+    clear(batches);
     for (int32_t m = 0; m < count; m++) {
         const ct_packed *packed = m < load->micro_batch_count ? &load->micro_batches[m] : &empty;
-        ct_batch *batch = &all->batches[m];
-        CT_TRY(map(all, packed, batch));
+        ct_batch *batch = &batches->batches[m];
+        CT_TRY(map(batches, packed, batch));
         const int32_t **on_device[COLUMNS] = {&batch->tokens, &batch->targets, &batch->positions};
         int32_t *columns[COLUMNS];
         for (int c = 0; c < COLUMNS; c++, used += batch->token_rows) {
-            columns[c] = (int32_t *)all->host + used;
-            *on_device[c] = (int32_t *)all->device + used;
+            columns[c] = (int32_t *)batches->host + used;
+            *on_device[c] = (int32_t *)batches->device + used;
         }
         write_rows(packed, batch, columns);
     }
-    return ct_copy(plan->stream, all->device, all->host, used * (int64_t)sizeof(int32_t));
+    return ct_copy(plan->stream, batches->device, batches->host, used * (int64_t)sizeof(int32_t));
 }
 
-const ct_batch *ct_batches_get(const ct_batches *all, int32_t index) {
-    return &all->batches[index];
+const ct_batch *ct_batches_get(const ct_batches *batches, int32_t index) {
+    return &batches->batches[index];
 }

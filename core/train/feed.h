@@ -28,7 +28,7 @@ typedef struct ct_feed ct_feed;
 
 /* CT_NOT_FOUND if `validation` is asked for and there is none. `in_order` is for measuring: one
  * pass, with nothing shuffled or skipped. */
-ct_status ct_feed_open(const ct_rank *rank, bool validation, bool in_order, ct_feed **feed);
+ct_status ct_feed_open(const ct_rank *rank, bool validation, bool in_order, ct_feed **result);
 void ct_feed_close(ct_feed *feed); /* takes NULL */
 const ct_data_info *ct_feed_describe(const ct_feed *feed);
 

@@ -43,6 +43,8 @@ static void advise(const ct_trainer *t) {
         !ct_option_is(options, "schedule", "constant"))
         ct_warn("min_lr = %s is above lr = %s, so the rate will rise",
                 ct_option_text(options, "min_lr"), ct_option_text(options, "lr"));
+    if (t->traced.count && t->traced.first >= t->steps)
+        ct_warn("the run's %lld steps end before log.trace begins", (long long)t->steps);
     if (ct_option_int(options, "warmup_steps") > t->steps)
         ct_warn("the run's %lld steps end before its warm-up does", (long long)t->steps);
 }
@@ -241,6 +243,9 @@ static ct_status train(ct_trainer *t) {
         CT_SCOPED char *message = ct_format("%s", ct_error());
         ct_job_be_patient(t->job, true);
         CT_TRY(ct_saver_finish(t->saver));
+        /* If only the last save failed, the export may still keep the weights. */
+        if (t->position.step >= t->steps && ct_saver_export(t->saver, t->position, true) != CT_OK)
+            ct_warn("%s", ct_error());
         t->job->comm->agreed = true;
         return ct_fail(status, "%s", message);
     }

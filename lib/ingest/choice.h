@@ -10,9 +10,16 @@
 ct_status tokenizer_choose(const ct_options *options, const ct_data_setup *setup,
                            text_tokenizer **tokenizer);
 
-/* A folder with the tokenizer under the usual file names, and with `chat_template` unless that is
- * NULL: its own folder where that will do, else a new one in the output. The caller frees it. */
-ct_status tokenizer_publish(const text_tokenizer *tokenizer, const char *chat_template,
+/* How the model is taught to chat. */
+typedef struct chat_habits {
+    const char *source; /* of the template */
+    bool own;           /* the tokenizer came with it */
+    int32_t stop;       /* what ends a reply, or NO_TOKEN */
+} chat_habits;
+
+/* A folder with the tokenizer under the usual file names, and with `chat` unless that is NULL: its
+ * own folder where that will do, else a new one in the output. The caller frees it. */
+ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *chat,
                             const ct_data_setup *setup, char **folder);
 
 #endif

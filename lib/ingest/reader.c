@@ -163,7 +163,12 @@ static bool has_extension(const char *url, const char *extension) {
     return false;
 }
 
-/* Whether the first record, read as JSON, would be an object. */
+bool record_name_is_json(const char *url) {
+    return has_extension(url, ".jsonl") || has_extension(url, ".ndjson") ||
+           has_extension(url, ".json");
+}
+
+/* Whether the first record is a JSON object, or was meant to be one. */
 static ct_status starts_with_object(record_reader *reader, bool *found) {
     int64_t start = 0;
     int byte;
@@ -178,7 +183,8 @@ static ct_status starts_with_object(record_reader *reader, bool *found) {
     CT_TRY(array ? find_element_end(reader, &end) : find_line_end(reader, &end));
     record first = {.text = input_bytes(reader->source) + start, .length = end - start};
     json_t *object = NULL;
-    *found = record_parse(&first, true, &object) == CT_OK;
+    *found =
+        (first.length > 1 && first.text[1] == '"') || record_parse(&first, true, &object) == CT_OK;
     json_decref(object);
     return CT_OK;
 }
@@ -193,6 +199,8 @@ static ct_status detect_format(record_reader *reader, const found_file *file) {
                     (file->named && has_extension(file->url, ".json"));
         if (!json && !has_extension(file->url, ".txt"))
             CT_TRY(starts_with_object(reader, &json));
+        if (!json && has_extension(file->url, ".json"))
+            ct_warn("%s is not JSON Lines, and is read as plain text", file->url);
         reader->format = json ? RECORDS_JSON : RECORDS_TEXT;
     }
     if (reader->format == RECORDS_JSON) {

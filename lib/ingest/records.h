@@ -74,4 +74,7 @@ ct_status record_reader_refuse(const record_reader *reader, const found_file *fi
 
 int64_t count_lines(const char *text, int64_t length); /* its newlines */
 
+/* By its extension, compressed or not. */
+bool record_name_is_json(const char *url);
+
 #endif

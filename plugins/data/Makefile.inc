@@ -59,7 +59,7 @@ plugins_data_sft_sft_la_SOURCES = plugins/data/sft/sft.c plugins/data/sft/conver
 	plugins/data/sft/messages.c plugins/data/sft/rules.c plugins/data/sft/rules.h \
 	plugins/data/sft/samples.h plugins/data/sft/store.c
 plugins_data_sft_sft_la_LDFLAGS = $(PLUGIN_LDFLAGS)
-plugins_data_sft_sft_la_LIBADD = lib/chat/libchat.la $(INGEST_LIBS) $(LIBCTRAIN)
+plugins_data_sft_sft_la_LIBADD = lib/chat/libchat.la $(INGEST_LIBS) $(XXHASH_LIBS) $(LIBCTRAIN)
 endif
 
 if WITH_CHECK

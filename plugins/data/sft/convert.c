@@ -39,6 +39,23 @@ static ct_status read_numbers(const json_t *object, const char *key, token_list 
     return CT_OK;
 }
 
+/* Packing needs no padding, and it must not be trained on. */
+static ct_status strip_padding(sample_worker *worker, const json_t *mask) {
+    if (!mask || json_is_null(mask))
+        return CT_OK;
+    int64_t kept = 0;
+    if ((int64_t)json_array_size(mask) != worker->ids.count)
+        return ct_fail(CT_INVALID, "\"attention_mask\" must be as long as \"input_ids\"");
+    for (int64_t i = 0; i < worker->ids.count; i++) {
+        const json_t *item = json_array_get(mask, i);
+        worker->ids.ids[kept] = worker->ids.ids[i];
+        worker->labels.ids[kept] = worker->labels.ids[i];
+        kept += json_is_true(item) || json_number_value(item) != 0;
+    }
+    worker->ids.count = worker->labels.count = kept;
+    return kept ? CT_OK : ct_fail(CT_INVALID, "\"attention_mask\" leaves no token");
+}
+
 /* Without labels, every token is scored. */
 static ct_status read_tokens(sample_worker *worker, const json_t *object) {
     const json_t *labels = json_object_get(object, "labels");
@@ -50,7 +67,7 @@ static ct_status read_tokens(sample_worker *worker, const json_t *object) {
                        "%" PRId64 " input_ids but %" PRId64
                        " labels; give one label for each, not shifted, and -100 for no loss",
                        worker->ids.count, worker->labels.count);
-    return CT_OK;
+    return strip_padding(worker, json_object_get(object, "attention_mask"));
 }
 
 static ct_status check_vocabulary(const sample_worker *worker) {
@@ -121,7 +138,14 @@ static ct_status read_object(sample_worker *worker, json_t *object) {
     json_t *messages;
     ct_status status = messages_read(object, worker->rules->field, &messages);
     CT_TRY(status == CT_NOT_FOUND ? refuse_fields(worker->rules, object) : status);
-    CT_TRY(read_chat(worker, messages, json_object_get(object, "tools")));
+    /* LLaMA-Factory's files hold the tools as JSON within a string. */
+    json_t *given = json_object_get(object, "tools");
+    bool quoted = json_string_length(given) > 0;
+    json_auto_t *tools =
+        quoted ? json_loads(json_string_value(given), 0, NULL) : json_incref(given);
+    if ((quoted || json_is_object(tools)) && !json_is_array(tools))
+        return ct_fail(CT_INVALID, "\"tools\" must be an array, or a string that holds one");
+    CT_TRY(read_chat(worker, messages, tools));
     return check_vocabulary(worker);
 }
 

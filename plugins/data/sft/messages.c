@@ -91,7 +91,7 @@ ct_status messages_read(const json_t *object, const char *field, json_t **messag
     /* ShareGPT keeps the system prompt beside the chat. */
     json_t *system = json_object_get(object, "system");
     const json_t *first = json_array_get(*messages, 0);
-    if (json_string_length(system) > 0 && json_object_get(first, "from") &&
+    if (json_string_length(system) > 0 &&
         strcmp(json_string_value(json_object_get(first, "role")), "system") != 0)
         json_array_insert_new(*messages, 0,
                               json_pack("{sssO}", "role", "system", "content", system));

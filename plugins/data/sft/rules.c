@@ -85,33 +85,38 @@ static ct_status open_template(const ct_options *options, sample_rules *rules) {
     return CT_OK;
 }
 
-/* A sample chat shows whether replies end, and has today's date if the template prints it. */
-static void try_template(const sample_rules *rules, bool quiet, text_buffer *text) {
-    json_auto_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
-                                      "assistant", "content", "Hello");
+static json_t *sample_chat(void) {
+    return json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role", "assistant",
+                     "content", "Hello");
+}
+
+/* The stop token that ends a sample reply, or NO_TOKEN. */
+static int32_t find_stop(const sample_rules *rules, bool quiet) {
+    json_auto_t *messages = sample_chat();
     token_encoder *encoder = token_encoder_create(rules->tokenizer);
     token_list tokens = {0};
     ct_range replies[2];
-    bool stops = true;
-    if (chat_encode(rules->chat, encoder, messages, NULL, &tokens, replies) == CT_OK) {
-        stops = false;
-        for (int64_t i = 0; i < replies[1].count; i++)
-            stops |= tokenizer_stops(rules->tokenizer, tokens.ids[replies[1].first + i]);
-        chat_render(rules->chat, messages, false, text);
-    }
-    if (!stops && !quiet)
+    int32_t stop = NO_TOKEN;
+    bool encoded = chat_encode(rules->chat, encoder, messages, NULL, &tokens, replies) == CT_OK;
+    for (int64_t i = 0; encoded && i < replies[1].count && stop == NO_TOKEN; i++)
+        if (tokenizer_stops(rules->tokenizer, tokens.ids[replies[1].first + i]))
+            stop = tokens.ids[replies[1].first + i];
+    if (encoded && stop == NO_TOKEN && !quiet)
         ct_warn("the chat template of %s ends replies with no stop token, so the model will not "
                 "learn to stop; end them with the tokenizer's eos_token",
                 chat_template_origin(rules->chat));
     token_encoder_destroy(encoder);
     free(tokens.ids);
+    return stop;
 }
 
-static char *summarize(const sample_rules *rules, bool quiet) {
+/* A sample chat has today's date, if the template prints it. */
+static char *summarize(const sample_rules *rules) {
+    json_auto_t *messages = sample_chat();
     text_buffer sample = {0};
     text_add(&sample, "");
     if (rules->chat)
-        try_template(rules, quiet, &sample);
+        chat_render(rules->chat, messages, false, &sample);
     CT_SCOPED char *rendered = sample.bytes;
     return ct_format("%" PRId64 " %d %s %" PRIx64 " %d %s %s", rules->vocabulary, rules->loss,
                      rules->field ? rules->field : "",
@@ -133,10 +138,13 @@ static ct_status open_tokenizer(const ct_options *options, const ct_data_setup *
     }
     CT_TRY(open_template(options, rules));
     /* The trained model must be prompted with the template that it was trained with. */
-    bool own = !rules->chat ||
-               strcmp(chat_template_origin(rules->chat), tokenizer_folder(rules->tokenizer)) == 0;
-    return tokenizer_publish(rules->tokenizer, own ? NULL : chat_template_source(rules->chat),
-                             setup, &rules->tokenizer_folder);
+    if (!rules->chat)
+        return tokenizer_publish(rules->tokenizer, NULL, setup, &rules->tokenizer_folder);
+    chat_habits habits = {
+        chat_template_source(rules->chat),
+        strcmp(chat_template_origin(rules->chat), tokenizer_folder(rules->tokenizer)) == 0,
+        find_stop(rules, setup->validation)};
+    return tokenizer_publish(rules->tokenizer, &habits, setup, &rules->tokenizer_folder);
 }
 
 ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setup,
@@ -147,7 +155,7 @@ ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setu
                                     : ct_option_is(options, "loss", "last_reply") ? LOSS_LAST_REPLY
                                                                                   : LOSS_REPLIES};
     CT_TRY(open_tokenizer(options, setup, rules));
-    rules->summary = summarize(rules, setup->validation);
+    rules->summary = summarize(rules);
     return CT_OK;
 }
 

@@ -5,6 +5,8 @@
 #include "plugins/data/sft/samples.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <xxhash.h>
 
 typedef struct kept_sample {
     const sample_header *stored;
@@ -35,32 +37,47 @@ static ct_status find_files(const ct_options *options, const char *key, const ch
 
 /* A folder of data often has a README too. */
 static ct_status keep_json_files(const ct_options *options, const char *key, file_list *files) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < files->count; i++) {
+    int64_t kept = 0, found = files->count;
+    CT_SCOPED char *skipped = NULL;
+    for (int64_t i = 0; i < found; i++) {
         const found_file *file = &files->files[i];
-        const char *name = strrchr(file->url, '/');
-        if (file->named || strcasestr(name, ".json") || strcasestr(name, ".ndjson"))
+        if (file->named || record_name_is_json(file->url))
             files->files[kept++] = *file;
+        else if (!skipped)
+            skipped = file->url;
         else
             free(file->url);
     }
     files->count = kept;
+    if (kept > 0 && skipped)
+        ct_warn("skipped %" PRId64 " of %" PRId64 " files, such as %s: only .jsonl, .ndjson and "
+                ".json files are read, unless each is named",
+                found - kept, found, skipped);
     return kept > 0 ? CT_OK : ct_option_fail(options, key, "has no .jsonl or .json files");
 }
 
+static void list_samples(sft *self) {
+    const int32_t *words = self->store.words;
+    self->count = self->store.count;
+    self->samples = ct_allocate(self->count, sizeof *self->samples);
+    for (int64_t i = 0; i < self->count; i++) {
+        const sample_header *header = &self->store.headers[i];
+        self->samples[i] =
+            (kept_sample){(const sample_header *)words, header->length, header->scored};
+        words += sample_words(header);
+    }
+}
+
 typedef struct length_tally {
-    int64_t overlong, dropped, longest;
+    int64_t total, overlong, dropped, longest;
 } length_tally;
 
 /* A sample that is cut before its first scored token would teach nothing, so it is dropped. */
 static length_tally keep_fitting(sft *self, int64_t sequence, bool cut) {
-    length_tally tally = {0};
-    const int32_t *words = self->store.words;
-    self->samples = ct_allocate(self->store.count, sizeof *self->samples);
-    for (int64_t i = 0; i < self->store.count; i++) {
-        const sample_header *header = &self->store.headers[i];
-        kept_sample sample = {(const sample_header *)words, header->length, header->scored};
-        words += sample_words(header);
+    length_tally tally = {self->count};
+    self->count = 0;
+    for (int64_t i = 0; i < tally.total; i++) {
+        kept_sample sample = self->samples[i];
         tally.longest = ct_max(tally.longest, sample.length);
         if (sample.length > sequence) {
             tally.overlong++;
@@ -71,7 +88,7 @@ static length_tally keep_fitting(sft *self, int64_t sequence, bool cut) {
         }
         self->samples[self->count++] = sample;
     }
-    tally.dropped = self->store.count - self->count;
+    tally.dropped = tally.total - self->count;
     return tally;
 }
 
@@ -81,16 +98,14 @@ static ct_status fit_lengths(sft *self, const ct_options *options, const ct_data
     length_tally tally = keep_fitting(self, setup->sequence, cut);
     if (tally.overlong == 0)
         return CT_OK;
-    CT_SCOPED char *finding =
-        ct_format("%s: %" PRId64 " of %" PRId64 " samples are longer than seq_len = %" PRId64
-                  " (the longest has %" PRId64 " tokens)",
-                  ct_option_text(options, chosen->key), tally.overlong, self->store.count,
-                  setup->sequence, tally.longest);
+    CT_SCOPED char *finding = ct_format(
+        "%s: %" PRId64 " of %" PRId64 " %ssamples are longer than seq_len = %" PRId64
+        " (the longest has %" PRId64 " tokens)",
+        ct_option_text(options, chosen->key), tally.overlong, tally.total,
+        chosen->validation && chosen->split > 0 ? "held-out " : "", setup->sequence, tally.longest);
     if (self->count == 0 || ct_option_is(options, "overlong", "error"))
         return ct_fail(CT_INVALID, "%s; raise seq_len%s", finding,
                        cut ? "" : ", or set [data] overlong = cut");
-    if (chosen->validation && chosen->split > 0)
-        return CT_OK; /* the training side has said it */
     if (cut)
         ct_warn("%s; cut %" PRId64 ", and dropped %" PRId64 " with no scored token left", finding,
                 tally.overlong - tally.dropped, tally.dropped);
@@ -99,15 +114,33 @@ static ct_status fit_lengths(sft *self, const ct_options *options, const ct_data
     return CT_OK;
 }
 
-/* Held-out samples are spread over the files, which are often sorted by topic. */
+/* Numbers the samples in order, giving a repeat its original's number. Returns how many differ. */
+static int64_t number_distinct(const sft *self, int64_t *numbers) {
+    json_auto_t *seen = json_object();
+    for (int64_t i = 0; i < self->count; i++) {
+        const sample_header *sample = self->samples[i].stored;
+        XXH64_hash_t hash = XXH3_64bits(sample_ids(sample), sample->length * sizeof(int32_t));
+        char key[17];
+        snprintf(key, sizeof key, "%016" PRIx64, (uint64_t)hash);
+        const json_t *earlier = json_object_get(seen, key);
+        numbers[i] = earlier ? json_integer_value(earlier) : (int64_t)json_object_size(seen);
+        if (!earlier)
+            json_object_set_new(seen, key, json_integer(numbers[i]));
+    }
+    return (int64_t)json_object_size(seen);
+}
+
+/* Held-out samples are spread over the files, which are often sorted by topic. A sample and its
+ * repeats fall on one side, and on the same side at any seq_len. */
 static ct_status split(sft *self, const ct_options *options, const selection *chosen) {
-    int64_t total = self->count, held_out;
-    CT_TRY(selection_held_out(options, chosen, total, &held_out));
-    if (held_out == 0)
+    if (chosen->split == 0)
         return CT_OK;
+    CT_SCOPED int64_t *numbers = ct_allocate(self->count, sizeof *numbers);
+    int64_t total = self->count, distinct = number_distinct(self, numbers), held_out;
+    CT_TRY(selection_held_out(options, chosen, distinct, &held_out));
     self->count = 0;
     for (int64_t i = 0; i < total; i++)
-        if (spread_has(i, held_out, total) == chosen->validation)
+        if (spread_has(numbers[i], held_out, distinct) == chosen->validation)
             self->samples[self->count++] = self->samples[i];
     return CT_OK;
 }
@@ -137,8 +170,9 @@ static ct_status load(sft *self, const ct_options *options, const ct_data_setup 
         status = sample_store_open(options, setup, &files, &self->store);
     file_list_free(&files);
     CT_TRY(selection_blame(options, chosen.key, status));
-    CT_TRY(fit_lengths(self, options, setup, &chosen));
+    list_samples(self);
     CT_TRY(split(self, options, &chosen));
+    CT_TRY(fit_lengths(self, options, setup, &chosen));
     return describe(self, options, &chosen);
 }
 

@@ -178,8 +178,14 @@ ct_status s3_send(const s3_object *object, s3_request request, http_response *re
         ct_status status = send_as(object, &request, &credentials, response);
         bool again =
             status == CT_INVALID && !renewed && renew_credentials(object->client, &credentials);
+        bool answered = response->status >= 200 && response->status < 500;
+        if (answered && status != CT_INVALID && credentials.access_key)
+            object->client->admitted = true;
         s3_credentials_release(&credentials);
+        /* Credentials that lapse are no wrong input, and must not pass for a damaged file. */
+        bool lapsed = status == CT_INVALID && object->client->admitted && response->status >= 400 &&
+                      response->status <= 403;
         if (!again)
-            return status;
+            return lapsed ? CT_FAILED : status;
     }
 }

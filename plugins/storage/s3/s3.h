@@ -27,6 +27,7 @@ typedef struct s3_client {
     bool virtual_hosts; /* the bucket goes in the host's name, where its name allows */
     int64_t part_bytes;
     int connections, retries;
+    _Atomic bool admitted; /* the server has accepted some signed request */
     http_client *http;
     pthread_mutex_t lock; /* guards the credentials, which are read again once they expire */
     s3_credentials credentials;

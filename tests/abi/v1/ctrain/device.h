@@ -117,7 +117,7 @@ typedef struct ct_stream ct_stream;
 typedef struct ct_event ct_event;
 
 ct_status ct_device_open(const ct_plugin *plugin, const ct_options *options,
-                         const ct_device_setup *setup, ct_device **device);
+                         const ct_device_setup *setup, ct_device **result);
 /* Also destroys the device's streams and events. Takes NULL. */
 void ct_device_close(ct_device *device);
 const ct_device_info *ct_device_describe(const ct_device *device);

@@ -122,13 +122,13 @@ int64_t ct_plan_attention_saved_bytes(const ct_plan *plan);
 
 ct_status ct_seam_embed(const ct_seam *seam, const ct_embed_args *args);
 ct_status ct_seam_embed_backward(const ct_seam *seam, const ct_embed_args *args);
-ct_status ct_seam_fan_out(const ct_seam *seam, const ct_linear *linear);
-ct_status ct_seam_fan_out_backward(const ct_seam *seam, const ct_linear *linear);
-ct_status ct_seam_fan_in(const ct_seam *seam, const ct_linear *linear);
-ct_status ct_seam_fan_in_backward(const ct_seam *seam, const ct_linear *linear);
-ct_status ct_seam_attend(const ct_seam *seam, const ct_attend *attend);
-ct_status ct_seam_attend_backward(const ct_seam *seam, const ct_attend *attend);
-ct_status ct_seam_head(const ct_seam *seam, const ct_head *head);
+ct_status ct_seam_fan_out(const ct_seam *seam, const ct_linear *args);
+ct_status ct_seam_fan_out_backward(const ct_seam *seam, const ct_linear *args);
+ct_status ct_seam_fan_in(const ct_seam *seam, const ct_linear *args);
+ct_status ct_seam_fan_in_backward(const ct_seam *seam, const ct_linear *args);
+ct_status ct_seam_attend(const ct_seam *seam, const ct_attend *args);
+ct_status ct_seam_attend_backward(const ct_seam *seam, const ct_attend *args);
+ct_status ct_seam_head(const ct_seam *seam, const ct_head *args);
 ct_status ct_seam_loss(const ct_seam *seam, const ct_loss_args *args);
 
 CT_END_DECLARATIONS
