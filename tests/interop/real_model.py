@@ -64,7 +64,7 @@ with tempfile.TemporaryDirectory() as name, torch.no_grad():
     (folder / "chats.jsonl").write_text("".join(lines))
     chats = [json.loads(line)["messages"] for line in lines]
     settings = f"run.device=cpu run.output={folder}/out data.path={folder}/chats.jsonl data.cache={folder}/cache"
-    settings += " data.validation_split=0 train.global_batch=4 checkpoint.keep=1 optimizer.warmup_steps=0"
+    settings += " train.epochs=4 data.validation_split=0 train.global_batch=4 checkpoint.keep=1 optimizer.warmup_steps=0"
     run = ["-c", EXAMPLES / "finetune.ini", *(word for setting in settings.split() for word in ("--set", setting))]
 
     before = compare(MODEL, f"hf://{MODEL}", run, folder / "out", chats)
