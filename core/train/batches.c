@@ -11,7 +11,8 @@ struct ct_batches {
     int64_t bytes;
     ct_batch *batches;
     int32_t count;
-    ct_span *spans; /* where `map_tokens` works */
+    ct_stream *inputs; /* for the copy to a device with memory of its own */
+    ct_span *spans;    /* where `map_tokens` works */
 };
 
 ct_batches *ct_batches_reserve(ct_rank *rank) {
@@ -29,6 +30,8 @@ ct_status ct_batches_start(ct_batches *batches) {
     batches->batches = ct_allocate(plan->micro_batches, sizeof *batches->batches);
     batches->spans =
         ct_allocate(2 * ct_max(plan->token_rows, batches->rank->batch_tokens), sizeof(ct_span));
+    if (!ct_device_describe(plan->device)->host_memory)
+        CT_TRY(ct_stream_create(plan->device, "inputs", &batches->inputs));
     return ct_device_allocate(plan->device, batches->bytes, true, &batches->host);
 }
 
@@ -123,7 +126,11 @@ ct_status ct_batches_fill(ct_batches *batches, const ct_load *load, int32_t coun
         }
         write_rows(packed, batch, columns);
     }
-    return ct_copy(plan->stream, batches->device, batches->host, used * (int64_t)sizeof(int32_t));
+    /* The host has waited for the last step's totals, so nothing reads the old tokens any more, and
+     * the copy can run beside that step's optimizer. */
+    CT_TRY(ct_copy(batches->inputs ? batches->inputs : plan->stream, batches->device, batches->host,
+                   used * (int64_t)sizeof(int32_t)));
+    return batches->inputs ? ct_stream_follow(plan->stream, batches->inputs) : CT_OK;
 }
 
 const ct_batch *ct_batches_get(const ct_batches *batches, int32_t index) {

@@ -44,7 +44,7 @@ typedef struct ct_outcome {
 } ct_outcome;
 
 /* A step in two halves: queueing the work, and waiting for the totals over all ranks. Each flag
- * comes back true if it was on any rank. */
+ * comes back true if it was on any rank. One step's work must end before the next is queued. */
 ct_status ct_job_compute(ct_job *job, const ct_load *load, bool training);
 ct_status ct_job_total(ct_job *job, ct_outcome *outcome);
 
