@@ -71,8 +71,8 @@ static const char *const same_documents[] = {
     "tokenize packed.zst -o b",
     "tokenize <(head -1 a.jsonl) <(tail -1 a.jsonl) -o b",
     "cut -d'\"' -f4 a.jsonl | sed 's/$/\\r\\n/' | tokenize - --format lines -o b",
-    "mkdir -p d/e; printf 'h\xc3\xa9llo' >d/1; printf 'the \xf0\x9f\x98\x80' >d/e/2; touch d/0; "
-    "tokenize d -o b",
+    ("mkdir -p d/e; printf 'h\xc3\xa9llo' >d/1; printf 'the \xf0\x9f\x98\x80' >d/e/2; touch d/0; "
+     "tokenize d -o b"),
     "split -l1 a.jsonl part-; tokenize 'part-*' -o b",
 };
 
