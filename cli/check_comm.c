@@ -1,7 +1,7 @@
 /* `ctrain check-comm`: the comm suite's exercises on a job's real ranks, before a long run. */
-#include "cli/cli.h"
 #include "cli/console.h"
 #include "cli/launch.h"
+#include "cli/run.h"
 #include "conformance/comm_exercises.h"
 
 #include <string.h>
@@ -38,8 +38,10 @@ static ct_status run_on_device(const cli_arguments *arguments, const ct_comm_set
                                const comm_exercise *exercises) {
     const char *name = cli_value(arguments, "comm");
     const ct_plugin *plugin;
-    CT_TRY(ct_plugin_load(CT_KIND_COMM, name ? name : ct_device_describe(setup->device)->comm,
-                          &plugin));
+    name = name ? name : ct_device_describe(setup->device)->comm;
+    if (!name)
+        return ct_fail(CT_INVALID, "this device has no usual comm plugin; give --comm");
+    CT_TRY(ct_plugin_load(CT_KIND_COMM, name, &plugin));
     CT_SCOPED const char **settings = ct_allocate(arguments->given_count + 1, sizeof *settings);
     for (int i = 0, count = 0; i < arguments->given_count; i++)
         if (strcmp(arguments->given[i].name, "option") == 0)
@@ -87,10 +89,8 @@ static ct_status run(cli_arguments *arguments) {
     place.setup.share_device = cli_value(arguments, "share-gpu");
     ct_status status = run_rank(arguments, &place.setup, chosen->name ? chosen : comm_exercises);
     /* All ranks of a host find the same wrong input, and one says so. */
-    if ((status == CT_INVALID || status == CT_NOT_FOUND) && place.setup.local_rank != 0) {
-        arguments->exit_status = EXIT_INVALID;
-        return CT_OK;
-    }
+    if ((status == CT_INVALID || status == CT_NOT_FOUND) && place.setup.local_rank != 0)
+        return cli_leave_silently(arguments, status);
     return status;
 }
 

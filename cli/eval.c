@@ -26,13 +26,23 @@ static ct_status record(const ct_job *job, const ct_origin *origin, double loss,
     return status;
 }
 
+/* One spelling for a path that exists. The caller frees it. */
+static char *canonical(const char *path) {
+    char *real = ct_is_url(path) ? NULL : realpath(path, NULL);
+    return real ? real : ct_format("%s", path);
+}
+
 /* Weights from the run's own folders are no starting point, but the very thing to measure. */
 static bool names_own_weights(const ct_spec *spec) {
-    CT_SCOPED char *directory = ct_checkpoint_directory(spec);
+    if (!spec->weights)
+        return false;
+    CT_SCOPED char *given = ct_checkpoint_directory(spec);
+    CT_SCOPED char *directory = canonical(given);
+    CT_SCOPED char *output = canonical(ct_option_text(spec->run, "output"));
+    CT_SCOPED char *weights = canonical(spec->weights);
     CT_SCOPED char *steps = ct_format("%s/step-", directory);
-    CT_SCOPED char *exported = ct_format("%s/export", ct_option_text(spec->run, "output"));
-    return spec->weights &&
-           (!strncmp(spec->weights, steps, strlen(steps)) || !strcmp(spec->weights, exported));
+    CT_SCOPED char *exported = ct_format("%s/export", output);
+    return !strncmp(weights, steps, strlen(steps)) || !strcmp(weights, exported);
 }
 
 static ct_status load_named(ct_job *job, ct_origin *origin) {

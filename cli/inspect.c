@@ -69,11 +69,10 @@ static void print_text(const ct_checkpoint *c, bool verified) {
 static ct_status run(cli_arguments *arguments) {
     bool verify = cli_value(arguments, "verify");
     ct_checkpoint *checkpoint;
-    ct_disagreement repeats;
     CT_TRY(cli_open_checkpoint(arguments, arguments->operands[0], NULL, &checkpoint));
     ct_status status = verify ? ct_checkpoint_verify(checkpoint) : CT_OK;
     if (status == CT_OK && verify)
-        status = cli_report_repeats(checkpoint, &repeats);
+        status = cli_report_repeats(checkpoint);
     if (status == CT_OK)
         (cli_value(arguments, "json") ? print_json : print_text)(checkpoint, verify);
     ct_checkpoint_close(checkpoint);

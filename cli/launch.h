@@ -20,8 +20,8 @@ typedef struct launch_request {
 } launch_request;
 
 /* Runs the ranks on this host, with the cores divided among them, and waits. It passes SIGINT,
- * SIGTERM and SIGUSR1 on, leaves no process behind however it ends, and gives the job's exit
- * status. Ranks that were started again find CTRAIN_RESTARTS set to how often. */
+ * SIGTERM, SIGHUP and SIGUSR1 on, leaves no process behind however it ends, and gives the job's
+ * exit status. Ranks that were started again find CTRAIN_RESTARTS set to how often. */
 ct_status launch_ranks(const launch_request *request, int *exit_status);
 
 #endif

@@ -83,7 +83,7 @@ static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
     const char *out = arguments->operands[1], *format = cli_value(arguments, "format");
     const char *model = cli_value(arguments, "model");
     int states;
-    ct_disagreement repeats;
+    CT_TRY(cli_configure_storage(arguments));
     CT_TRY(check_unused(out));
     if (format && strchr(format, '/'))
         CT_TRY(ct_plugin_load(CT_KIND_CHECKPOINT, format, &r->format));
@@ -115,7 +115,7 @@ static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
     describe("output", out, target.format, r->layout, target.weight_dtype, target.states > 1);
 
     double began = ct_now();
-    CT_TRY(cli_report_repeats(r->input, &repeats));
+    CT_TRY(cli_report_repeats(r->input));
     CT_TRY(ct_target_write_all(&target, r->spec, (ct_supply){ct_checkpoint_fetch, r->input}));
     printf("wrote %s in %.1f s\n",
            ct_figure_bytes((double)ct_target_bytes(&target, &r->rank->plan)).text,

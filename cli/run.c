@@ -3,6 +3,7 @@
 #include "cli/console.h"
 #include "cli/estimate.h"
 #include "cli/iobench/iobench.h"
+#include "core/storage.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,14 @@ ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config)
         if (!strcmp(arguments->given[i].name, "set"))
             CT_TRY(ct_config_set(config, "%s", arguments->given[i].value));
     return CT_OK;
+}
+
+ct_status cli_configure_storage(const cli_arguments *arguments) {
+    ct_config *config = ct_config_create();
+    ct_status status = cli_apply_overrides(arguments, config);
+    status = status == CT_OK ? ct_storage_configure(config) : status;
+    ct_config_destroy(config);
+    return status;
 }
 
 ct_status cli_read_config(const cli_arguments *arguments, ct_config **config) {

@@ -9,6 +9,8 @@
 enum { CLI_MOST_LOCAL_RANKS = 256 };
 
 ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config);
+/* For a command with no INI file: applies --set to storage, before any URL is touched. */
+ct_status cli_configure_storage(const cli_arguments *arguments);
 /* The INI file with the --set overrides. */
 ct_status cli_read_config(const cli_arguments *arguments, ct_config **config);
 /* ct_spec_open, with the program's own sections known. Takes the configuration. */

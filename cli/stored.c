@@ -63,13 +63,14 @@ char *cli_layout_text(json_t *layout) {
     return text ? text : ct_format("one rank");
 }
 
-ct_status cli_report_repeats(ct_checkpoint *checkpoint, ct_disagreement *found) {
-    CT_TRY(ct_checkpoint_compare_repeats(checkpoint, found));
-    if (found->worst)
+ct_status cli_report_repeats(ct_checkpoint *checkpoint) {
+    ct_disagreement found;
+    CT_TRY(ct_checkpoint_compare_repeats(checkpoint, &found));
+    if (found.worst)
         ct_warn("%lld of %lld duplicated pieces disagree with their first copy, which is the one "
                 "used; the largest difference is %.3g, in \"%.200s\" (%s) of %s",
-                (long long)found->differing, (long long)found->repeats, found->largest,
-                found->worst->piece.name, ct_state_name(found->worst->piece.state),
-                found->worst->file);
+                (long long)found.differing, (long long)found.repeats, found.largest,
+                found.worst->piece.name, ct_state_name(found.worst->piece.state),
+                found.worst->file);
     return CT_OK;
 }

@@ -24,6 +24,6 @@ cli_contents cli_checkpoint_contents(const ct_checkpoint *checkpoint);
 char *cli_layout_text(json_t *layout);
 
 /* Warns if repeated pieces differ. */
-ct_status cli_report_repeats(ct_checkpoint *checkpoint, ct_disagreement *found);
+ct_status cli_report_repeats(ct_checkpoint *checkpoint);
 
 #endif

@@ -41,6 +41,10 @@ core_libctrain_la_SOURCES = \
 	core/checkpoint/saver.h \
 	core/checkpoint/state.h \
 	core/checkpoint/summed.c \
+	core/checkpoint/companions.c \
+	core/checkpoint/companions.h \
+	core/checkpoint/errand.c \
+	core/checkpoint/errand.h \
 	core/checkpoint/write.c \
 	core/checkpoint/write.h \
 	core/comm.c \

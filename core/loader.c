@@ -208,7 +208,7 @@ ct_status ct_plugin_load(ct_kind kind, const char *name, const ct_plugin **plugi
     return CT_NOT_FOUND;
 }
 
-int ct_names_compare(const void *a, const void *b) {
+static int by_name(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
@@ -232,7 +232,7 @@ char **ct_plugin_names(ct_kind kind) {
     }
     ct_names_free(folders);
     CT_APPEND(names, count, NULL);
-    qsort(names, count - 1, sizeof *names, ct_names_compare);
+    qsort(names, count - 1, sizeof *names, by_name);
     return names;
 }
 

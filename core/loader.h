@@ -12,6 +12,5 @@ const char *ct_kind_name(ct_kind kind);
  * NULL; release it with ct_names_free. */
 char **ct_plugin_names(ct_kind kind);
 void ct_names_free(char **names);
-int ct_names_compare(const void *a, const void *b); /* for qsort on an array of texts */
 
 #endif

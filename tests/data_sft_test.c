@@ -137,6 +137,9 @@ START_TEST(a_system_prompt_and_tools_may_lie_beside_the_chat) {
                           "{% endfor %}{{ '[a]' if add_generation_prompt else eos_token }}");
     assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
     ck_assert_str_eq(shown(0), "7[s]see[u]hi[a]{hello</s>}");
+    write_json("{'score': NaN, 'tools': [7], 'messages': [" EXCHANGE "]}");
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
+    ck_assert_str_eq(shown(0), "7[u]hi[a]{hello</s>}");
 }
 END_TEST
 

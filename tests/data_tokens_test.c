@@ -50,9 +50,13 @@ START_TEST(files_join_and_documents_restart) {
     write_counting("d/b", 6, 0, 1);
     write_counting("d/deeper/c", 6, 7, 3);
     test_write("d/README", "not tokens");
-    const char *paths[] = {
-        "path=d",          "path=d/",      "path=d/a, d/b,d/deeper",
-        "path=d/**/*.bin", "path=far://d", "path=far://d/a, far://d/**/[bc].idx"};
+    const char *paths[] = {"path=d",
+                           "path=d/",
+                           "path=d/a, d/b,d/deeper",
+                           "path=d/**/*.bin",
+                           "path=d/**",
+                           "path=far://d",
+                           "path=far://d/a, far://d/**/[bc].idx"};
     for (int i = 0; i < CT_COUNT(paths); i++) {
         assert_ok(OPEN(paths[i], "document_mask=true", readers[_i]));
         ck_assert_str_eq(data_sample(0), "|0 1 2 3 > 1 2 3 4");

@@ -174,6 +174,26 @@ START_TEST(going_back_loses_nothing_and_can_be_requeued) {
 }
 END_TEST
 
+START_TEST(a_run_that_went_back_passes_over_damage_too) {
+    const char *back = "checkpoint.resume=first/checkpoints/step-2 train.time_limit=0.001";
+    assert_exit(train("run.output=first train.stop_at_step=2"), 0);
+    assert_exit(train(back), 75);
+    sleep(1); /* a manifest's time is in seconds */
+    assert_exit(train(back), 75);
+    test_shell("truncate -s -1 out/checkpoints/step-4/rank-00000.safetensors");
+    assert_contains(train(back).err, "step-3 at step 3");
+}
+END_TEST
+
+START_TEST(eval_measures_the_checkpoint_that_is_named) {
+    assert_exit(train("checkpoint.every=4"), 0);
+    assert_contains(
+        test_ctrain("eval", "llama3-tied", "run.output=./out/ model.weights=out/checkpoints/step-4")
+            .out,
+        "step 4)");
+}
+END_TEST
+
 START_TEST(what_a_user_added_is_never_removed) {
     assert_exit(train("train.steps=2 checkpoint.export=hf"), 0);
     test_shell("touch out/export/.mine out/checkpoints/step-2/mine");
@@ -319,6 +339,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_slow_writer_stores_its_own_step);
     tcase_add_test(tests, pruning_takes_only_this_runs_older_saves);
     tcase_add_test(tests, going_back_loses_nothing_and_can_be_requeued);
+    tcase_add_test(tests, a_run_that_went_back_passes_over_damage_too);
+    tcase_add_test(tests, eval_measures_the_checkpoint_that_is_named);
     tcase_add_test(tests, what_a_user_added_is_never_removed);
     tcase_add_test(tests, the_resolved_configuration_runs_again);
     tcase_add_test(tests, another_seq_len_keeps_the_place_in_the_stream);

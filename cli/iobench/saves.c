@@ -2,10 +2,9 @@
  * bytes as it goes, and a wait stands in for the snapshot. */
 #include "cli/iobench/iobench.h"
 
+#include "core/checkpoint/errand.h"
 #include "lib/dataset/paths.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,13 +15,7 @@ struct saver {
     int64_t *saved; /* the steps, oldest first */
     int64_t saved_count;
 
-    /* The work on another thread, which never communicates: writing, and then the commit. */
-    ct_status (*work)(saver *s);
-    pthread_t thread;
-    bool threaded;
-    atomic_bool running;
-    ct_status status;
-    char *message;
+    ct_errand errand; /* writing, and then the commit */
 
     /* The save under way. */
     ct_target target;
@@ -35,33 +28,6 @@ struct saver {
     double occupied;      /* by the slowest rank's writing, and by the commit */
     int64_t microseconds; /* of the latest writing: this rank's, then the slowest's */
 };
-
-static void *run_work(void *argument) {
-    saver *s = argument;
-    s->status = s->work(s);
-    s->message = ct_format("%s", ct_error());
-    s->running = false;
-    return NULL;
-}
-
-static void start_work(saver *s, ct_status (*work)(saver *)) {
-    s->work = work;
-    s->running = true;
-    s->threaded = s->in_background && pthread_create(&s->thread, NULL, run_work, s) == 0;
-    if (!s->threaded)
-        run_work(s);
-}
-
-static ct_status finish_work(saver *s) {
-    if (s->threaded)
-        pthread_join(s->thread, NULL);
-    CT_SCOPED char *message = s->message;
-    ct_status status = s->status;
-    s->threaded = false;
-    s->message = NULL;
-    s->status = CT_OK;
-    return status == CT_OK ? CT_OK : ct_fail(status, "%s", message);
-}
 
 ct_status saver_open(trial *t, saver **opened) {
     saver *s = *opened = ct_allocate(1, sizeof *s);
@@ -77,7 +43,7 @@ void saver_close(saver *s) {
     if (!s)
         return;
     CT_SCOPED char *message = ct_format("%s", ct_error());
-    finish_work(s);
+    ct_errand_join(&s->errand);
     ct_error_set("%s", message);
     ct_companions_free(&s->companions);
     json_decref(s->mine);
@@ -86,7 +52,8 @@ void saver_close(saver *s) {
     free(s);
 }
 
-static ct_status write_mine(saver *s) {
+static ct_status write_mine(void *argument) {
+    saver *s = argument;
     CT_TRY(parts_write(s->t, &s->target, s->mine));
     s->written += ct_now() - s->began;
     s->microseconds = (int64_t)(1e6 * (ct_now() - s->began));
@@ -105,7 +72,8 @@ static ct_status prune(saver *s) {
     return keep_every && step % keep_every == 0 ? CT_OK : folder_remove(url);
 }
 
-static ct_status commit(saver *s) {
+static ct_status commit(void *argument) {
+    saver *s = argument;
     trial *t = s->t;
     CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, s->target.url);
     int64_t manifest_bytes = 0;
@@ -140,12 +108,12 @@ static ct_status settle(saver *s) {
     if (!s->writing)
         return CT_OK;
     s->writing = false;
-    CT_TRY(ct_comm_agree(s->t->comm, finish_work(s)));
+    CT_TRY(ct_comm_agree(s->t->comm, ct_errand_join(&s->errand)));
     CT_TRY(ct_host_reduce(s->t->comm, &s->microseconds, 1, CT_MAX));
     CT_TRY(ct_comm_agree(s->t->comm, gather_receipts(s)));
     if (trial_leads(s->t))
-        start_work(s, commit);
-    return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, finish_work(s));
+        ct_errand_start(&s->errand, commit, s, s->in_background);
+    return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, ct_errand_join(&s->errand));
 }
 
 ct_status saver_settle(saver *s) {
@@ -155,7 +123,7 @@ ct_status saver_settle(saver *s) {
     return CT_OK;
 }
 
-bool saver_busy(const saver *s) { return s->writing && s->running; }
+bool saver_busy(const saver *s) { return s->writing && s->errand.running; }
 
 static ct_status begin(saver *s, ct_position position, bool last) {
     trial *t = s->t;
@@ -178,7 +146,7 @@ static ct_status begin(saver *s, ct_position position, bool last) {
         wait_until(ct_now() +
                    (double)s->part_bytes / (double)ct_option_int(t->options, "copy_rate"));
     s->writing = true;
-    start_work(s, write_mine);
+    ct_errand_start(&s->errand, write_mine, s, s->in_background);
     return s->in_background ? CT_OK : settle(s);
 }
 
@@ -203,7 +171,7 @@ ct_status saver_save(saver *s, ct_position position, bool last) {
         return CT_OK;
     double began = ct_now();
     CT_TRY(settle(s));
-    CT_TRY(ct_comm_agree(s->t->comm, finish_work(s)));
+    CT_TRY(ct_comm_agree(s->t->comm, ct_errand_join(&s->errand)));
     /* A run always waits for its last save, whose stall so says nothing of the others'. */
     double earlier = s->stalled + ct_now() - began;
     CT_TRY(begin(s, position, last));

@@ -15,7 +15,7 @@ ct_piece ct_piece_part(const ct_piece *piece, int64_t first, int64_t count) {
     return part;
 }
 
-int ct_piece_boxes(const ct_piece *piece, ct_box boxes[3]) {
+static int boxes_of(const ct_piece *piece, ct_box boxes[3]) {
     int64_t width = piece->box.columns.count, at = piece->range.first, left = piece->range.count;
     int count = 0;
     for (; left > 0; count++) {
@@ -33,7 +33,7 @@ int ct_piece_overlaps(const ct_piece *a, const ct_piece *b, ct_box overlaps[9]) 
     ct_box first[3], second[3];
     if (!ct_range_overlap(a->box.rows, b->box.rows).count)
         return 0;
-    int firsts = ct_piece_boxes(a, first), seconds = ct_piece_boxes(b, second), count = 0;
+    int firsts = boxes_of(a, first), seconds = boxes_of(b, second), count = 0;
     for (int i = 0; i < firsts; i++)
         for (int j = 0; j < seconds; j++) {
             ct_box both = {ct_range_overlap(first[i].rows, second[j].rows),

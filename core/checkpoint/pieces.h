@@ -18,7 +18,6 @@ ct_piece ct_piece_of(const ct_parameter *parameter, ct_state state, ct_dtype dty
 ct_piece ct_piece_part(const ct_piece *piece, int64_t first, int64_t count);
 
 /* A piece is at most three boxes: the end of a row, whole rows, and the start of a row. */
-int ct_piece_boxes(const ct_piece *piece, ct_box boxes[3]);
 int ct_piece_overlaps(const ct_piece *a, const ct_piece *b, ct_box overlaps[9]);
 
 /* Reads elements of a piece, counted from its start, in its own type. */

@@ -210,7 +210,8 @@ static ct_status resume_newest(ct_rank *rank, ct_comm *comm, int64_t not_before,
     return ct_comm_agree(comm, status);
 }
 
-/* When the directory's newest checkpoint was saved, if this very configuration saved it; else 0. */
+/* If this very configuration saved the directory's newest checkpoint: when the oldest of that run's
+ * was saved. Otherwise 0. */
 static int64_t own_save_time(const ct_spec *spec) {
     CT_SCOPED char *directory = ct_checkpoint_directory(spec);
     CT_SCOPED char *config = ct_config_text(spec->config);
@@ -218,6 +219,11 @@ static int64_t own_save_time(const ct_spec *spec) {
     bool own = ct_history_read(directory, &history) == CT_OK && history.count &&
                history.saves[0].manifest.json && !strcmp(history.saves[0].manifest.config, config);
     int64_t time = own ? history.saves[0].manifest.time : 0;
+    for (int i = 1; own && i < history.count; i++) {
+        const ct_manifest *manifest = &history.saves[i].manifest;
+        if (manifest->json && !strcmp(manifest->run, history.saves[0].manifest.run))
+            time = ct_min(time, manifest->time);
+    }
     ct_history_free(&history);
     return time;
 }

@@ -1,24 +1,13 @@
 #include "core/checkpoint/saver.h"
 
+#include "core/checkpoint/errand.h"
 #include "core/checkpoint/history.h"
 #include "core/checkpoint/state.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const double SLOW_DISK_BYTES_PER_SECOND = 100e6;
-
-/* Work on another thread, which never communicates. */
-typedef struct errand {
-    ct_status (*work)(ct_saver *saver);
-    pthread_t thread;
-    bool started;
-    atomic_bool running;
-    ct_status status;
-    char *message;
-} errand;
 
 struct ct_saver {
     ct_rank *rank;
@@ -29,7 +18,7 @@ struct ct_saver {
     void *snapshot;
     int64_t snapshot_bytes;
     bool in_background;
-    errand errand;
+    ct_errand errand;
 
     /* The save under way. */
     ct_target target;
@@ -38,35 +27,6 @@ struct ct_saver {
     bool writing, exporting;
     double began, stall, seconds;
 };
-
-static void *run_errand(void *argument) {
-    ct_saver *saver = argument;
-    saver->errand.status = saver->errand.work(saver);
-    saver->errand.message = ct_format("%s", ct_error());
-    saver->errand.running = false;
-    return NULL;
-}
-
-static void start_errand(ct_saver *saver, ct_status (*work)(ct_saver *), bool in_background) {
-    errand *e = &saver->errand;
-    e->work = work;
-    e->running = true;
-    e->started = in_background && pthread_create(&e->thread, NULL, run_errand, saver) == 0;
-    if (!e->started)
-        run_errand(saver);
-}
-
-static ct_status join_errand(ct_saver *saver) {
-    errand *e = &saver->errand;
-    if (e->started)
-        pthread_join(e->thread, NULL);
-    ct_status status = e->status == CT_OK ? CT_OK : ct_fail(e->status, "%s", e->message);
-    free(e->message);
-    e->message = NULL;
-    e->started = false;
-    e->status = CT_OK;
-    return status;
-}
 
 static bool is_first(const ct_saver *saver) { return saver->rank->plan.rank == 0; }
 
@@ -125,7 +85,7 @@ void ct_saver_close(ct_saver *saver) {
     if (!saver)
         return;
     CT_SCOPED char *message = ct_format("%s", ct_error());
-    join_errand(saver);
+    ct_errand_join(&saver->errand);
     ct_error_set("%s", message);
     forget_save(saver);
     ct_device_release(saver->rank->plan.device, saver->snapshot, true);
@@ -217,7 +177,7 @@ static ct_status take_snapshot(ct_saver *saver, const ct_rank *writer, bool all,
                             part->memory);
 }
 
-static ct_status write_part(ct_saver *saver) { return ct_part_write(&saver->part); }
+static ct_status write_part(void *saver) { return ct_part_write(&((ct_saver *)saver)->part); }
 
 /* The first rank writes one rank's part after another, so it never holds more than one. */
 static ct_status write_through_first(ct_saver *saver) {
@@ -286,7 +246,8 @@ static ct_status commit(ct_saver *saver) {
     return CT_OK;
 }
 
-/* Frees the room that a failed save took. If its manifest did get there, it is whole, and stays. */
+/* Frees the room that a failed save took. If its manifest did get there, it is whole, and stays. A
+ * failed export's files stay until the next export. */
 static ct_status clear_away(ct_saver *saver, ct_status status) {
     CT_SCOPED char *message = ct_format("%s", ct_error());
     if (is_first(saver))
@@ -295,7 +256,7 @@ static ct_status clear_away(ct_saver *saver, ct_status status) {
                    saver->target.url, message);
 }
 
-static ct_status commit_or_warn(ct_saver *saver) {
+static ct_status commit_or_warn(void *saver) {
     if (commit(saver) != CT_OK && clear_away(saver, CT_FAILED))
         ct_warn("%s", ct_error());
     return CT_OK;
@@ -328,7 +289,7 @@ static ct_status claim_folder(ct_saver *saver) {
 }
 
 static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
-    join_errand(saver);
+    ct_errand_join(&saver->errand);
     forget_save(saver);
     saver->target = target;
     saver->receipts = json_object();
@@ -346,7 +307,7 @@ static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
     } else {
         CT_TRY(take_snapshot(saver, saver->rank, in_background, status));
         saver->stall = in_background ? ct_now() - saver->began : 0;
-        start_errand(saver, write_part, in_background);
+        ct_errand_start(&saver->errand, write_part, saver, in_background);
     }
     saver->writing = true;
     return CT_OK;
@@ -354,7 +315,7 @@ static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
 
 static ct_status end_writing(ct_saver *saver) {
     saver->writing = false;
-    CT_TRY(ct_comm_agree(saver->comm, join_errand(saver)));
+    CT_TRY(ct_comm_agree(saver->comm, ct_errand_join(&saver->errand)));
     saver->seconds = ct_now() - saver->began;
     return gather_receipts(saver);
 }
@@ -364,13 +325,13 @@ ct_status ct_saver_settle(ct_saver *saver) {
         return CT_OK;
     ct_status status = end_writing(saver);
     if (status == CT_OK && is_first(saver))
-        start_errand(saver, commit_or_warn, saver->stall > 0);
+        ct_errand_start(&saver->errand, commit_or_warn, saver, saver->stall > 0);
     return forgive(saver, status);
 }
 
 ct_status ct_saver_finish(ct_saver *saver) {
     CT_TRY(ct_saver_settle(saver));
-    return ct_comm_agree(saver->comm, join_errand(saver));
+    return ct_comm_agree(saver->comm, ct_errand_join(&saver->errand));
 }
 
 static ct_status save_whole(ct_saver *saver, ct_target target) {
@@ -412,7 +373,7 @@ ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
     CT_TRY(ct_host_reduce(saver->comm, &present, 1, CT_MAX));
     if (present)
         return CT_OK;
-    join_errand(saver);
+    ct_errand_join(&saver->errand);
     saver->exporting = true;
     target.url = ct_format("%s", url);
     target.states = 1;

@@ -1,5 +1,5 @@
-/* Saves during a run: a snapshot, a background writer, and a commit that the ranks agree on. All
- * calls but ct_saver_busy are collective. */
+/* Saves during a run: a snapshot, a background writer, and a commit that the ranks agree on. Calls
+ * that return a status are collective. */
 #ifndef CORE_SAVER_H
 #define CORE_SAVER_H
 
@@ -13,7 +13,7 @@ char *ct_checkpoint_directory(const ct_spec *spec);
 /* Finds out now if the directory cannot be written or lacks room for one save. */
 ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const char *tokenizer,
                         ct_saver **opened);
-/* Waits for its threads, and commits nothing more. Not collective; takes NULL. */
+/* Waits for its threads, and commits nothing more. Takes NULL. */
 void ct_saver_close(ct_saver *saver);
 
 /* With `last`, the save is whole when this returns, and its failure is the run's. Otherwise a

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { ALIGNED_ELEMENTS = 64 };
+enum { OWNED_ALIGNMENT = 64 }; /* elements */
 
 /* Extents in elements: of the local boxes end to end, and of the owned ranges. */
 typedef struct extents {
@@ -41,11 +41,11 @@ static extents lay_out(ct_rank *rank) {
         if (!parameter->local)
             continue;
         if (!parameter->joined)
-            at.boxes = ct_round_up(at.boxes, 2 * ALIGNED_ELEMENTS);
+            at.boxes = ct_round_up(at.boxes, CT_BOX_ALIGNMENT);
         if (rank->memory)
             point(rank, parameter, at);
         at.boxes += ct_box_count(parameter->box);
-        at.owned += ct_round_up(parameter->owned.count, ALIGNED_ELEMENTS);
+        at.owned += ct_round_up(parameter->owned.count, OWNED_ALIGNMENT);
     }
     return at;
 }

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 /* A smaller range goes whole to one of its holders, which spares checkpoints many tiny pieces. */
-enum { SMALLEST_SHARED_RANGE = 1 << 16, ALIGNED_ELEMENTS = 128 };
+enum { SMALLEST_SHARED_RANGE = 1 << 16 };
 
 ct_unit *ct_plan_add_unit(ct_plan *plan, const char *name) {
     ct_unit *unit = ct_allocate(1, sizeof *unit);
@@ -110,12 +110,12 @@ int64_t ct_unit_layout(const ct_unit *unit, int64_t *offsets) {
     int64_t end = 0;
     for (int i = 0; i < unit->parameter_count; i++) {
         if (!unit->parameters[i]->joined)
-            end = ct_round_up(end, ALIGNED_ELEMENTS);
+            end = ct_round_up(end, CT_BOX_ALIGNMENT);
         if (offsets)
             offsets[i] = end;
         end += ct_box_count(unit->parameters[i]->box);
     }
-    return ct_round_up(end, ALIGNED_ELEMENTS);
+    return ct_round_up(end, CT_BOX_ALIGNMENT);
 }
 
 ct_range ct_parameter_canonical(const ct_plan *plan, const ct_parameter *parameter) {

@@ -5,6 +5,8 @@
 #include "core/comm.h"
 #include "core/plan/spec.h"
 
+enum { CT_BOX_ALIGNMENT = 128 }; /* in elements, of a unit's parameters laid end to end */
+
 enum { CT_MEMORY_KINDS = CT_MEMORY_SCRATCH + 1, CT_ALIGNMENT = 256 };
 
 typedef struct ct_strategy {

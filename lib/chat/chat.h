@@ -36,12 +36,13 @@ const char *chat_built_in(const char *name);
 /* The name of the one whose markers are tokens of this tokenizer, or NULL. */
 const char *chat_built_in_for(const text_tokenizer *tokenizer);
 
-/* The source of a template that puts these around each role's messages. NULL starts leave a role
- * out, and a NULL assistant_end is the end-of-text token. The caller frees it. */
 typedef struct chat_markers {
     const char *system_start, *system_end, *user_start, *user_end, *assistant_start, *assistant_end;
     bool bos; /* the chat starts with the bos_token */
 } chat_markers;
+
+/* The source of a template that puts these around each role's messages. NULL starts leave a role
+ * out, and a NULL assistant_end is the end-of-text token. The caller frees it. */
 char *chat_markers_source(const chat_markers *markers);
 
 #endif

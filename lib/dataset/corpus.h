@@ -24,7 +24,8 @@ void token_stream_add(token_stream *stream, const shard *added, int64_t files);
 /* Adds the shards that one entry of the path names. */
 typedef ct_status (*shard_finder)(void *context, const char *pattern, token_stream *stream);
 
-/* These three fill a data plugin's slots. `tokenizer` is copied to `info`, and may be NULL. */
+/* A data plugin's `open` calls the first, and the other two are its slots. `tokenizer` is copied to
+ * `info`, and may be NULL. */
 ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, shard_finder find,
                       void *context, const char *tokenizer, ct_data_info *info, void **handle);
 void corpus_close(void *handle);

@@ -121,7 +121,8 @@ static ct_status build_once(const cache_request *request, const char *folder, co
 
 ct_status cache_fetch(const ct_options *options, const ct_data_setup *setup,
                       const cache_request *request, char **prefix) {
-    uint64_t subject_hash = mix(0, request->settings, strlen(request->settings)), state = 0;
+    uint64_t subject_hash = mix(0, request->settings, strlen(request->settings));
+    uint64_t state = request->version ? mix(0, request->version, strlen(request->version)) : 0;
     for (int64_t i = 0; i < request->files->count; i++) {
         const found_file *file = &request->files->files[i];
         subject_hash = mix(subject_hash + file->named, file->url, strlen(file->url));

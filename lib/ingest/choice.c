@@ -30,9 +30,10 @@ static ct_status write_config(const text_tokenizer *tokenizer, const char *chat_
     return write_text(folder, "tokenizer_config.json", text);
 }
 
-/* transformers generates until a token that generation_config.json lists. `*config` is NULL if
- * `stop` is one of those already. */
-static ct_status add_stop(const text_tokenizer *tokenizer, int32_t stop, json_t **config) {
+/* transformers generates until a token that generation_config.json lists. `*config` is the
+ * tokenizer's, or NULL; `*added` is whether it lacked `stop`, which may be NO_TOKEN. */
+static ct_status add_stop(const text_tokenizer *tokenizer, int32_t stop, json_t **config,
+                          bool *added) {
     CT_SCOPED char *url = ct_format("%s/generation_config.json", tokenizer_folder(tokenizer));
     CT_SCOPED char *text = NULL;
     ct_status status = ct_storage_read(url, &text, NULL);
@@ -44,11 +45,14 @@ static ct_status add_stop(const text_tokenizer *tokenizer, int32_t stop, json_t 
         json_array_append(stops, listed);
     else if (json_array_extend(stops, listed) != 0 && tokenizer_eos(tokenizer) != NO_TOKEN)
         json_array_append_new(stops, json_integer(tokenizer_eos(tokenizer)));
+    *config = json_is_object(old) ? json_incref(old) : NULL;
+    *added = stop != NO_TOKEN;
     for (size_t i = 0; i < json_array_size(stops); i++)
-        if (json_integer_value(json_array_get(stops, i)) == stop)
-            return CT_OK;
+        *added &= json_integer_value(json_array_get(stops, i)) != stop;
+    if (!*added)
+        return CT_OK;
     json_array_append_new(stops, json_integer(stop));
-    *config = json_is_object(old) ? json_incref(old) : json_object();
+    *config = *config ? *config : json_object();
     json_object_set(*config, "eos_token_id", stops);
     return CT_OK;
 }
@@ -57,9 +61,9 @@ ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *
                             const ct_data_setup *setup, char **folder) {
     CT_SCOPED char *usual = ct_format("%s/tokenizer.json", tokenizer_folder(tokenizer));
     json_auto_t *generation = NULL;
-    if (chat && chat->stop != NO_TOKEN)
-        CT_TRY(add_stop(tokenizer, chat->stop, &generation));
-    if ((!chat || chat->own) && !generation && strcmp(usual, tokenizer_file(tokenizer)) == 0) {
+    bool added;
+    CT_TRY(add_stop(tokenizer, chat ? chat->stop : NO_TOKEN, &generation, &added));
+    if ((!chat || chat->own) && !added && strcmp(usual, tokenizer_file(tokenizer)) == 0) {
         *folder = ct_format("%s", tokenizer_folder(tokenizer));
         return CT_OK;
     }

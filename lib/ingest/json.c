@@ -59,8 +59,11 @@ static json_t *parse_leniently(const record *one, bool repair, json_error_t *err
     (repair ? utf8_append_repaired : text_append)(&copy, one->text, one->length);
     int skipped = strncmp(copy.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     mend(copy.bytes, repair);
-    json_t *value = json_loadb(copy.bytes + skipped, copy.length - skipped,
-                               JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, error);
+    size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
+    json_t *value = json_loadb(copy.bytes + skipped, copy.length - skipped, flags, error);
+    if (!value && json_error_code(error) == json_error_numeric_overflow)
+        value = json_loadb(copy.bytes + skipped, copy.length - skipped,
+                           flags | JSON_DECODE_INT_AS_REAL, error);
     free(copy.bytes);
     return value;
 }

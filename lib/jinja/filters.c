@@ -126,7 +126,8 @@ json_t *apply_filter(rendering *run, const char *name, json_t *subject, const ar
     if (named(name, "int"))
         return to_integer(run, subject);
     if (named(name, "items") || named(name, "dictsort"))
-        return pairs_of(run, subject, named(name, "dictsort"));
+        return pairs_of(run, subject,
+                        named(name, "dictsort") ? KEYS_SORTED_IN_ANY_CASE : KEYS_AS_GIVEN);
     if (named(name, "default") || named(name, "d")) {
         bool absent =
             is_truthy(argument(given, 1, "boolean")) ? !is_truthy(subject) : subject == UNDEFINED;
@@ -145,11 +146,11 @@ json_t *apply_method(rendering *run, const char *name, json_t *subject, const ar
         return value != UNDEFINED ? value : given->count > 1 ? given->values[1] : json_null();
     }
     if (json_is_object(subject) && named(name, "items"))
-        return pairs_of(run, subject, false);
+        return pairs_of(run, subject, KEYS_AS_GIVEN);
     if (json_is_object(subject) && named(name, "keys"))
         return as_list(run, subject);
     if (json_is_object(subject) && named(name, "values"))
-        return map(run, pairs_of(run, subject, false),
+        return map(run, pairs_of(run, subject, KEYS_AS_GIVEN),
                    &(arguments){{make_integer(run, 1)}, {"attribute"}, 1});
     return run_fail(run, "the method %.40s of %s is not supported", name, type_name(subject));
 }

@@ -81,7 +81,8 @@ static void add_value(formatter *self, json_t *value, int level);
 
 static void add_container(formatter *self, json_t *value, int level) {
     bool mapping = json_is_object(value);
-    json_t *members = mapping ? pairs_of(self->run, value, self->sorted) : value;
+    json_t *members =
+        mapping ? pairs_of(self->run, value, self->sorted ? KEYS_SORTED : KEYS_AS_GIVEN) : value;
     text_add(&self->text, mapping ? "{" : "[");
     for (size_t i = 0; i < json_array_size(members) && !self->run->failed; i++) {
         json_t *member = json_array_get(members, i);
@@ -149,15 +150,20 @@ static int by_text(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-json_t *pairs_of(rendering *run, json_t *mapping, bool sorted) {
+static int by_text_in_any_case(const void *a, const void *b) {
+    int order = strcasecmp(*(const char *const *)a, *(const char *const *)b);
+    return order ? order : by_text(a, b);
+}
+
+json_t *pairs_of(rendering *run, json_t *mapping, key_order order) {
     if (!json_is_object(mapping) && mapping != UNDEFINED)
         run_fail(run, "%s has no keys and values", type_name(mapping));
     CT_SCOPED const char **keys = ct_allocate((int64_t)json_object_size(mapping) + 1, sizeof *keys);
     size_t count = 0;
     for (void *at = json_object_iter(mapping); at; at = json_object_iter_next(mapping, at))
         keys[count++] = json_object_iter_key(at);
-    if (sorted)
-        qsort(keys, count, sizeof *keys, by_text);
+    if (order != KEYS_AS_GIVEN)
+        qsort(keys, count, sizeof *keys, order == KEYS_SORTED ? by_text : by_text_in_any_case);
     json_t *pairs = run_keep(run, json_array());
     for (size_t i = 0; i < count; i++) {
         json_t *key = run_keep(run, json_string_nocheck(keys[i]));

@@ -78,8 +78,9 @@ json_t *argument(const arguments *given, int position, const char *name);
 
 json_t *as_string(rendering *run, json_t *value);
 json_t *as_json(rendering *run, json_t *value, const arguments *given);
+typedef enum key_order { KEYS_AS_GIVEN, KEYS_SORTED, KEYS_SORTED_IN_ANY_CASE } key_order;
 /* A mapping's [key, value] pairs. */
-json_t *pairs_of(rendering *run, json_t *mapping, bool sorted);
+json_t *pairs_of(rendering *run, json_t *mapping, key_order order);
 
 /* ---- operators.c, strings.c and filters.c ---- */
 

@@ -58,7 +58,7 @@ void catalog_close(void *self) {
     free(self);
 }
 
-bool has_suffix(const char *name, const char *suffix) {
+bool name_ends_with(const char *name, const char *suffix) {
     size_t length = strlen(name), tail = strlen(suffix);
     return length >= tail && strcmp(name + length - tail, suffix) == 0;
 }

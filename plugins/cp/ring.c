@@ -66,7 +66,8 @@ static ct_status await_transfers(const ring *r) {
     return ct_stream_follow(r->compute, r->cp->side);
 }
 
-/* Selects a turn's block, and starts to fetch the next. The first and the last turn are at home. */
+/* Selects a turn's block, and starts to fetch the next. Turn 0 is at home, and so is the backward
+ * pass's last. */
 static ct_status begin_turn(ring *r, int32_t turn) {
     const ct_attention_args *own = r->attend->args;
     int32_t ranks = r->cp->axis->ranks;

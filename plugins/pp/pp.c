@@ -203,7 +203,8 @@ static ct_status estimate_traffic(void *self, ct_plan *plan) {
     return CT_OK;
 }
 
-/* Planning builds only this stage's table. Before any is run, all are played together. */
+/* Planning builds only this stage's table. Before any is run, the stages' orders are played
+ * together. */
 static ct_status start(void *self, const ct_plan *plan) {
     const pp *p = self;
     if (ct_option_int(p->options, "chunks") > p->chunks)

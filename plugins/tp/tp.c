@@ -38,7 +38,8 @@ static void count_collectives(const ct_plan *plan, const ct_unit *unit, const ct
         count->gathers += is_lookup ? backward : 1;
         count->sums += is_lookup ? 1 : backward;
     } else if (weight->row_role == CT_ROLE_HIDDEN) {
-        count->sums += forward;
+        /* Recomputation stops short of a block's last GEMM. */
+        count->sums += weight->column_role == CT_ROLE_FFN ? 1 : forward;
         count->gathers += backward;
     } else {
         count->gathers += forward + backward;

@@ -116,7 +116,10 @@ class Check:
             stored = self.client.get_object(Bucket=s3.BUCKET, Key=key)["Body"].read()
             assert b"made-up" not in stored, f"{key} holds a credential"
         source, target = (f"s3://{s3.BUCKET}/{each}" for each in ("plain/step-8", "hf"))
-        self.run(["reshard", source, target, "--format", "hf"])
+        # --set outranks the variable, which here names a proxy that serves nothing.
+        endpoint = f"storage.s3.endpoint={self.direct['AWS_ENDPOINT_URL']}"
+        with s3.Proxy(self.client, lambda method, path: "busy") as proxy:
+            self.run(["reshard", source, target, "--format", "hf", "--set", endpoint], AWS_ENDPOINT_URL=proxy.endpoint)
         self.run(["inspect", "--verify", target])
 
     def kill_mid_upload_and_resume_under_another_layout(self):

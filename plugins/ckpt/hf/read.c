@@ -10,7 +10,7 @@ static const char *find_weights(const ct_source_files *files, int32_t *count) {
     const char *first = NULL;
     *count = 0;
     for (int32_t i = 0; i < ct_files_count(files); i++)
-        if (has_suffix(ct_files_name(files, i), HF_WEIGHTS_SUFFIX) && (*count)++ == 0)
+        if (name_ends_with(ct_files_name(files, i), HF_WEIGHTS_SUFFIX) && (*count)++ == 0)
             first = ct_files_name(files, i);
     return first;
 }
@@ -111,7 +111,7 @@ ct_status hf_open(ct_source_files *files, ct_foreign_info *info, ct_stored_sink 
     catalog *found = catalog_create(files, report, context);
     ct_status status = scan_weights(files, found);
     for (int32_t i = 0; i < ct_files_count(files) && status == CT_OK; i++)
-        if (has_suffix(ct_files_name(files, i), HF_MOMENTS_SUFFIX))
+        if (name_ends_with(ct_files_name(files, i), HF_MOMENTS_SUFFIX))
             status = catalog_scan(found, ct_files_name(files, i), list_moments, NULL);
     return catalog_finish(found, status, self);
 }

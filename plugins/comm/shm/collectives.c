@@ -52,11 +52,13 @@ static ct_status compare_labels(const collective *self, uint64_t round) {
     for (int32_t rank = 0; rank < self->group->size; rank++) {
         const shm_label *other = &self->shared->header->members[rank].labels[round % 2];
         if (memcmp(own, other, sizeof *own) != 0)
-            return ct_fail(CT_FAILED, "%s of %lld %s on %s does not match rank %d's %s of %lld %s",
+            return ct_fail(CT_FAILED,
+                           "%s of %lld %s on %s does not match rank %d's %s of %lld %s%s",
                            transfer_name((ct_transfer_kind)own->kind), (long long)own->count,
                            ct_dtype_name((ct_dtype)own->dtype), self->group->name,
                            self->group->members[rank], transfer_name((ct_transfer_kind)other->kind),
-                           (long long)other->count, ct_dtype_name((ct_dtype)other->dtype));
+                           (long long)other->count, ct_dtype_name((ct_dtype)other->dtype),
+                           own->detail != other->detail ? ", whose root or reduction differs" : "");
     }
     return CT_OK;
 }

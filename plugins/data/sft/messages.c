@@ -49,7 +49,7 @@ static ct_status settle_content(json_t *message) {
         return join_parts(message, content);
     if (json_is_string(content))
         json_object_set(message, "content", content);
-    else if ((!content || json_is_null(content)) && json_object_get(message, "tool_calls"))
+    else if (!content && json_object_get(message, "tool_calls"))
         json_object_set_new(message, "content", json_string(""));
     else
         return ct_fail(CT_INVALID, "needs a string as its \"content\"");

@@ -111,18 +111,21 @@ static int32_t find_stop(const sample_rules *rules, bool quiet) {
 }
 
 /* A sample chat has today's date, if the template prints it. */
-static char *summarize(const sample_rules *rules) {
+static char *render_sample(const sample_rules *rules) {
     json_auto_t *messages = sample_chat();
     text_buffer sample = {0};
     text_add(&sample, "");
     if (rules->chat)
         chat_render(rules->chat, messages, false, &sample);
-    CT_SCOPED char *rendered = sample.bytes;
-    return ct_format("%" PRId64 " %d %s %" PRIx64 " %d %s %s", rules->vocabulary, rules->loss,
+    return sample.bytes;
+}
+
+static char *summarize(const sample_rules *rules) {
+    return ct_format("%" PRId64 " %d %s %" PRIx64 " %d %s", rules->vocabulary, rules->loss,
                      rules->field ? rules->field : "",
                      rules->tokenizer ? tokenizer_fingerprint(rules->tokenizer) : 0,
                      rules->tokenizer ? tokenizer_eos(rules->tokenizer) : NO_TOKEN,
-                     rules->chat ? chat_template_source(rules->chat) : "", rendered);
+                     rules->chat ? chat_template_source(rules->chat) : "");
 }
 
 static ct_status open_tokenizer(const ct_options *options, const ct_data_setup *setup,
@@ -156,6 +159,7 @@ ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setu
                                                                                   : LOSS_REPLIES};
     CT_TRY(open_tokenizer(options, setup, rules));
     rules->summary = summarize(rules);
+    rules->sample = render_sample(rules);
     return CT_OK;
 }
 
@@ -165,4 +169,5 @@ void sample_rules_close(sample_rules *rules) {
     free(rules->no_chat);
     free(rules->tokenizer_folder);
     free(rules->summary);
+    free(rules->sample);
 }

@@ -19,6 +19,7 @@ typedef struct sample_rules {
     char *no_chat;
     char *tokenizer_folder; /* to save with the model, or NULL */
     char *summary;          /* all that decides the samples, as text */
+    char *sample;           /* a chat as the template prints it today */
 } sample_rules;
 
 /* Close the rules even after a failure. */

@@ -85,8 +85,9 @@ static ct_status open_cached(const ct_options *options, const ct_data_setup *set
     CT_SCOPED char *settings =
         ct_format("sft %d %s %s", CACHE_VERSION, PACKAGE_VERSION, work->rules->summary);
     CT_SCOPED char *prefix = NULL;
-    ct_status status =
-        cache_fetch(options, setup, &(cache_request){work->files, settings, build, work}, &prefix);
+    ct_status status = cache_fetch(
+        options, setup, &(cache_request){work->files, settings, build, work, work->rules->sample},
+        &prefix);
     free(work->headers);
     return status == CT_OK ? map_cached(prefix, store) : status;
 }

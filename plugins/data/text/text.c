@@ -101,7 +101,8 @@ static ct_status read_settings(text_source *source) {
                        "; use the model's tokenizer, or raise vocab_size",
                        tokenizer_file(settings->tokenizer), tokenizer_size(settings->tokenizer),
                        vocabulary);
-    bool wasteful = vocabulary > 4 * BYTE_VALUES && vocabulary < INT32_MAX; /* which means any */
+    /* INT32_MAX stands for any vocabulary. */
+    bool wasteful = vocabulary > 4 * BYTE_VALUES && vocabulary < INT32_MAX;
     if (!settings->tokenizer && wasteful && !source->setup->validation)
         ct_warn("no tokenizer, so text is read as bytes, which use %d of the model's %" PRId64
                 " tokens; set [data] tokenizer",
@@ -117,6 +118,7 @@ static ct_status read_settings(text_source *source) {
 static ct_status open_text(const ct_options *options, const ct_data_setup *setup,
                            ct_data_info *info, void **self) {
     text_tokenizer *tokenizer;
+    /* With no validation data, this fails before the tokenizer is loaded for nothing. */
     CT_TRY(selection_read(options, setup, &(selection){0}));
     CT_TRY(tokenizer_choose(options, setup, &tokenizer));
     text_source source = {options, setup, {.tokenizer = tokenizer}};

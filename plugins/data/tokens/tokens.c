@@ -28,7 +28,7 @@ static char *token_file_of(const found_file *file) {
 static ct_status find_token_files(const char *pattern, file_list *list) {
     CT_SCOPED char *as_prefix = ct_format("%s.bin", pattern);
     file_list found = {0};
-    ct_status status = file_list_add(&found, as_prefix);
+    ct_status status = has_suffix(pattern, "**") ? CT_NOT_FOUND : file_list_add(&found, as_prefix);
     if (status == CT_NOT_FOUND)
         status = file_list_add(&found, pattern);
     for (int64_t i = 0; i < found.count; i++) {

@@ -85,7 +85,7 @@ static void describe(cpu_device *device, const char *kernels, int local_ranks,
                                     device->threads == 1 ? "" : "s", device->simd->name, kernels);
     info->description = device->description;
     info->comm = "shm";
-    info->memory_bytes = cpu_available_bytes() / local_ranks;
+    info->memory_bytes = cpu_available_bytes(local_ranks, device->threads);
     /* Two fused multiply-adds of a whole vector in each cycle. */
     info->peak_flops = 4.0 * widest->lanes * cpu_clock_hertz() * device->threads;
     info->host_memory = true;

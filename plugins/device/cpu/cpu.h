@@ -56,7 +56,7 @@ static inline int64_t cpu_parts(int64_t count, int64_t work) {
 /* ---- machine.c ---- */
 
 int cpu_default_threads(int local_ranks);
-int64_t cpu_available_bytes(void);
+int64_t cpu_available_bytes(int local_ranks, int threads); /* to this rank */
 double cpu_clock_hertz(void);
 char *cpu_model_name(void);
 

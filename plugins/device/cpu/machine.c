@@ -83,21 +83,21 @@ static double headroom_v1(const char *folder) {
 
 /* What `ulimit -v` leaves. OpenBLAS maps a buffer for each thread, and spins for ever if it cannot.
  */
-static double address_space(void) {
+static double address_space(int threads) {
     enum { BYTES_FOR_A_THREAD = 256 << 20 };
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
         return INFINITY;
     return (double)limit.rlim_cur - 1024 * read_number("/proc/self", "status", "VmSize", 0) -
-           (double)BYTES_FOR_A_THREAD * cpu_default_threads(1);
+           (double)BYTES_FOR_A_THREAD * threads;
 }
 
-int64_t cpu_available_bytes(void) {
+int64_t cpu_available_bytes(int local_ranks, int threads) {
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     double bytes = 1024 * read_number("/proc", "meminfo", "MemAvailable", installed / 1024);
     bytes = fmin(bytes, tightest("/sys/fs/cgroup", "0::", headroom_v2));
     bytes = fmin(bytes, tightest("/sys/fs/cgroup/memory", ":memory", headroom_v1));
-    return (int64_t)fmax(fmin(bytes, address_space()), 0);
+    return (int64_t)fmax(fmin(bytes / local_ranks, address_space(threads)), 0);
 }
 
 static int allowed_cores(pid_t process) {

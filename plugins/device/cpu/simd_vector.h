@@ -37,7 +37,7 @@ INLINE vector choose(integers where, vector then, vector otherwise) {
 
 INLINE vector maximum(vector a, vector b) { return choose(a > b, a, b); }
 
-/* Compared as integers, so that a NaN wins. */
+/* Magnitudes compare as their bits do. */
 INLINE vector larger_magnitude(vector so_far, vector value) {
     integers magnitude = (integers)value & INT32_MAX;
     return choose(magnitude > (integers)so_far, (vector)magnitude, so_far);

@@ -201,7 +201,7 @@ static void read_sizes(reader *r, const family *f, llama_shape *s) {
 /* A key that only some families have. The others ignore it in a file, as transformers does. */
 static double family_key(reader *r, bool applies, const char *key, double fallback, double other) {
     if (!applies && ct_option_given(r->options, key) && number(r, key, other) != other)
-        refuse(r, key, "has no effect in this model_type");
+        refuse(r, key, "has no effect in this model_type, or without the key that turns it on");
     return applies ? deciding(r, key, fallback) : other;
 }
 

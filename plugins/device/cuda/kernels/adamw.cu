@@ -3,7 +3,7 @@
 
 /* The step's constants, worked out in double on the host. */
 struct Factors {
-    float gradient, beta1, rest1, beta2, rest2, keep, step, correction, epsilon;
+    float gradient, beta1, rest1, beta2, rest2, shrink, step, correction, epsilon;
     uint64_t key;
 };
 
@@ -41,8 +41,9 @@ static __global__ void adamw(ct_adamw_args args, Factors factors, int64_t first,
             float g = factors.gradient * gradient[i];
             float m = factors.beta1 * mean[i] + factors.rest1 * g;
             float v = factors.beta2 * square[i] + factors.rest2 * g * g;
-            float w = master[i] * factors.keep -
-                      factors.step * (m / (sqrtf(v) * factors.correction + factors.epsilon));
+            /* A float cannot hold 1 - shrink for a small decay. */
+            float change = factors.step * (m / (sqrtf(v) * factors.correction + factors.epsilon));
+            float w = master[i] - (factors.shrink * master[i] + change);
             uint64_t noise = scramble(factors.key + (uint64_t)(index + i) * 0x9e3779b97f4a7c15u);
             master.items[i] = round_state<T>(w, (uint16_t)noise);
             mean.items[i] = round_state<T>(m, (uint16_t)(noise >> 16));
@@ -64,7 +65,7 @@ static Factors factors_of(const ct_adamw_args &args) {
     factors.rest1 = 1 - args.beta1;
     factors.beta2 = args.beta2;
     factors.rest2 = 1 - args.beta2;
-    factors.keep = 1 - args.rate * args.decay;
+    factors.shrink = args.rate * args.decay;
     factors.step = args.rate / (1 - pow(args.beta1, (double)args.step));
     factors.correction = 1 / sqrt(1 - pow(args.beta2, (double)args.step));
     factors.epsilon = args.epsilon;
