@@ -52,7 +52,4 @@ extern const cli_command *const cli_commands[];
 ct_status cli_parse(const cli_command *command, char **words, cli_arguments *arguments);
 void cli_print_help(const cli_command *command);
 
-/* False under nohup. */
-bool cli_heeds_hangup(void);
-
 #endif

@@ -222,7 +222,7 @@ static ct_status run_once(job *self, int restarts) {
     return status;
 }
 
-bool cli_heeds_hangup(void) {
+bool launch_heeds_hangup(void) {
     struct sigaction current;
     return sigaction(SIGHUP, NULL, &current) == 0 && current.sa_handler != SIG_IGN;
 }
@@ -233,7 +233,7 @@ ct_status launch_ranks(const launch_request *request, int *exit_status) {
     sigemptyset(&self.awaited);
     for (int i = 0; i < CT_COUNT(signals); i++)
         sigaddset(&self.awaited, signals[i]);
-    if (cli_heeds_hangup())
+    if (launch_heeds_hangup())
         sigaddset(&self.awaited, SIGHUP);
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &self.awaited, &self.original_mask);

@@ -65,7 +65,7 @@ static void on_stop_signals(void (*handler)(int)) {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     for (int i = 0; i < CT_COUNT(signals); i++)
         sigaction(signals[i], &action, NULL);
-    if (cli_heeds_hangup())
+    if (launch_heeds_hangup())
         sigaction(SIGHUP, &action, NULL);
 }
 

@@ -58,14 +58,18 @@ static ct_status check_not_a_runs(const char *folder) {
                   : CT_OK;
 }
 
-ct_status folder_mark(const char *folder) {
+static ct_status write_marks(const char *folder) {
     static const char text[] = "`ctrain iobench` filled this folder with random bytes. It is not a "
                                "whole checkpoint, and may be deleted.\n";
     CT_SCOPED char *notice = ct_format("%s/" NOTICE_NAME, folder);
     CT_SCOPED char *unfinished = ct_format("%s/" CT_UNFINISHED_NAME, folder);
-    CT_TRY(check_not_a_runs(folder));
     CT_TRY(ct_storage_write(notice, text, sizeof text - 1));
     return ct_storage_write(unfinished, "", 0);
+}
+
+ct_status folder_mark(const char *folder) {
+    CT_TRY(check_not_a_runs(folder));
+    return write_marks(folder);
 }
 
 ct_status folder_remove(const char *folder) {
@@ -73,7 +77,7 @@ ct_status folder_remove(const char *folder) {
     ct_source_files files;
     CT_TRY(check_not_a_runs(folder));
     /* A full disk may refuse the marks, and is no reason to keep the folder. They go last. */
-    folder_mark(folder);
+    write_marks(folder);
     CT_TRY(ct_storage_remove(manifest));
     ct_status status = ct_files_list(folder, &files);
     for (int32_t i = 0; i < files.count && status == CT_OK; i++) {

@@ -96,8 +96,7 @@ static ct_status visit_part(const trial *t, const ct_target *target, int32_t ind
     if (index != t->rank->plan.rank)
         CT_TRY(ct_rank_plan(t->spec, index, &other));
     ct_status status = ct_part_assign(target, other ? other : t->rank, &part);
-    for (int64_t i = 0; i < part.save.piece_count; i++)
-        *bytes += part.pieces[i].range.count * ct_dtype_size(part.pieces[i].dtype);
+    *bytes += ct_part_bytes(&part);
     part.supply = (ct_supply){noise_fetch, (void *)&target->position};
     if (receipts && status == CT_OK)
         status = ct_part_write(&part);

@@ -6,7 +6,6 @@
 #include "lib/dataset/paths.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct saver {
     trial *t;
@@ -80,28 +79,17 @@ static ct_status commit(void *argument) {
     double began = ct_now();
     if (trial_is_whole(t))
         CT_TRY(folder_commit(t, &s->target, s->all));
-    double seconds = ct_now() - s->began;
+    double seconds = ct_now() - s->began, committing = ct_now() - began;
     if (trial_is_whole(t))
         CT_TRY(file_exists(manifest, &manifest_bytes));
     json_t *files = json_object_get(s->all, "files");
     s->committed += seconds;
-    s->occupied += 1e-6 * (double)s->microseconds + s->began + seconds - began;
+    s->occupied += 1e-6 * (double)s->microseconds + committing;
     t->job[SAVE_BYTES] = (double)(files_bytes(files) + manifest_bytes);
     t->job[SAVE_FILES] = (double)(json_object_size(files) + trial_is_whole(t));
     ct_note("wrote %s (%s in %.2f s)", s->target.url, ct_figure_bytes(t->job[SAVE_BYTES]).text,
             seconds);
     return prune(s);
-}
-
-static ct_status gather_receipts(saver *s) {
-    CT_SCOPED char *mine = json_dumps(s->mine, JSON_COMPACT);
-    CT_SCOPED char *texts = NULL;
-    CT_TRY(ct_host_gather(s->t->comm, 0, mine, (int64_t)strlen(mine) + 1, &texts, NULL));
-    for (const char *text = texts; text && *text; text += strlen(text) + 1) {
-        json_auto_t *receipt = json_loads(text, 0, NULL);
-        CT_TRY(ct_receipts_add(s->all, receipt));
-    }
-    return CT_OK;
 }
 
 static ct_status settle(saver *s) {
@@ -110,7 +98,7 @@ static ct_status settle(saver *s) {
     s->writing = false;
     CT_TRY(ct_comm_agree(s->t->comm, ct_errand_join(&s->errand)));
     CT_TRY(ct_host_reduce(s->t->comm, &s->microseconds, 1, CT_MAX));
-    CT_TRY(ct_comm_agree(s->t->comm, gather_receipts(s)));
+    CT_TRY(ct_receipts_gather(s->t->comm, s->all, s->mine));
     if (trial_leads(s->t))
         ct_errand_start(&s->errand, commit, s, s->in_background);
     return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, ct_errand_join(&s->errand));

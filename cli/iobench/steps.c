@@ -1,6 +1,8 @@
 /* One trial: the checks before it, and the trainer's loop with a wait for the compute. */
 #include "cli/iobench/iobench.h"
 
+#include "core/train/trainer.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <time.h>
@@ -50,10 +52,6 @@ static ct_status choose_directory(trial *t) {
     return ct_storage_remove(probe);
 }
 
-static int64_t limit(const trial *t, const char *name) {
-    return ct_option_given(t->spec->train, name) ? ct_option_int(t->spec->train, name) : INT64_MAX;
-}
-
 static ct_status set_up(trial *t) {
     ct_comm *comm = t->comm;
     CT_TRY(ct_comm_agree(comm, ct_rank_plan(t->spec, t->played[comm->world.rank], &t->rank)));
@@ -63,8 +61,9 @@ static ct_status set_up(trial *t) {
     CT_TRY(check_room(t, 1));
     CT_TRY(dataset_prepare(t));
     CT_TRY(ct_comm_agree(comm, ct_feed_open(t->rank, false, false, &t->feed)));
-    t->steps = ct_min(ct_feed_steps(t->feed, 0, limit(t, "max_tokens"), limit(t, "steps")),
-                      limit(t, "stop_at_step"));
+    t->steps = ct_min(ct_feed_steps(t->feed, 0, ct_spec_limit(t->spec, "max_tokens"),
+                                    ct_spec_limit(t->spec, "steps")),
+                      ct_spec_limit(t->spec, "stop_at_step"));
     CT_TRY(ct_host_reduce(comm, &t->steps, 1, CT_MIN));
     CT_TRY(check_room(t, most_at_once(t)));
     ct_note("%lld steps on %d of %d ranks, over %s", (long long)t->steps, t->players,

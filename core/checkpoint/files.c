@@ -158,13 +158,12 @@ ct_status ct_checkpoint_locate(const char *url, char **found) {
             status = ct_fail(CT_INVALID, "%s; name the checkpoint that you mean, such as %s",
                              save->problem, newest->url);
     }
-    CT_SCOPED char *exported = !is_model && !history.count && ct_files_have(&files, "export")
-                                   ? ct_format("%s/export", files.url)
-                                   : NULL;
-    *found = status == CT_OK ? without_slashes(newest     ? newest->url
-                                               : exported ? exported
-                                                          : url)
-                             : NULL;
+    if (status != CT_OK)
+        *found = NULL;
+    else if (!is_model && !history.count && ct_files_have(&files, "export"))
+        *found = ct_format("%s/export", files.url);
+    else
+        *found = without_slashes(newest ? newest->url : url);
     ct_history_free(&history);
     ct_files_free(&files);
     return status;

@@ -113,10 +113,10 @@ static void take_origin(const ct_rank *rank, const ct_checkpoint *checkpoint, in
         origin->position.samples = origin->position.step * rank->spec->global_batch;
     if (manifest->json && *manifest->run && !origin->branched)
         snprintf(origin->run, sizeof origin->run, "%s", manifest->run);
-    if (manifest->json && rank->plan.training)
+    if (manifest->json && rank->plan.training) {
         list_changes(rank->spec, manifest->config);
-    if (manifest->json && rank->plan.training)
         follow_sequence(rank->spec, manifest->config, &origin->position);
+    }
     if (states == 1 && origin->position.updates && rank->plan.training)
         ct_warn("%s has no optimizer state, so the moments start from zero", checkpoint->files.url);
     if (states == 1)

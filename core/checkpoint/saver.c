@@ -122,12 +122,10 @@ static ct_status place_pieces(ct_saver *saver, bool all) {
 /* Takes the snapshot's memory now, so that the first save neither waits for pages nor runs out. */
 static bool reserve_snapshot(ct_saver *saver) {
     const ct_device_info *info = ct_device_describe(saver->rank->plan.device);
-    int64_t bytes = 0;
     saver->target = full_target(saver);
     if (ct_part_assign(&saver->target, saver->rank, &saver->part) != CT_OK)
         return false;
-    for (int64_t i = 0; i < saver->part.save.piece_count; i++)
-        bytes += saver->part.pieces[i].range.count * ct_dtype_size(saver->part.pieces[i].dtype);
+    int64_t bytes = ct_part_bytes(&saver->part);
     if ((info->host_memory && bytes > info->memory_bytes - ct_rank_bytes(saver->rank)) ||
         place_pieces(saver, true) != CT_OK)
         return false;
@@ -192,18 +190,6 @@ static ct_status write_through_first(ct_saver *saver) {
         ct_part_free(&saver->part);
         ct_rank_close(writer);
         CT_TRY(shared);
-    }
-    return ct_comm_agree(saver->comm, status);
-}
-
-static ct_status gather_receipts(ct_saver *saver) {
-    CT_SCOPED char *mine = json_dumps(saver->part.receipt, JSON_COMPACT | JSON_ENCODE_ANY);
-    CT_SCOPED char *all = NULL;
-    ct_status status = CT_OK;
-    CT_TRY(ct_host_gather(saver->comm, 0, mine, mine ? (int64_t)strlen(mine) + 1 : 0, &all, NULL));
-    for (const char *text = all; text && *text && status == CT_OK; text += strlen(text) + 1) {
-        json_auto_t *receipt = json_loads(text, 0, NULL);
-        status = ct_receipts_add(saver->receipts, receipt);
     }
     return ct_comm_agree(saver->comm, status);
 }
@@ -275,12 +261,13 @@ static ct_status forgive(ct_saver *saver, ct_status status) {
  * renamed, and where there is no renaming, this save takes another name. */
 static ct_status claim_folder(ct_saver *saver) {
     ct_target *target = &saver->target;
-    ct_manifest earlier;
-    ct_status status = ct_manifest_read(target->url, &earlier);
+    ct_manifest earlier = {0};
+    ct_status status =
+        ct_is_url(target->url) ? ct_manifest_read(target->url, &earlier) : CT_NOT_FOUND;
     ct_manifest_free(&earlier);
-    if (status != CT_NOT_FOUND && ct_is_url(target->url)) {
-        if (status == CT_FAILED)
-            return status;
+    if (status == CT_FAILED)
+        return status;
+    if (status != CT_NOT_FOUND) {
         CT_SCOPED char *wanted = (char *)target->url;
         target->url = ct_format("%s.%lld", wanted, (long long)target->serial);
         ct_warn("%s is already there, so this save is %s", wanted, target->url);
@@ -317,7 +304,7 @@ static ct_status end_writing(ct_saver *saver) {
     saver->writing = false;
     CT_TRY(ct_comm_agree(saver->comm, ct_errand_join(&saver->errand)));
     saver->seconds = ct_now() - saver->began;
-    return gather_receipts(saver);
+    return ct_receipts_gather(saver->comm, saver->receipts, saver->part.receipt);
 }
 
 ct_status ct_saver_settle(ct_saver *saver) {

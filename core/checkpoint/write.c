@@ -90,6 +90,13 @@ ct_status ct_part_write(ct_part *part) {
     return CT_OK;
 }
 
+int64_t ct_part_bytes(const ct_part *part) {
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < part->save.piece_count; i++)
+        bytes += part->pieces[i].range.count * ct_dtype_size(part->pieces[i].dtype);
+    return bytes;
+}
+
 void ct_part_free(ct_part *part) {
     json_decref(part->receipt);
     free(part->pieces);
@@ -113,6 +120,18 @@ ct_status ct_receipts_add(json_t *all, json_t *receipt) {
     }
     json_object_set_new(all, "elements", json_integer(elements_of(all) + elements_of(receipt)));
     return CT_OK;
+}
+
+ct_status ct_receipts_gather(ct_comm *comm, json_t *all, json_t *receipt) {
+    CT_SCOPED char *mine = json_dumps(receipt, JSON_COMPACT | JSON_ENCODE_ANY);
+    CT_SCOPED char *texts = NULL;
+    ct_status status = CT_OK;
+    CT_TRY(ct_host_gather(comm, 0, mine, mine ? (int64_t)strlen(mine) + 1 : 0, &texts, NULL));
+    for (const char *text = texts; text && *text && status == CT_OK; text += strlen(text) + 1) {
+        json_auto_t *one = json_loads(text, 0, NULL);
+        status = ct_receipts_add(all, one);
+    }
+    return ct_comm_agree(comm, status);
 }
 
 static ct_status write_companion(const ct_target *target, json_t *files, const char *name,

@@ -34,10 +34,13 @@ typedef struct ct_part {
 /* Asks the format what the rank writes. Free the part even after a failure. */
 ct_status ct_part_assign(const ct_target *target, const ct_rank *rank, ct_part *part);
 ct_status ct_part_write(ct_part *part);
+int64_t ct_part_bytes(const ct_part *part); /* of its pieces */
 void ct_part_free(ct_part *part);
 
 /* Adds one part's receipt to `all`, which starts as an empty object. */
 ct_status ct_receipts_add(json_t *all, json_t *receipt);
+/* Collective. Adds each rank's receipt, which may be NULL, to the first rank's `all`. */
+ct_status ct_receipts_gather(ct_comm *comm, json_t *all, json_t *receipt);
 /* Checks that the parts held the whole model, and writes config.json, the companions and the
  * manifest. Any rank's plan will do. */
 ct_status ct_target_commit(const ct_target *target, const ct_rank *rank, json_t *receipts);

@@ -11,9 +11,8 @@ enum { FLAG_STOP, FLAG_SAVING, FLAG_BAD_DATA, MOST_SKIPS_IN_A_ROW = 20 };
 
 static bool is_first(const ct_trainer *t) { return t->job->comm->world.rank == 0; }
 
-static int64_t limit(const ct_trainer *t, const char *name) {
-    const ct_options *train = t->job->spec->train;
-    return ct_option_given(train, name) ? ct_option_int(train, name) : INT64_MAX;
+int64_t ct_spec_limit(const ct_spec *spec, const char *name) {
+    return ct_option_given(spec->train, name) ? ct_option_int(spec->train, name) : INT64_MAX;
 }
 
 ct_status ct_spec_check_limit(const ct_spec *spec) {
@@ -59,12 +58,12 @@ static ct_status set_up(ct_trainer *t) {
     CT_TRY(ct_state_restore(job->rank, job->comm, t->observer->restarted_after, &t->origin));
     t->position = t->origin.position;
 
-    int64_t tokens = limit(t, "max_tokens");
+    int64_t tokens = ct_spec_limit(job->spec, "max_tokens");
     t->steps =
         t->position.step + ct_feed_steps(t->feed, t->position.samples,
                                          tokens < INT64_MAX ? tokens - t->position.tokens : tokens,
-                                         limit(t, "steps") - t->position.step);
-    t->last_step = ct_min(t->steps, limit(t, "stop_at_step"));
+                                         ct_spec_limit(job->spec, "steps") - t->position.step);
+    t->last_step = ct_min(t->steps, ct_spec_limit(job->spec, "stop_at_step"));
     advise(t);
     CT_TRY(ct_saver_open(job->rank, job->comm, t->origin.run, ct_feed_describe(t->feed)->tokenizer,
                          &t->saver));

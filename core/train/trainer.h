@@ -46,6 +46,8 @@ struct ct_trainer {
 /* Collective, on a job that has joined. `trainer` holds the results afterwards. */
 ct_status ct_train(ct_job *job, const ct_observer *observer, ct_trainer *trainer);
 
+/* One of [train]'s limits, such as "steps"; INT64_MAX if it is not set. */
+int64_t ct_spec_limit(const ct_spec *spec, const char *name);
 /* Fails unless the configuration says when the run ends. */
 ct_status ct_spec_check_limit(const ct_spec *spec);
 

@@ -19,8 +19,8 @@ typedef struct cache_request {
     /* Writes files whose names start with `prefix`, and PREFIX.idx last. */
     ct_status (*build)(void *context, const char *prefix);
     void *context;
-    const char
-        *version; /* or NULL: a change in it replaces the old result, as one in a file does */
+    /* Or NULL. A change in it replaces the old result, as one in a file does. */
+    const char *version;
 } cache_request;
 
 /* Of all the processes that share the folder, one builds while the others wait. The caller frees

@@ -30,46 +30,39 @@ static ct_status write_config(const text_tokenizer *tokenizer, const char *chat_
     return write_text(folder, "tokenizer_config.json", text);
 }
 
-/* transformers generates until a token that generation_config.json lists. `*config` is the
- * tokenizer's, or NULL; `*added` is whether it lacked `stop`, which may be NO_TOKEN. */
-static ct_status add_stop(const text_tokenizer *tokenizer, int32_t stop, json_t **config,
-                          bool *added) {
-    CT_SCOPED char *url = ct_format("%s/generation_config.json", tokenizer_folder(tokenizer));
-    CT_SCOPED char *text = NULL;
-    ct_status status = ct_storage_read(url, &text, NULL);
-    CT_TRY(status == CT_NOT_FOUND ? CT_OK : status);
-    json_auto_t *old = text ? json_loads(text, 0, NULL) : NULL;
+/* transformers generates until a token that generation_config.json lists. Returns the tokenizer's
+ * with `stop` added, or NULL if that is listed already or is NO_TOKEN. */
+static json_t *with_stop(const text_tokenizer *tokenizer, int32_t stop) {
+    if (stop == NO_TOKEN)
+        return NULL;
+    const json_t *old = tokenizer_generation(tokenizer);
     json_auto_t *stops = json_array();
     json_t *listed = json_object_get(old, "eos_token_id");
     if (json_is_integer(listed))
         json_array_append(stops, listed);
     else if (json_array_extend(stops, listed) != 0 && tokenizer_eos(tokenizer) != NO_TOKEN)
         json_array_append_new(stops, json_integer(tokenizer_eos(tokenizer)));
-    *config = json_is_object(old) ? json_incref(old) : NULL;
-    *added = stop != NO_TOKEN;
     for (size_t i = 0; i < json_array_size(stops); i++)
-        *added &= json_integer_value(json_array_get(stops, i)) != stop;
-    if (!*added)
-        return CT_OK;
+        if (json_integer_value(json_array_get(stops, i)) == stop)
+            return NULL;
     json_array_append_new(stops, json_integer(stop));
-    *config = *config ? *config : json_object();
-    json_object_set(*config, "eos_token_id", stops);
-    return CT_OK;
+    json_t *config = old ? json_deep_copy(old) : json_object();
+    json_object_set(config, "eos_token_id", stops);
+    return config;
 }
 
 ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *chat,
                             const ct_data_setup *setup, char **folder) {
     CT_SCOPED char *usual = ct_format("%s/tokenizer.json", tokenizer_folder(tokenizer));
-    json_auto_t *generation = NULL;
-    bool added;
-    CT_TRY(add_stop(tokenizer, chat ? chat->stop : NO_TOKEN, &generation, &added));
-    if ((!chat || chat->own) && !added && strcmp(usual, tokenizer_file(tokenizer)) == 0) {
+    json_auto_t *changed = with_stop(tokenizer, chat ? chat->stop : NO_TOKEN);
+    if ((!chat || chat->own) && !changed && strcmp(usual, tokenizer_file(tokenizer)) == 0) {
         *folder = ct_format("%s", tokenizer_folder(tokenizer));
         return CT_OK;
     }
     *folder = ct_format("%s/tokenizer", setup->output);
     CT_SCOPED char *text = NULL;
-    CT_SCOPED char *settings = json_dumps(generation, JSON_INDENT(2));
+    CT_SCOPED char *settings =
+        json_dumps(changed ? changed : tokenizer_generation(tokenizer), JSON_INDENT(2));
     CT_SCOPED char *settings_url = ct_format("%s/generation_config.json", *folder);
     CT_TRY(ct_storage_read(tokenizer_file(tokenizer), &text, NULL));
     CT_TRY(write_text(*folder, "tokenizer.json", text));

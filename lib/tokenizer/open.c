@@ -90,9 +90,8 @@ static ct_status find_stops(text_tokenizer *tokenizer) {
         if (json_object_get(tokenizer->added_by_text, known_stops[i]))
             token_list_add(&tokenizer->stops, tokenizer_find(tokenizer, known_stops[i]));
     tokenizer->eos = tokenizer->stops.count > 0 ? tokenizer->stops.ids[0] : NO_TOKEN;
-    json_auto_t *generation = NULL;
-    CT_TRY(read_json_beside(tokenizer, "generation_config.json", &generation));
-    const json_t *listed = json_object_get(generation, "eos_token_id");
+    CT_TRY(read_json_beside(tokenizer, "generation_config.json", &tokenizer->generation));
+    const json_t *listed = json_object_get(tokenizer->generation, "eos_token_id");
     for (size_t i = 0; i == 0 || i < json_array_size(listed); i++) {
         const json_t *token = json_is_array(listed) ? json_array_get(listed, i) : listed;
         if (json_is_integer(token))
@@ -225,6 +224,7 @@ void tokenizer_close(text_tokenizer *tokenizer) {
     step_list_free(&tokenizer->splitter);
     json_decref(tokenizer->added_by_text);
     json_decref(tokenizer->config);
+    json_decref(tokenizer->generation);
     free(tokenizer->added_raw.nodes);
     free(tokenizer->added_normalized.nodes);
     free(tokenizer->prefix.ids);
@@ -258,4 +258,7 @@ int32_t tokenizer_eos(const text_tokenizer *tokenizer) { return tokenizer->eos; 
 const char *tokenizer_file(const text_tokenizer *tokenizer) { return tokenizer->file; }
 const char *tokenizer_folder(const text_tokenizer *tokenizer) { return tokenizer->folder; }
 const json_t *tokenizer_config(const text_tokenizer *tokenizer) { return tokenizer->config; }
+const json_t *tokenizer_generation(const text_tokenizer *tokenizer) {
+    return tokenizer->generation;
+}
 uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer) { return tokenizer->fingerprint; }

@@ -165,7 +165,7 @@ struct text_tokenizer {
     int32_t eos;
     token_list stops;
     char *file, *folder;
-    json_t *config;
+    json_t *config, *generation;
     uint64_t fingerprint;
 };
 

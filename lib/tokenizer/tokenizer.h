@@ -28,6 +28,8 @@ const char *tokenizer_folder(const text_tokenizer *tokenizer);
 /* tokenizer_config.json with special_tokens_map.json, and chat_template.jinja as "chat_template".
  * Special tokens such as "bos_token" are plain strings. */
 const json_t *tokenizer_config(const text_tokenizer *tokenizer);
+/* The generation_config.json beside it, or NULL. */
+const json_t *tokenizer_generation(const text_tokenizer *tokenizer);
 uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer); /* of tokenizer.json */
 
 /* ---- Encoding. Text that is not UTF-8 is CT_INVALID. ---- */

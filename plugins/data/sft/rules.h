@@ -18,7 +18,7 @@ typedef struct sample_rules {
     chat_template *chat;
     char *no_chat;
     char *tokenizer_folder; /* to save with the model, or NULL */
-    char *summary;          /* all that decides the samples, as text */
+    char *summary;          /* with `sample`, all that decides the samples */
     char *sample;           /* a chat as the template prints it today */
 } sample_rules;
 
