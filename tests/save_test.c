@@ -81,7 +81,8 @@ START_TEST(hosts_need_share_no_files) {
     const char *two_hosts =
         "for r in 0 1; do CTRAIN_JOB=%d-$$ CTRAIN_RANKS=2 CTRAIN_RANK=$r ctrain -c "
         "$CASES/llama3-tied/run.ini "
-        "--set run.output=host$r --set parallel.tp.size=2 %s & done; wait -n && wait -n";
+        "--set run.output=host$r --set parallel.tp.size=2 %s & ranks[r]=$!; done; "
+        "wait ${ranks[0]}; first=$?; wait ${ranks[1]} && exit $first";
     test_result run = test_shell(two_hosts, getpid(), "");
     assert_contains(run.err, "need checkpoint.writers = rank0");
     test_shell("rm -r host0 host1");
