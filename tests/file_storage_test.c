@@ -76,13 +76,35 @@ START_TEST(a_killed_writer_leaves_the_old_file) {
 END_TEST
 
 /* A limit on the size of files stands in for a full disk, which only root could arrange. */
+static const struct {
+    rlim_t limit;
+    int64_t bytes;
+} overflows[] = {{1 << 20, 2 << 20},
+                 {16 << 20, 40 << 20},
+                 {(20 << 20) + 1, 40 << 20},
+                 {(40 << 20) + 1, (40 << 20) + 2}};
+
 START_TEST(a_failed_write_harms_nothing) {
-    static char zeros[2 << 20];
+    CT_SCOPED char *zeros = ct_allocate(overflows[_i].bytes, 1);
+    struct rlimit limit = {overflows[_i].limit, overflows[_i].limit};
     assert_ok(ct_storage_write("file", "old", 3));
     signal(SIGXFSZ, SIG_IGN);
-    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, 1 << 20}), 0);
-    assert_fails(ct_storage_write("file", zeros, sizeof zeros), CT_FAILED, "cannot write file");
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &limit), 0);
+    assert_fails(ct_storage_write("file", zeros, overflows[_i].bytes), CT_FAILED,
+                 "cannot write file: File too large");
     ck_assert_str_eq(test_shell("ls -A; cat file").out, "file\nold");
+}
+END_TEST
+
+static const int64_t endings[] = {0, 1, 512, 4096, (8 << 20) - 1};
+
+START_TEST(a_large_file_may_end_anywhere) {
+    int64_t bytes = (32 << 20) + endings[_i];
+    CT_SCOPED char *data = NULL;
+    assert_exit(test_shell("head -c %lld /dev/urandom >original", (long long)bytes), 0);
+    assert_ok(ct_storage_read("original", &data, NULL));
+    assert_ok(ct_storage_write("copy", data, bytes));
+    assert_exit(test_shell("cmp original copy >&2"), 0);
 }
 END_TEST
 
@@ -107,7 +129,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, list_follows_links_and_skips_dangling_ones);
     tcase_add_test(tests, a_pipe_is_neither_read_nor_replaced);
     tcase_add_test(tests, a_killed_writer_leaves_the_old_file);
-    tcase_add_test(tests, a_failed_write_harms_nothing);
+    tcase_add_loop_test(tests, a_failed_write_harms_nothing, 0, CT_COUNT(overflows));
+    tcase_add_loop_test(tests, a_large_file_may_end_anywhere, 0, CT_COUNT(endings));
     tcase_add_test(tests, a_file_that_shrinks_is_truncated);
     return suite;
 }

@@ -1,4 +1,4 @@
-/* What the two halves of local storage share. */
+/* What the parts of local storage share. */
 #ifndef PLUGINS_STORAGE_FILE_H
 #define PLUGINS_STORAGE_FILE_H
 
@@ -16,5 +16,13 @@ ct_status file_create(void *self, const char *url, int64_t bytes, void **opened)
 ct_status file_append(void *opened, const void *from, int64_t bytes);
 ct_status file_commit(void *opened);
 void file_discard(void *opened);
+
+/* Takes over the writes to an empty file that will have `bytes`; or NULL where that would not pay.
+ * A result of false comes with errno. */
+typedef struct direct_writer direct_writer;
+direct_writer *direct_open(int descriptor, int64_t bytes);
+bool direct_append(direct_writer *writer, const char *from, int64_t bytes);
+bool direct_flush(direct_writer *writer);
+void direct_close(direct_writer *writer); /* takes NULL, and leaves the descriptor open */
 
 #endif

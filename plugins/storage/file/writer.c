@@ -20,6 +20,7 @@ enum {
 typedef struct file_writer {
     char *url, *folder, *partial;
     int descriptor;
+    direct_writer *direct; /* or NULL, for the page cache and the fields below */
     int64_t written, buffered;
     char buffer[BUFFER_BYTES];
 } file_writer;
@@ -76,6 +77,7 @@ static bool reserve(const file_writer *writer, int64_t bytes) {
 }
 
 static void free_writer(file_writer *writer) {
+    direct_close(writer->direct);
     if (writer->descriptor >= 0)
         close(writer->descriptor);
     free(writer->url);
@@ -101,6 +103,7 @@ ct_status file_create(void *self, const char *url, int64_t bytes, void **opened)
     writer->folder = file_parent(file_path(url));
     writer->descriptor = -1;
     if (make_folders(writer->folder) && open_partial(writer) && reserve(writer, bytes)) {
+        writer->direct = direct_open(writer->descriptor, bytes);
         *opened = writer;
         return CT_OK;
     }
@@ -146,6 +149,8 @@ static ct_status write_through(file_writer *writer, const char *from, int64_t by
 }
 
 static ct_status flush(file_writer *writer) {
+    if (writer->direct)
+        return direct_flush(writer->direct) ? CT_OK : fail_to_write(writer);
     int64_t bytes = writer->buffered;
     writer->buffered = 0;
     return write_through(writer, writer->buffer, bytes);
@@ -153,6 +158,8 @@ static ct_status flush(file_writer *writer) {
 
 ct_status file_append(void *opened, const void *from, int64_t bytes) {
     file_writer *writer = opened;
+    if (writer->direct)
+        return direct_append(writer->direct, from, bytes) ? CT_OK : fail_to_write(writer);
     if (writer->buffered + bytes > BUFFER_BYTES)
         CT_TRY(flush(writer));
     if (bytes == 0 || bytes >= BUFFER_BYTES)
