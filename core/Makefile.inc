@@ -39,6 +39,8 @@ core_libctrain_la_SOURCES = \
 	core/checkpoint/resume.h \
 	core/checkpoint/saver.c \
 	core/checkpoint/saver.h \
+	core/checkpoint/snapshot.c \
+	core/checkpoint/snapshot.h \
 	core/checkpoint/state.h \
 	core/checkpoint/summed.c \
 	core/checkpoint/companions.c \

@@ -97,9 +97,10 @@ END_TEST
 
 /* The fault strikes each operation in turn: of saving step 4, or of pruning step 2 after that. */
 START_TEST(a_fault_at_any_stage_loses_at_most_that_save) {
-    const char *fault = _i & 1 ? "kill" : "full", *where = _i & 2 ? "step-2" : "step-4";
-    const char *settings =
-        test_format("checkpoint.every=2 checkpoint.keep=1 %s", _i & 4 ? "parallel.dp.size=2" : "");
+    const char *fault = _i & 1 ? "kill" : "full", *where = _i / 2 == 1 ? "step-2" : "step-4";
+    const char *settings = test_format("checkpoint.every=2 checkpoint.keep=1 %s%s",
+                                       _i >= 4 ? "parallel.dp.size=2" : "",
+                                       _i >= 6 ? " checkpoint.writers=rank0" : "");
     assert_exit(train(test_format("%s run.output=start train.stop_at_step=2", settings)), 0);
     int stage = 1;
     for (;; stage++) {
@@ -135,15 +136,22 @@ START_TEST(a_failed_last_save_fails_the_run) {
 }
 END_TEST
 
+/* The settings, and the file whose writer stalls until two more steps are done. */
+static const char *const slow_writers[][2] = {
+    {"", "rank"},
+    {"checkpoint.writers=rank0 parallel.pp.size=3", "rank-00000"},
+    {"checkpoint.writers=rank0 parallel.tp.size=2 checkpoint.format=hf", "model"}};
+
 START_TEST(a_slow_writer_stores_its_own_step) {
-    assert_exit(
-        train("run.output=sync checkpoint.every=2 checkpoint.async=false checkpoint.keep=0"), 0);
+    const char *settings =
+        test_format("checkpoint.every=2 checkpoint.keep=0 %s", slow_writers[_i][0]);
+    assert_exit(train(test_format("%s run.output=sync checkpoint.async=false", settings)), 0);
     for (int step = 2; step <= 6; step += 2) {
-        inject("stall", test_format("step-%d/rank", step), 1);
+        inject("stall", test_format("step-%d/%s", step, slow_writers[_i][1]), 1);
         setenv("FAULT_UNTIL", "out/metrics.jsonl", 1);
         setenv("FAULT_TEXT", test_format("\"step\": %d", step + 2), 1);
         test_shell("rm -rf out");
-        assert_exit(train("checkpoint.every=2 checkpoint.keep=0"), 0);
+        assert_exit(train(settings), 0);
         for (int other = 2; other <= 8; other += 2)
             assert_same_bits(test_format("sync/checkpoints/step-%d", other),
                              test_format("out/checkpoints/step-%d", other));
@@ -335,9 +343,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, resuming_gives_the_same_bits, 0, CT_COUNT(same_layout));
     tcase_add_test(tests, the_data_goes_on_under_any_layout);
     tcase_add_test(tests, hosts_need_share_no_files);
-    tcase_add_loop_test(tests, a_fault_at_any_stage_loses_at_most_that_save, 0, 6);
+    tcase_add_loop_test(tests, a_fault_at_any_stage_loses_at_most_that_save, 0, 7);
     tcase_add_test(tests, a_failed_last_save_fails_the_run);
-    tcase_add_test(tests, a_slow_writer_stores_its_own_step);
+    tcase_add_loop_test(tests, a_slow_writer_stores_its_own_step, 0, CT_COUNT(slow_writers));
     tcase_add_test(tests, pruning_takes_only_this_runs_older_saves);
     tcase_add_test(tests, going_back_loses_nothing_and_can_be_requeued);
     tcase_add_test(tests, a_run_that_went_back_passes_over_damage_too);

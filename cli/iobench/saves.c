@@ -126,8 +126,7 @@ static ct_status begin(saver *s, ct_position position, bool last) {
     s->target.position = position;
     s->target.serial = ++t->saves;
     s->target.companions = &s->companions;
-    s->in_background =
-        !last && ct_option_bool(options, "async") && ct_option_is(options, "writers", "all");
+    s->in_background = !last && ct_option_bool(options, "async");
     s->began = ct_now();
     CT_TRY(ct_comm_agree(t->comm, trial_leads(t) ? folder_mark(t->newest) : CT_OK));
     if (s->in_background)

@@ -2,7 +2,7 @@
 
 #include "core/checkpoint/errand.h"
 #include "core/checkpoint/history.h"
-#include "core/checkpoint/state.h"
+#include "core/checkpoint/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,17 +15,19 @@ struct ct_saver {
     char *directory, *run;
     int64_t serial;
     ct_companions companions;
-    void *snapshot;
-    int64_t snapshot_bytes;
-    bool in_background;
+    ct_snapshot snapshot;
+    bool through_first, may_background;
     ct_errand errand;
 
     /* The save under way. */
     ct_target target;
-    ct_part part;
     json_t *receipts;
-    bool writing, exporting;
-    double began, stall, seconds;
+    bool writing, in_background, exporting;
+    int32_t waiting_parts; /* that each writer has yet to start */
+    double began;
+    double stalled, written; /* seconds that training waited, and that this rank wrote */
+
+    double seconds; /* the work of the last whole save */
 };
 
 static bool is_first(const ct_saver *saver) { return saver->rank->plan.rank == 0; }
@@ -74,7 +76,6 @@ static ct_status survey(ct_saver *saver) {
 }
 
 static void forget_save(ct_saver *saver) {
-    ct_part_free(&saver->part);
     json_decref(saver->receipts);
     free((char *)saver->target.url);
     saver->receipts = NULL;
@@ -88,61 +89,22 @@ void ct_saver_close(ct_saver *saver) {
     ct_errand_join(&saver->errand);
     ct_error_set("%s", message);
     forget_save(saver);
-    ct_device_release(saver->rank->plan.device, saver->snapshot, true);
+    ct_snapshot_free(&saver->snapshot);
     ct_companions_free(&saver->companions);
     free(saver->directory);
     free(saver->run);
     free(saver);
 }
 
-/* Gives host memory to the pieces that need it: all, for a background writer, and otherwise only
- * those that other ranks must send. */
-static ct_status place_pieces(ct_saver *saver, bool all) {
-    ct_part *part = &saver->part;
-    ct_device *device = saver->rank->plan.device;
-    CT_SCOPED int64_t *ends = ct_allocate(part->save.piece_count + 1, sizeof *ends);
-    for (int64_t i = 0; i < part->save.piece_count; i++) {
-        const ct_piece *piece = &part->pieces[i];
-        int64_t bytes = ct_round_up(piece->range.count * ct_dtype_size(piece->dtype), 64);
-        ends[i + 1] = ends[i] + (all || !ct_state_owns(saver->rank, piece) ? bytes : 0);
-    }
-    if (ends[part->save.piece_count] > saver->snapshot_bytes) {
-        ct_device_release(device, saver->snapshot, true);
-        saver->snapshot = NULL;
-        saver->snapshot_bytes = 0;
-        CT_TRY(ct_device_allocate(device, ends[part->save.piece_count], true, &saver->snapshot));
-        saver->snapshot_bytes = ends[part->save.piece_count];
-    }
-    for (int64_t i = 0; i < part->save.piece_count; i++)
-        part->memory[i] = ends[i + 1] > ends[i] ? (char *)saver->snapshot + ends[i] : NULL;
-    part->supply = (ct_supply){ct_state_fetch, saver->rank};
-    return CT_OK;
-}
-
-/* Takes the snapshot's memory now, so that the first save neither waits for pages nor runs out. */
-static bool reserve_snapshot(ct_saver *saver) {
-    const ct_device_info *info = ct_device_describe(saver->rank->plan.device);
-    saver->target = full_target(saver);
-    if (ct_part_assign(&saver->target, saver->rank, &saver->part) != CT_OK)
-        return false;
-    int64_t bytes = ct_part_bytes(&saver->part);
-    if ((info->host_memory && bytes > info->memory_bytes - ct_rank_bytes(saver->rank)) ||
-        place_pieces(saver, true) != CT_OK)
-        return false;
-    if (info->host_memory && saver->snapshot)
-        memset(saver->snapshot, 0, saver->snapshot_bytes);
-    return true;
-}
-
 static ct_status choose_background(ct_saver *saver) {
     const ct_spec *spec = saver->rank->spec;
     if (!spec->format || !ct_option_int(spec->checkpoint, "every") ||
-        !ct_option_bool(spec->checkpoint, "async") ||
-        ct_option_is(spec->checkpoint, "writers", "rank0"))
+        !ct_option_bool(spec->checkpoint, "async"))
         return CT_OK;
-    int64_t has_room = reserve_snapshot(saver);
+    saver->target = full_target(saver);
+    int64_t has_room = ct_snapshot_reserve(&saver->snapshot, &saver->target);
     CT_TRY(ct_host_reduce(saver->comm, &has_room, 1, CT_MIN));
-    saver->in_background = has_room;
+    saver->may_background = has_room;
     if (!has_room)
         ct_warn("host memory has no room for a copy of the state, so training waits for each save");
     return CT_OK;
@@ -153,6 +115,8 @@ ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const cha
     ct_saver *saver = *opened = ct_allocate(1, sizeof *saver);
     saver->rank = rank;
     saver->comm = comm;
+    saver->snapshot = (ct_snapshot){rank, comm};
+    saver->through_first = ct_option_is(rank->spec->checkpoint, "writers", "rank0");
     saver->directory = ct_checkpoint_directory(rank->spec);
     saver->run = ct_format("%s", run);
     ct_status status = is_first(saver) && rank->spec->format ? survey(saver) : CT_OK;
@@ -162,36 +126,32 @@ ct_status ct_saver_open(ct_rank *rank, ct_comm *comm, const char *run, const cha
     return choose_background(saver);
 }
 
-/* Makes `saver->part` the part of `writer`, or empty if that is NULL, and fetches its pieces. */
-static ct_status take_snapshot(ct_saver *saver, const ct_rank *writer, bool all, ct_status status) {
-    ct_part *part = &saver->part;
-    ct_part_free(part);
-    if (writer && status == CT_OK)
-        status = ct_part_assign(&saver->target, writer, part);
-    if (writer && status == CT_OK)
-        status = place_pieces(saver, all);
-    CT_TRY(ct_comm_agree(saver->comm, status));
-    return ct_state_collect(saver->rank, saver->comm, part->pieces, part->save.piece_count,
-                            part->memory);
+static ct_status write_part(void *argument) {
+    ct_saver *saver = argument;
+    double began = ct_now();
+    ct_status status = ct_part_write(&saver->snapshot.part);
+    saver->written += ct_now() - began;
+    return status;
 }
 
-static ct_status write_part(void *saver) { return ct_part_write(&((ct_saver *)saver)->part); }
-
-/* The first rank writes one rank's part after another, so it never holds more than one. */
-static ct_status write_through_first(ct_saver *saver) {
-    ct_status status = CT_OK;
-    for (int32_t index = 0; index < saver->rank->plan.ranks; index++) {
-        ct_rank *writer = NULL;
-        if (is_first(saver) && status == CT_OK)
-            status = ct_rank_plan(saver->rank->spec, index, &writer);
-        ct_status shared = take_snapshot(saver, writer, false, status);
-        if (writer && shared == CT_OK && (status = write_part(saver)) == CT_OK)
-            status = ct_receipts_add(saver->receipts, saver->part.receipt);
-        ct_part_free(&saver->part);
-        ct_rank_close(writer);
-        CT_TRY(shared);
-    }
-    return ct_comm_agree(saver->comm, status);
+/* Gives each writer its next part. Where the first rank writes for all, it holds one part at a
+ * time: from the copy that its owner took or, while training waits, from the live state. */
+static ct_status write_next(ct_saver *saver) {
+    ct_snapshot *snapshot = &saver->snapshot;
+    int32_t own = saver->rank->plan.rank, turn = saver->rank->plan.ranks - saver->waiting_parts--;
+    bool writes = is_first(saver) || !saver->through_first;
+    double began = ct_now();
+    if (saver->through_first && !saver->in_background)
+        CT_TRY(ct_snapshot_take(snapshot, &saver->target, writes ? turn : -1, false));
+    else if (saver->through_first && turn > 0)
+        CT_TRY(ct_snapshot_pass(snapshot, &saver->target, turn));
+    else
+        CT_TRY(ct_snapshot_take(snapshot, &saver->target, own, saver->in_background));
+    saver->stalled += ct_now() - began;
+    saver->writing = true;
+    if (writes)
+        ct_errand_start(&saver->errand, write_part, saver, saver->in_background);
+    return CT_OK;
 }
 
 /* Every rank has its files, on a disk that may not be the first rank's. */
@@ -224,7 +184,8 @@ static ct_status commit(ct_saver *saver) {
     ct_note("%s %s (%s in %.2f s, of which training waited %.2f s)",
             saver->exporting ? "exported" : "saved", saver->target.url,
             ct_figure_bytes((double)ct_target_bytes(&saver->target, &saver->rank->plan)).text,
-            ct_now() - saver->began, saver->stall > 0 ? saver->stall : ct_now() - saver->began);
+            ct_now() - saver->began,
+            saver->in_background ? saver->stalled : ct_now() - saver->began);
     if (!saver->exporting &&
         ct_history_prune(saver->directory, saver->run, ct_option_int(options, "keep"),
                          ct_option_int(options, "keep_every")) != CT_OK)
@@ -281,49 +242,55 @@ static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
     saver->target = target;
     saver->receipts = json_object();
     saver->began = ct_now();
-    saver->stall = 0;
+    saver->written = 0;
+    saver->in_background = in_background;
+    saver->waiting_parts = saver->through_first ? saver->rank->plan.ranks : 1;
     ct_comm_set_activity(saver->comm, "saving a checkpoint");
     ct_status status = is_first(saver) ? claim_folder(saver) : CT_OK;
     CT_SCOPED char *reason = ct_format("%s", ct_error());
     if (ct_is_url(saver->target.url))
         CT_TRY(ct_host_broadcast_text(saver->comm, 0, (char **)&saver->target.url));
     ct_error_set("%s", reason);
-    if (ct_option_is(saver->rank->spec->checkpoint, "writers", "rank0")) {
-        CT_TRY(ct_comm_agree(saver->comm, status));
-        CT_TRY(write_through_first(saver));
-    } else {
-        CT_TRY(take_snapshot(saver, saver->rank, in_background, status));
-        saver->stall = in_background ? ct_now() - saver->began : 0;
-        ct_errand_start(&saver->errand, write_part, saver, in_background);
-    }
-    saver->writing = true;
+    CT_TRY(ct_comm_agree(saver->comm, status));
+    saver->stalled = ct_now() - saver->began;
+    return write_next(saver);
+}
+
+/* Waits for the parts being written, and starts the next ones, if there are any. */
+static ct_status end_parts(ct_saver *saver) {
+    saver->writing = false;
+    CT_TRY(ct_comm_agree(saver->comm, ct_errand_join(&saver->errand)));
+    CT_TRY(ct_receipts_gather(saver->comm, saver->receipts, saver->snapshot.part.receipt));
+    if (saver->waiting_parts)
+        return write_next(saver);
+    saver->seconds = saver->stalled + saver->written;
     return CT_OK;
 }
 
-static ct_status end_writing(ct_saver *saver) {
-    saver->writing = false;
-    CT_TRY(ct_comm_agree(saver->comm, ct_errand_join(&saver->errand)));
-    saver->seconds = ct_now() - saver->began;
-    return ct_receipts_gather(saver->comm, saver->receipts, saver->part.receipt);
-}
-
-ct_status ct_saver_settle(ct_saver *saver) {
+ct_status ct_saver_advance(ct_saver *saver) {
     if (!saver->writing)
         return CT_OK;
-    ct_status status = end_writing(saver);
-    if (status == CT_OK && is_first(saver))
-        ct_errand_start(&saver->errand, commit_or_warn, saver, saver->stall > 0);
+    ct_status status = end_parts(saver);
+    if (status == CT_OK && !saver->writing && is_first(saver))
+        ct_errand_start(&saver->errand, commit_or_warn, saver, saver->in_background);
     return forgive(saver, status);
 }
 
+static ct_status settle(ct_saver *saver) {
+    while (saver->writing)
+        CT_TRY(ct_saver_advance(saver));
+    return CT_OK;
+}
+
 ct_status ct_saver_finish(ct_saver *saver) {
-    CT_TRY(ct_saver_settle(saver));
+    CT_TRY(settle(saver));
     return ct_comm_agree(saver->comm, ct_errand_join(&saver->errand));
 }
 
 static ct_status save_whole(ct_saver *saver, ct_target target) {
     ct_status status = begin(saver, target, false);
-    status = status == CT_OK ? end_writing(saver) : status;
+    while (status == CT_OK && saver->writing)
+        status = end_parts(saver);
     if (status == CT_OK)
         status = ct_comm_agree(saver->comm, is_first(saver) ? commit(saver) : CT_OK);
     return status == CT_OK ? CT_OK : clear_away(saver, status);
@@ -332,15 +299,15 @@ static ct_status save_whole(ct_saver *saver, ct_target target) {
 ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
     if (!saver->rank->spec->format)
         return CT_OK;
-    CT_TRY(ct_saver_settle(saver));
+    CT_TRY(settle(saver));
     ct_target target = full_target(saver);
     target.url = ct_format("%s/step-%lld", saver->directory, (long long)position.step);
     target.position = position;
     target.serial = ++saver->serial;
     if (last)
         return save_whole(saver, target);
-    CT_TRY(forgive(saver, begin(saver, target, saver->in_background)));
-    return saver->stall > 0 ? CT_OK : ct_saver_settle(saver);
+    CT_TRY(forgive(saver, begin(saver, target, saver->may_background)));
+    return saver->in_background ? CT_OK : settle(saver);
 }
 
 bool ct_saver_busy(const ct_saver *saver) { return saver->writing && saver->errand.running; }
@@ -377,5 +344,6 @@ double ct_saver_seconds(const ct_saver *saver) {
     const ct_plan *plan = &saver->rank->plan;
     if (!target.format || saver->seconds > 0)
         return saver->seconds;
-    return (double)ct_target_bytes(&target, plan) / plan->ranks / SLOW_DISK_BYTES_PER_SECOND;
+    int32_t writers = saver->through_first ? 1 : plan->ranks;
+    return (double)ct_target_bytes(&target, plan) / writers / SLOW_DISK_BYTES_PER_SECOND;
 }

@@ -21,9 +21,9 @@ void ct_saver_close(ct_saver *saver);
 ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last);
 /* Whether this rank's background writer is still at work. */
 bool ct_saver_busy(const ct_saver *saver);
-/* Waits for the writers, if a save is under way, and starts its commit. */
-ct_status ct_saver_settle(ct_saver *saver);
-/* The same, and waits for the commit too. */
+/* If a save is under way: waits for its writers, and starts its next part, or else its commit. */
+ct_status ct_saver_advance(ct_saver *saver);
+/* Takes the save that is under way to the end of its commit. */
 ct_status ct_saver_finish(ct_saver *saver);
 
 /* Writes the weights in `checkpoint.export`'s format, if there is one. Unless `again`, an export of

@@ -213,7 +213,7 @@ static ct_status between_steps(ct_trainer *t, const ct_outcome *outcome) {
     CT_TRY(follow_trace(t, ending));
     ct_job_be_patient(t->job, true);
     if (!outcome->flags[FLAG_SAVING])
-        CT_TRY(ct_saver_settle(t->saver));
+        CT_TRY(ct_saver_advance(t->saver));
     if (ending || is_due(t, spec->checkpoint, "every"))
         CT_TRY(ct_saver_save(t->saver, t->position, ending));
     return CT_OK;
