@@ -125,7 +125,7 @@ static ct_status judge(const side *got, const side *wanted, difference *all, dou
     const ct_job *job = got->job;
     int count = job->rank->plan.parameter_count;
     /* A gradient that is zero in theory, as a key bias's nearly is, holds only rounding noise. */
-    double floor = 1e-2 * wanted->step.norm / sqrt(count);
+    double floor = 1e-3 * wanted->step.norm / sqrt(count);
     for (int i = 0; i < count; i++)
         all[i].relative = relative(all[i].error, fmax(all[i].norm, floor));
     qsort(all, count, sizeof *all, worst_first);
