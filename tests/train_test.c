@@ -262,6 +262,20 @@ START_TEST(generation_continues_what_was_learned) {
 }
 END_TEST
 
+START_TEST(validation_that_is_trained_on_is_warned_of) {
+    assert_exit(test_shell("mkdir data; for name in a b; do for kind in bin idx; do "
+                           "cp $CASES/llama/corpus.$kind data/$name.$kind; done; done"),
+                0);
+    const char *settings = "train.steps=1 checkpoint.format=none data.validation=data/b";
+    test_result apart = test_ctrain("train", "llama", test_format("%s data.path=data/a", settings));
+    assert_exit(apart, 0);
+    ck_assert_ptr_null(strstr(apart.err, "not held out"));
+    test_result mixed = test_ctrain("train", "llama", test_format("%s data.path=data", settings));
+    assert_exit(mixed, 0);
+    assert_contains(mixed.err, "data/b.bin, so it is not held out");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("train");
     TCase *tests = test_case(suite, "train");
@@ -280,5 +294,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, eval_gives_the_first_steps_loss);
     tcase_add_test(tests, a_trace_has_a_track_for_each_rank_and_stream);
     tcase_add_test(tests, generation_continues_what_was_learned);
+    tcase_add_test(tests, validation_that_is_trained_on_is_warned_of);
     return suite;
 }

@@ -1,5 +1,10 @@
 #include "lib/dataset/selection.h"
 
+#include "lib/dataset/paths.h"
+
+#include <stdlib.h>
+#include <string.h>
+
 ct_status selection_read(const ct_options *options, const ct_data_setup *setup, selection *chosen) {
     const char *validation = ct_option_text(options, "validation");
     bool separate = validation && *validation;
@@ -13,6 +18,40 @@ ct_status selection_read(const ct_options *options, const ct_data_setup *setup, 
                           .split = split,
                           .validation = setup->validation};
     return CT_OK;
+}
+
+/* Sorted. A path may also be the prefix of a token file. Faults are left for opening to report. */
+static file_list files_named_by(const ct_options *options, const char *key) {
+    file_list files = {0};
+    path_list paths;
+    path_list_read(options, key, &paths);
+    for (int i = 0; i < paths.count; i++) {
+        CT_SCOPED char *as_prefix = ct_format("%s.bin", paths.entries[i].pattern);
+        if (file_list_add(&files, paths.entries[i].pattern) == CT_NOT_FOUND)
+            file_list_add(&files, as_prefix);
+    }
+    path_list_free(&paths);
+    file_list_sort(&files, 0);
+    return files;
+}
+
+void selection_warn_of_overlap(const ct_options *options, const selection *chosen) {
+    if (strcmp(chosen->key, "validation") != 0)
+        return;
+    file_list training = files_named_by(options, "path");
+    file_list held_out = files_named_by(options, "validation");
+    for (int64_t t = 0, h = 0; t < training.count && h < held_out.count;) {
+        int order = strcmp(training.files[t].url, held_out.files[h].url);
+        if (order == 0) {
+            ct_warn("[data] path and validation both have %s, so it is not held out",
+                    held_out.files[h].url);
+            break;
+        }
+        t += order < 0;
+        h += order > 0;
+    }
+    file_list_free(&training);
+    file_list_free(&held_out);
 }
 
 ct_status selection_blame(const ct_options *options, const char *key, ct_status status) {

@@ -162,6 +162,7 @@ static ct_status describe(sft *self, const ct_options *options, const selection 
 static ct_status load(sft *self, const ct_options *options, const ct_data_setup *setup) {
     selection chosen;
     CT_TRY(selection_read(options, setup, &chosen));
+    selection_warn_of_overlap(options, &chosen);
     file_list files = {0};
     ct_status status = find_files(options, chosen.key, setup->output, &files);
     if (status == CT_OK)
