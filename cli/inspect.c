@@ -69,6 +69,7 @@ static void print_text(const ct_checkpoint *c, bool verified) {
 static ct_status run(cli_arguments *arguments) {
     bool verify = cli_value(arguments, "verify");
     ct_checkpoint *checkpoint;
+    CT_TRY(cli_configure_storage(arguments));
     CT_TRY(cli_open_checkpoint(arguments, arguments->operands[0], NULL, &checkpoint));
     ct_status status = verify ? ct_checkpoint_verify(checkpoint) : CT_OK;
     if (status == CT_OK && verify)
@@ -83,6 +84,7 @@ static const cli_flag flags[] = {
     {"json", NULL, "print one JSON object"},
     {"verify", NULL, "read every byte against its checksum"},
     {"model", "DIR", "the model's config.json, for a format that needs one"},
+    {"set", "storage.SCHEME.KEY=VALUE", "an option of the storage; may be repeated"},
     {0}};
 
 const cli_command cli_inspect_command = {

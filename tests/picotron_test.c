@@ -84,6 +84,14 @@ START_TEST(refuses_by_name) {
 }
 END_TEST
 
+START_TEST(the_save_folder_stands_for_its_highest_step) {
+    assert_exit(test_shell("mkdir -p ckpt/{9,logs} && cp -r " CASE "/3 ckpt/10"), 0);
+    test_result run = test_shell("chmod -R u+w ckpt && ctrain inspect ckpt/");
+    assert_exit(run, 0);
+    assert_contains(run.out, "ckpt/10\n");
+}
+END_TEST
+
 START_TEST(claims_no_other_files) {
     test_conformance(&conformance_checkpoint[0], CT_KIND_CHECKPOINT, "torch", NULL, NULL);
 }
@@ -186,6 +194,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, reports_the_state_and_the_copies);
     tcase_add_loop_test(tests, refuses_by_name, 0, CT_COUNT(damages));
     tcase_add_test(tests, claims_no_other_files);
+    tcase_add_test(tests, the_save_folder_stands_for_its_highest_step);
     tests = test_case(suite, "config");
     tcase_add_test(tests, the_converted_config_resumes_picotrons_run);
     tcase_add_loop_test(tests, converts_or_refuses_a_value, 0, CT_COUNT(conversions));

@@ -138,6 +138,21 @@ ct_status ct_files_open(ct_source_files *files, const char *name, ct_reader **re
     return CT_OK;
 }
 
+/* Other trainers name each save's folder by its step alone. NULL if there is no such folder, or
+ * if there are files too, which a format may know. */
+static const char *highest_numbered(const ct_source_files *files) {
+    const char *highest = NULL;
+    for (int32_t i = 0; i < files->count; i++) {
+        const char *name = files->files[i].name;
+        if (files->files[i].bytes >= 0 && name[0] != '.')
+            return NULL;
+        if (!name[strspn(name, "0123456789")] &&
+            (!highest || strtod(name, NULL) > strtod(highest, NULL)))
+            highest = name;
+    }
+    return highest;
+}
+
 ct_status ct_checkpoint_locate(const char *url, char **found) {
     ct_source_files files;
     ct_history history = {0};
@@ -158,10 +173,11 @@ ct_status ct_checkpoint_locate(const char *url, char **found) {
             status = ct_fail(CT_INVALID, "%s; name the checkpoint that you mean, such as %s",
                              save->problem, newest->url);
     }
+    const char *child = ct_files_have(&files, "export") ? "export" : highest_numbered(&files);
     if (status != CT_OK)
         *found = NULL;
-    else if (!is_model && !history.count && ct_files_have(&files, "export"))
-        *found = ct_format("%s/export", files.url);
+    else if (!is_model && !history.count && child)
+        *found = ct_format("%s/%s", files.url, child);
     else
         *found = without_slashes(newest ? newest->url : url);
     ct_history_free(&history);

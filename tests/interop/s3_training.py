@@ -120,7 +120,7 @@ class Check:
         endpoint = f"storage.s3.endpoint={self.direct['AWS_ENDPOINT_URL']}"
         with s3.Proxy(self.client, lambda method, path: "busy") as proxy:
             self.run(["reshard", source, target, "--format", "hf", "--set", endpoint], AWS_ENDPOINT_URL=proxy.endpoint)
-        self.run(["inspect", "--verify", target])
+            self.run(["inspect", "--verify", target, "--set", endpoint], AWS_ENDPOINT_URL=proxy.endpoint)
 
     def kill_mid_upload_and_resume_under_another_layout(self):
         reached = []

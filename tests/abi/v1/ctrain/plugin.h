@@ -55,8 +55,8 @@ typedef struct ct_plugin {
 
 /* Defines the one symbol that a plugin exports. Loading must have no side effects.
  *
- *     CT_PLUGIN(.kind = CT_KIND_LOG, .name = "csv", .version = "1.0", .summary = "...", .ops =
- * &ops)
+ *     CT_PLUGIN(.kind = CT_KIND_LOG, .name = "csv", .version = "1.0", .summary = "...",
+ *               .ops = &ops)
  */
 #define CT_PLUGIN(...)                                                              \
     __attribute__((visibility("default"))) const ct_plugin *ctrain_plugin_v1(void); \
