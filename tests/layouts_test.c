@@ -89,8 +89,8 @@ typedef struct gradient {
 static gradient gradient_of(const char *layout) {
     static int runs;
     const char *settings =
-        test_format("%s run.output=%d train.steps=1 optimizer.clip=0 checkpoint.format=hf",
-                    spell_out(layout), ++runs);
+        test_format("run.output=%d train.steps=1 optimizer.clip=0 checkpoint.format=hf %s", ++runs,
+                    spell_out(layout));
     test_result run = test_ctrain("train", "llama", settings);
     assert_exit(run, 0);
     enum { MOST_VALUES = 1 << 18 };
@@ -121,6 +121,50 @@ START_TEST(fp8_composes) {
     double split = distance_from(exact, test_format("%s run.precision=fp8", in_fp8[_i]));
     free(exact.values);
     ck_assert_double_eq_tol(split / alone, 1, 0.15);
+}
+END_TEST
+
+static const char *const lopsided[] = {"pp=3", "dp=3 dp.zero=1",
+                                       "tp=2 dp=2 pp=2 dp.zero=2 pp.schedule=zero-bubble"};
+
+/* Few ranks hold the gradient that decides the norm. Every stretch of the first moment shows by
+ * what factor its owner clipped. */
+START_TEST(all_ranks_clip_by_the_whole_norm) {
+    enum { STRETCH = 512 };
+    const char *clipped = with_probe("lopsided", "optimizer.clip=1");
+    gradient exact = gradient_of(clipped);
+    gradient got = gradient_of(test_format("%s %s", clipped, lopsided[_i]));
+    ck_assert_uint_eq(got.count, exact.count);
+    double norm = test_metric("1", "grad_norm").values[0];
+    ck_assert_double_gt(norm, 100);
+    ck_assert_double_eq_tol(test_metric("2", "grad_norm").values[0] / norm, 1, 3e-5);
+    for (size_t first = 0; first < got.count; first += STRETCH) {
+        double error = 0, size = 0;
+        for (size_t i = first; i < first + STRETCH && i < got.count; i++) {
+            error += pow(got.values[i] - exact.values[i], 2);
+            size += pow(exact.values[i], 2);
+        }
+        ck_assert_msg(sqrt(error) <= 1e-4 * sqrt(size), "at element %zu: off by %g of %g", first,
+                      sqrt(error), sqrt(size));
+    }
+    free(exact.values);
+    free(got.values);
+}
+END_TEST
+
+/* The first stage holds only the embedding, and the last only the head that is tied to it. */
+START_TEST(a_groups_ranks_issue_the_same_collectives) {
+    const char *layout =
+        test_format("%s dp=2 pp=3 pp.split=0,4,0 dp.zero=%d run.device=cpu run.comm=%s",
+                    _i % 2 ? "" : "tp=2", _i, test_built("tests/plugins/.libs/recorder.so"));
+    test_reference("llama3-tied", spell_out(layout));
+    test_result compared = test_shell(
+        "for group in collectives/*; do set -- $group/*; (($# > 1)) || exit 1; "
+        "for rank; do diff $1 $rank >&2 || exit 1; done; [ ! -s $1 ] || ((++used)); done; "
+        "echo $used");
+    assert_exit(compared, 0);
+    /* The world, each stage's data ranks, and the two pairs of ends. */
+    ck_assert_int_ge(strtol(compared.out, NULL, 10), 1 + 3 + 2);
 }
 END_TEST
 
@@ -243,6 +287,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, every_case, 0, CASES * CT_COUNT(everywhere));
     tcase_add_loop_test(tests, both_precisions, 0, 2 * CT_COUNT(in_turn));
     tcase_add_loop_test(tests, stages_schedules_and_recomputation, 0, 4 * CT_COUNT(schedules));
+    TCase *agreement = test_case(suite, "agreement");
+    tcase_add_loop_test(agreement, all_ranks_clip_by_the_whole_norm, 0, CT_COUNT(lopsided));
+    tcase_add_loop_test(agreement, a_groups_ranks_issue_the_same_collectives, 0, 4);
     tcase_add_loop_test(test_case(suite, "fp8"), fp8_composes, 0, CT_COUNT(in_fp8));
     tcase_add_loop_test(test_case(suite, "random"), random_runs_agree_with_one_rank, 0,
                         (int)from_environment("CTRAIN_TEST_DRAWS", USUAL_DRAWS));

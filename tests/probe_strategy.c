@@ -144,6 +144,15 @@ WATCH(fan_in, x)
 WATCH(fan_out_backward, d_y)
 WATCH(fan_in_backward, d_y)
 
+/* ---- check = lopsided: no check, but the embedding's gradient dwarfs all others. ---- */
+
+static ct_status inflate_embedding(void *self, const ct_seam *inner, const ct_embed_args *args) {
+    (void)self;
+    ct_embed_args inflated = *args;
+    inflated.scale *= 1024;
+    return ct_seam_embed_backward(inner, &inflated);
+}
+
 static ct_status open_probe(const ct_options *options, ct_axis *axis, void **self) {
     (void)axis;
     probe *p = *self = ct_allocate(1, sizeof *p);
@@ -166,6 +175,8 @@ static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
                              .fan_out_backward = fan_out_backward,
                              .fan_in_backward = fan_in_backward),
                      p);
+    if (phase == CT_PHASE_PLACEMENT && ct_option_is(p->options, "check", "lopsided"))
+        ct_plan_wrap(plan, CT_ARGS(ct_seam_ops, .embed_backward = inflate_embedding), p);
     if (phase == CT_PHASE_SCHEDULE && ct_option_is(p->options, "check", "attention"))
         ct_plan_wrap(
             plan,
@@ -182,7 +193,7 @@ static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
 }
 
 static const ct_option options[] = {{"check", CT_OPTION_CHOICE, "replicas", "What to watch.",
-                                     .choices = "replicas|attention|largest"},
+                                     .choices = "replicas|attention|largest|lopsided"},
                                     {0}};
 
 static const ct_strategy_ops ops = {

@@ -16,6 +16,11 @@ tests_ulysses_la_LDFLAGS = $(tests_probe_la_LDFLAGS)
 tests_ulysses_la_LIBADD = $(LIBCTRAIN)
 TEST_STRATEGIES = tests/probe.la tests/ulysses.la
 
+check_LTLIBRARIES += tests/plugins/recorder.la
+tests_plugins_recorder_la_SOURCES = tests/plugins/recorder.c
+tests_plugins_recorder_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath $(plugindir)
+tests_plugins_recorder_la_LIBADD = $(LIBCTRAIN)
+
 check_PROGRAMS += tests/tp_test tests/layouts_test
 TESTS += tests/tp_test tests/layouts_test
 tests_tp_test_SOURCES = tests/tp_test.c tests/strategies.h
@@ -23,5 +28,5 @@ tests_tp_test_LDADD = $(TEST_LIBS)
 EXTRA_tests_tp_test_DEPENDENCIES = $(TEST_STRATEGIES)
 tests_layouts_test_SOURCES = tests/layouts_test.c
 tests_layouts_test_LDADD = $(TEST_LIBS)
-EXTRA_tests_layouts_test_DEPENDENCIES = $(TEST_STRATEGIES)
+EXTRA_tests_layouts_test_DEPENDENCIES = $(TEST_STRATEGIES) tests/plugins/recorder.la
 endif
