@@ -74,7 +74,7 @@ static ct_piece piece_of_claim(const ct_rank *rank, const claim *c) {
 
 /* Moves what `held` has of `wanted`. Both ranks walk the same boxes in the same steps. */
 static ct_status exchange(ct_rank *rank, ct_comm *comm, const claim *wanted, const claim *held,
-                          void *const *memory, char *buffer) {
+                          void *const *memory) {
     ct_piece want = piece_of_claim(rank, wanted), have = piece_of_claim(rank, held);
     ct_box overlaps[9];
     int count = ct_piece_overlaps(&want, &have, overlaps);
@@ -82,6 +82,8 @@ static ct_status exchange(ct_rank *rank, ct_comm *comm, const claim *wanted, con
         ct_piece shared = want;
         shared.box = overlaps[i];
         shared.range = (ct_range){0, ct_box_count(overlaps[i])};
+        CT_SCOPED char *buffer =
+            ct_allocate(ct_min(shared.range.count, CT_STEP_ELEMENTS), ct_dtype_size(shared.dtype));
         for (int64_t done = 0; done < shared.range.count; done += CT_STEP_ELEMENTS) {
             ct_piece some = ct_piece_part(&shared, done, CT_STEP_ELEMENTS);
             if (held->rank == rank->plan.rank)
@@ -106,13 +108,12 @@ static int compare_claims(const void *first, const void *second) {
 
 static ct_status settle(ct_rank *rank, ct_comm *comm, claim *claims, int64_t count,
                         void *const *memory) {
-    CT_SCOPED char *buffer = ct_allocate(CT_STEP_ELEMENTS, sizeof(double));
     qsort(claims, count, sizeof *claims, compare_claims);
     for (const claim *wanted = claims, *first = claims; wanted < claims + count; wanted++) {
         first = wanted->parameter == first->parameter ? first : wanted;
         for (const claim *held = first; wanted->index >= 0 && held->index < 0; held++)
             if (wanted->rank == rank->plan.rank || held->rank == rank->plan.rank)
-                CT_TRY(exchange(rank, comm, wanted, held, memory, buffer));
+                CT_TRY(exchange(rank, comm, wanted, held, memory));
     }
     return CT_OK;
 }
