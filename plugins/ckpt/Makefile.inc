@@ -42,7 +42,7 @@ ctrain_SOURCES += cli/convert_config.c cli/picotron_config.c cli/picotron_config
 conformance_libconformance_la_SOURCES += conformance/checkpoint_rig.c conformance/checkpoint_rig.h
 
 EXTRA_DIST += tests/picotron.json tests/checkpoints
-INTEROP_CHECKS += export torch_files
+INTEROP_CHECKS += export old_transformers torch_files
 
 if WITH_CHECK
 check_PROGRAMS += tests/safetensors_test
