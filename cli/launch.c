@@ -173,9 +173,9 @@ static void suspend(job *self) {
 static void pass_on(job *self, int number) {
     self->stopping = true;
     if (number != SIGINT || self->first_interrupt == 0) {
-        signal_ranks(self, number, false);
         if (number == SIGINT)
             self->first_interrupt = ct_now();
+        signal_ranks(self, number, false);
     } else if (ct_now() - self->first_interrupt > ECHO_SECONDS && !self->killed) {
         say("interrupted again: stopping without a save");
         record_status(self, EXIT_FAILED);

@@ -105,15 +105,19 @@ static const char *run_pair(const char *setting, ct_status (*exercise)(comm_rank
 static ct_status both_send_first(comm_rank *rank) {
     char byte = 0;
     int32_t peer = 1 - rank->world.rank;
-    rank->ops->set_timeout(rank->self, 1);
     CT_TRY(comm_run(rank, rank->world, &(ct_transfer){CT_SEND, CT_U8, &byte, NULL, 1, 0, peer}, 1));
     return comm_run(rank, rank->world, &(ct_transfer){CT_RECEIVE, CT_U8, NULL, &byte, 1, 0, peer},
                     1);
 }
 
+static ct_status both_send_first_impatiently(comm_rank *rank) {
+    rank->ops->set_timeout(rank->self, 1);
+    return both_send_first(rank);
+}
+
 START_TEST(rendezvous_exposes_a_deadlock) {
     ck_assert_ptr_null(run_pair("rendezvous=false", both_send_first));
-    assert_contains(run_pair("rendezvous=true", both_send_first),
+    assert_contains(run_pair("rendezvous=true", both_send_first_impatiently),
                     "waited 1 s in send on all ranks; every rank is in a transfer");
 }
 END_TEST

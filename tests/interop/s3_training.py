@@ -1,5 +1,6 @@
 """Checkpoints and token data on a real S3 server, with kills and network faults."""
 
+import fcntl
 import importlib.util
 import json
 import math
@@ -144,6 +145,9 @@ class Check:
             assert reached, "the run ended without a multipart upload"
             os.killpg(trainer.pid, signal.SIGKILL)
             trainer.wait()
+        # The ranks outlive their launcher by a moment, and the first holds the lock.
+        with (self.folder / "killed/.lock").open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
         layout = ["parallel.dp.size=2", "parallel.dp.zero=1"]
         printed = self.run(self.training("killed", *layout))
         assert "killed/step-2" in printed, printed
