@@ -1,5 +1,6 @@
 /* Saving, resuming and pruning, with faults at each stage. */
-#include "tests/support/training.h"
+#include "core/checkpoint/saver.h"
+#include "tests/planning.h"
 
 #include <ctrain/storage.h>
 
@@ -318,6 +319,24 @@ START_TEST(the_time_limit_does_too) {
 }
 END_TEST
 
+static double guess_for(const char *settings) {
+    plan_of("llama",
+            test_format("model.num_hidden_layers=1000 model.vocab_size=100K parallel.dp.size=4 %s",
+                        settings),
+            0);
+    return ct_save_seconds_guess(planned);
+}
+
+START_TEST(a_guess_at_the_first_save_leaves_time_to_train) {
+    double shared = guess_for("train.time_limit=1h");
+    ck_assert_double_gt(shared, 1);
+    ck_assert_double_eq_tol(guess_for("train.time_limit=1h checkpoint.writers=rank0"), 4 * shared,
+                            1e-9);
+    ck_assert_double_eq(guess_for("train.time_limit=8 checkpoint.writers=rank0"), 1);
+    ck_assert_double_eq(guess_for("train.time_limit=1h checkpoint.format=none"), 0);
+}
+END_TEST
+
 START_TEST(reshard_keeps_a_run_whole_and_never_overwrites) {
     assert_exit(train("train.stop_at_step=4 parallel.pp.size=2"), 0);
     test_result run = test_shell(
@@ -343,7 +362,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, resuming_gives_the_same_bits, 0, CT_COUNT(same_layout));
     tcase_add_test(tests, the_data_goes_on_under_any_layout);
     tcase_add_test(tests, hosts_need_share_no_files);
-    tcase_add_loop_test(tests, a_fault_at_any_stage_loses_at_most_that_save, 0, 7);
+    tcase_add_loop_test(tests, a_fault_at_any_stage_loses_at_most_that_save, 0, 8);
     tcase_add_test(tests, a_failed_last_save_fails_the_run);
     tcase_add_loop_test(tests, a_slow_writer_stores_its_own_step, 0, CT_COUNT(slow_writers));
     tcase_add_test(tests, pruning_takes_only_this_runs_older_saves);
@@ -359,6 +378,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, loaded_weights_are_the_masters);
     tcase_add_loop_test(tests, a_signal_saves_and_asks_to_be_requeued, 0, 3);
     tcase_add_test(tests, the_time_limit_does_too);
+    tcase_add_test(tests, a_guess_at_the_first_save_leaves_time_to_train);
     tcase_add_test(tests, reshard_keeps_a_run_whole_and_never_overwrites);
     return suite;
 }

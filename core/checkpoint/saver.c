@@ -4,6 +4,7 @@
 #include "core/checkpoint/history.h"
 #include "core/checkpoint/snapshot.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,7 +26,7 @@ struct ct_saver {
     bool writing, in_background, exporting;
     int32_t waiting_parts; /* that each writer has yet to start */
     double began;
-    double stalled, written; /* seconds that training waited, and that this rank wrote */
+    double copied, written, awaited; /* seconds: on snapshots, writing, and waiting for writers */
 
     double seconds; /* the work of the last whole save */
 };
@@ -147,7 +148,7 @@ static ct_status write_next(ct_saver *saver) {
         CT_TRY(ct_snapshot_pass(snapshot, &saver->target, turn));
     else
         CT_TRY(ct_snapshot_take(snapshot, &saver->target, own, saver->in_background));
-    saver->stalled += ct_now() - began;
+    saver->copied += ct_now() - began;
     saver->writing = true;
     if (writes)
         ct_errand_start(&saver->errand, write_part, saver, saver->in_background);
@@ -185,7 +186,7 @@ static ct_status commit(ct_saver *saver) {
             saver->exporting ? "exported" : "saved", saver->target.url,
             ct_figure_bytes((double)ct_target_bytes(&saver->target, &saver->rank->plan)).text,
             ct_now() - saver->began,
-            saver->in_background ? saver->stalled : ct_now() - saver->began);
+            saver->in_background ? saver->copied + saver->awaited : ct_now() - saver->began);
     if (!saver->exporting &&
         ct_history_prune(saver->directory, saver->run, ct_option_int(options, "keep"),
                          ct_option_int(options, "keep_every")) != CT_OK)
@@ -242,7 +243,7 @@ static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
     saver->target = target;
     saver->receipts = json_object();
     saver->began = ct_now();
-    saver->written = 0;
+    saver->written = saver->awaited = 0;
     saver->in_background = in_background;
     saver->waiting_parts = saver->through_first ? saver->rank->plan.ranks : 1;
     ct_comm_set_activity(saver->comm, "saving a checkpoint");
@@ -252,18 +253,21 @@ static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
         CT_TRY(ct_host_broadcast_text(saver->comm, 0, (char **)&saver->target.url));
     ct_error_set("%s", reason);
     CT_TRY(ct_comm_agree(saver->comm, status));
-    saver->stalled = ct_now() - saver->began;
+    saver->copied = ct_now() - saver->began;
     return write_next(saver);
 }
 
 /* Waits for the parts being written, and starts the next ones, if there are any. */
 static ct_status end_parts(ct_saver *saver) {
+    double began = ct_now();
     saver->writing = false;
+    ct_comm_set_activity(saver->comm, "saving a checkpoint");
     CT_TRY(ct_comm_agree(saver->comm, ct_errand_join(&saver->errand)));
+    saver->awaited += ct_now() - began;
     CT_TRY(ct_receipts_gather(saver->comm, saver->receipts, saver->snapshot.part.receipt));
     if (saver->waiting_parts)
         return write_next(saver);
-    saver->seconds = saver->stalled + saver->written;
+    saver->seconds = saver->copied + saver->written;
     return CT_OK;
 }
 
@@ -339,11 +343,16 @@ ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
     return save_whole(saver, target);
 }
 
+double ct_save_seconds_guess(const ct_rank *rank) {
+    const ct_spec *spec = rank->spec;
+    ct_dtype dtype = rank->plan.state_dtype;
+    ct_target target = {.weight_dtype = dtype, .moment_dtype = dtype, .states = 3};
+    int32_t writers = ct_option_is(spec->checkpoint, "writers", "rank0") ? 1 : spec->ranks;
+    double bytes = spec->format ? (double)ct_target_bytes(&target, &rank->plan) / writers : 0;
+    /* A guess must not eat the time limit, or each launch would stop after one step. */
+    return fmin(bytes / SLOW_DISK_BYTES_PER_SECOND, ct_option_real(spec->train, "time_limit") / 8);
+}
+
 double ct_saver_seconds(const ct_saver *saver) {
-    ct_target target = full_target(saver);
-    const ct_plan *plan = &saver->rank->plan;
-    if (!target.format || saver->seconds > 0)
-        return saver->seconds;
-    int32_t writers = saver->through_first ? 1 : plan->ranks;
-    return (double)ct_target_bytes(&target, plan) / writers / SLOW_DISK_BYTES_PER_SECOND;
+    return saver->seconds > 0 ? saver->seconds : ct_save_seconds_guess(saver->rank);
 }

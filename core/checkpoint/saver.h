@@ -30,7 +30,8 @@ ct_status ct_saver_finish(ct_saver *saver);
  * this very step is left as it is. */
 ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again);
 
-/* How long a save may take, from the last one or from its size. */
+/* For `train.time_limit`: how long a save may take, from the last one or else from the guess. */
 double ct_saver_seconds(const ct_saver *saver);
+double ct_save_seconds_guess(const ct_rank *rank);
 
 #endif
