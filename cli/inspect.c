@@ -69,7 +69,7 @@ static void print_text(const ct_checkpoint *c, bool verified) {
 static ct_status run(cli_arguments *arguments) {
     bool verify = cli_value(arguments, "verify");
     ct_checkpoint *checkpoint;
-    CT_TRY(cli_configure_storage(arguments));
+    CT_TRY(cli_configure_storage(arguments, true));
     CT_TRY(cli_open_checkpoint(arguments, arguments->operands[0], NULL, &checkpoint));
     ct_status status = verify ? ct_checkpoint_verify(checkpoint) : CT_OK;
     if (status == CT_OK && verify)

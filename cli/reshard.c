@@ -83,7 +83,7 @@ static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
     const char *out = arguments->operands[1], *format = cli_value(arguments, "format");
     const char *model = cli_value(arguments, "model");
     int states;
-    CT_TRY(cli_configure_storage(arguments));
+    CT_TRY(cli_configure_storage(arguments, false));
     CT_TRY(check_unused(out));
     if (format && strchr(format, '/'))
         CT_TRY(ct_plugin_load(CT_KIND_CHECKPOINT, format, &r->format));

@@ -20,10 +20,12 @@ ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config)
     return CT_OK;
 }
 
-ct_status cli_configure_storage(const cli_arguments *arguments) {
+ct_status cli_configure_storage(const cli_arguments *arguments, bool alone) {
     ct_config *config = ct_config_create();
     ct_status status = cli_apply_overrides(arguments, config);
     status = status == CT_OK ? ct_storage_configure(config) : status;
+    if (status == CT_OK && alone && ct_config_check(config) != CT_OK)
+        status = ct_fail_in(CT_INVALID, "%s takes only storage options", arguments->command->name);
     ct_config_destroy(config);
     return status;
 }

@@ -89,6 +89,12 @@ START_TEST(the_save_folder_stands_for_its_highest_step) {
     test_result run = test_shell("chmod -R u+w ckpt && ctrain inspect ckpt/");
     assert_exit(run, 0);
     assert_contains(run.out, "ckpt/10\n");
+    run = test_shell("touch ckpt/train.log && ctrain inspect ckpt");
+    assert_exit(run, 2);
+    assert_contains(run.err, "did you mean ckpt/10?");
+    run = test_shell("ctrain inspect ckpt/10 --set storage.file.size=1");
+    assert_exit(run, 2);
+    assert_contains(run.err, "unknown key");
 }
 END_TEST
 

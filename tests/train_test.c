@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define FRESH "model.weights= model.config=$CASES/llama/model "
 
@@ -270,9 +271,14 @@ START_TEST(validation_that_is_trained_on_is_warned_of) {
     test_result apart = test_ctrain("train", "llama", test_format("%s data.path=data/a", settings));
     assert_exit(apart, 0);
     ck_assert_ptr_null(strstr(apart.err, "not held out"));
-    test_result mixed = test_ctrain("train", "llama", test_format("%s data.path=data", settings));
-    assert_exit(mixed, 0);
-    assert_contains(mixed.err, "data/b.bin, so it is not held out");
+    static const char *const overlaps[] = {"data", "data/b.idx", "data/../data/b", "link/b"};
+    ck_assert_int_eq(symlink("data", "link"), 0);
+    for (int i = 0; i < CT_COUNT(overlaps); i++) {
+        test_result mixed =
+            test_ctrain("train", "llama", test_format("%s data.path=%s", settings, overlaps[i]));
+        assert_exit(mixed, 0);
+        assert_contains(mixed.err, "data/b.bin, so it is not held out");
+    }
 }
 END_TEST
 

@@ -26,6 +26,8 @@ ct_status ct_files_list(const char *url, ct_source_files *listing);
 ct_status ct_files_find(const char *url, const char *model_config, ct_source_files *files);
 void ct_files_free(ct_source_files *files);
 
+/* Other trainers name each save's folder by its step alone: the highest of those, or NULL. */
+const char *ct_files_highest_step(const ct_source_files *files);
 /* `url` itself, or the newest checkpoint if it is a run's output or directory of checkpoints. */
 ct_status ct_checkpoint_locate(const char *url, char **found);
 /* The config.json that `url` is, holds or lies beside; its URL; and its folder. The caller frees

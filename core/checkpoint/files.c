@@ -138,19 +138,25 @@ ct_status ct_files_open(ct_source_files *files, const char *name, ct_reader **re
     return CT_OK;
 }
 
-/* Other trainers name each save's folder by its step alone. NULL if there is no such folder, or
- * if there are files too, which a format may know. */
-static const char *highest_numbered(const ct_source_files *files) {
+const char *ct_files_highest_step(const ct_source_files *files) {
     const char *highest = NULL;
     for (int32_t i = 0; i < files->count; i++) {
         const char *name = files->files[i].name;
-        if (files->files[i].bytes >= 0 && name[0] != '.')
-            return NULL;
-        if (!name[strspn(name, "0123456789")] &&
+        if (files->files[i].bytes < 0 && !name[strspn(name, "0123456789")] &&
             (!highest || strtod(name, NULL) > strtod(highest, NULL)))
             highest = name;
     }
     return highest;
+}
+
+/* Where a folder with no saves of ours leads, or NULL. Files may be a checkpoint themselves. */
+static const char *child_meant(const ct_source_files *files) {
+    if (ct_files_have(files, "export"))
+        return "export";
+    for (int32_t i = 0; i < files->count; i++)
+        if (files->files[i].bytes >= 0 && files->files[i].name[0] != '.')
+            return NULL;
+    return ct_files_highest_step(files);
 }
 
 ct_status ct_checkpoint_locate(const char *url, char **found) {
@@ -173,7 +179,7 @@ ct_status ct_checkpoint_locate(const char *url, char **found) {
             status = ct_fail(CT_INVALID, "%s; name the checkpoint that you mean, such as %s",
                              save->problem, newest->url);
     }
-    const char *child = ct_files_have(&files, "export") ? "export" : highest_numbered(&files);
+    const char *child = child_meant(&files);
     if (status != CT_OK)
         *found = NULL;
     else if (!is_model && !history.count && child)

@@ -2,6 +2,7 @@
 
 #include "lib/dataset/paths.h"
 
+#include <ctrain/storage.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +21,16 @@ ct_status selection_read(const ct_options *options, const ct_data_setup *setup, 
     return CT_OK;
 }
 
+/* One name for a file, however it was reached. A token file's index stands for the tokens. */
+static char *true_name(const char *url) {
+    bool index = has_suffix(url, ".idx");
+    char *name = ct_format("%.*s%s", (int)strlen(url) - (index ? 4 : 0), url, index ? ".bin" : "");
+    char *real = ct_is_url(name) ? NULL : realpath(name, NULL);
+    if (real)
+        free(name);
+    return real ? real : name;
+}
+
 /* Sorted. A path may also be the prefix of a token file. Faults are left for opening to report. */
 static file_list files_named_by(const ct_options *options, const char *key) {
     file_list files = {0};
@@ -31,12 +42,17 @@ static file_list files_named_by(const ct_options *options, const char *key) {
             file_list_add(&files, as_prefix);
     }
     path_list_free(&paths);
+    for (int64_t i = 0; i < files.count; i++) {
+        CT_SCOPED char *found = files.files[i].url;
+        files.files[i].url = true_name(found);
+    }
     file_list_sort(&files, 0);
     return files;
 }
 
 void selection_warn_of_overlap(const ct_options *options, const selection *chosen) {
-    if (strcmp(chosen->key, "validation") != 0)
+    const char *validation = ct_option_text(options, "validation");
+    if (chosen->validation || !validation || !*validation)
         return;
     file_list training = files_named_by(options, "path");
     file_list held_out = files_named_by(options, "validation");

@@ -18,7 +18,8 @@ typedef struct selection {
 
 /* CT_NOT_FOUND if the setup asks for validation samples and none are configured. */
 ct_status selection_read(const ct_options *options, const ct_data_setup *setup, selection *chosen);
-/* For the validation side: warns if one of its files is among the training files. */
+/* Warns if a validation file is among the training files. Only the training side looks, as looking
+ * may download them. */
 void selection_warn_of_overlap(const ct_options *options, const selection *chosen);
 /* Passes a status on, but makes CT_NOT_FOUND the option's fault: from `open`, it would mean that no
  * validation is configured. */
