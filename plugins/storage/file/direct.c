@@ -12,7 +12,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-enum { WINDOW_BYTES = 8 << 20, LEAST_BYTES = 4 * WINDOW_BYTES };
+enum { WINDOW_BYTES = 8 << 20, MAPPED_BYTES = 2 * WINDOW_BYTES, LEAST_BYTES = 4 * WINDOW_BYTES };
 
 struct direct_writer {
     int descriptor;
@@ -45,12 +45,16 @@ static bool is_local(int descriptor) {
 direct_writer *direct_open(int descriptor, int64_t bytes) {
     if (bytes < LEAST_BYTES || !is_local(descriptor))
         return NULL;
-    char *windows = aligned_alloc(WINDOW_BYTES, 2 * (size_t)WINDOW_BYTES);
-    if (!windows || !switch_direct(descriptor, true)) {
-        free(windows);
+    /* Mapped, so that they are aligned, and go back to the system with the file's end. */
+    char *windows =
+        mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (windows == MAP_FAILED)
+        return NULL;
+    if (!switch_direct(descriptor, true)) {
+        munmap(windows, MAPPED_BYTES);
         return NULL;
     }
-    madvise(windows, 2 * (size_t)WINDOW_BYTES, MADV_HUGEPAGE); /* fewer pieces in each request */
+    madvise(windows, MAPPED_BYTES, MADV_HUGEPAGE); /* fewer pieces in each request */
     direct_writer *writer = ct_allocate(1, sizeof *writer);
     *writer = (direct_writer){descriptor, windows, windows};
     return writer;
@@ -111,6 +115,6 @@ void direct_close(direct_writer *writer) {
     if (!writer)
         return;
     await_window(writer);
-    free(writer->windows);
+    munmap(writer->windows, MAPPED_BYTES);
     free(writer);
 }
