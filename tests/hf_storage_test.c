@@ -75,16 +75,21 @@ static void hub(const mock_request *request) {
         serve_file(request);
 }
 
-static void start_hub(void) {
+static void use_hub(void) {
     static const char *const variables[] = {
         "HF_TOKEN",       "HF_TOKEN_PATH",        "HUGGING_FACE_HUB_TOKEN", "HF_HUB_CACHE",
         "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGINGFACE_HUB_CACHE"};
     for (int i = 0; i < CT_COUNT(variables); i++)
         unsetenv(variables[i]);
-    stpncpy(store_address, mock_start(store), sizeof store_address - 1);
-    stpncpy(hub_address, mock_start(hub), sizeof hub_address - 1);
     setenv("HF_ENDPOINT", hub_address, 1);
     setenv("HF_HOME", "home", 1);
+    setenv("no_proxy", "127.0.0.1", 1);
+}
+
+static void start_hub(void) {
+    stpncpy(store_address, mock_start(store), sizeof store_address - 1);
+    stpncpy(hub_address, mock_start(hub), sizeof hub_address - 1);
+    use_hub();
 }
 
 static void fill_cache(void) {
@@ -169,14 +174,25 @@ START_TEST(a_truncated_blob_is_fetched_again) {
 }
 END_TEST
 
+/* The readers are forked before the servers' threads exist, or they could inherit a held lock. */
 START_TEST(one_process_downloads) {
-    store_drops_after = 20; /* its pause before the retry lets the others catch up */
-    for (int i = 0; i < 4; i++)
+    enum { READERS = 4 };
+    int addresses[2];
+    ck_assert_int_eq(pipe(addresses), 0);
+    for (int i = 0; i < READERS; i++)
         if (fork() == 0) {
             char *text;
+            close(addresses[1]);
+            if (read(addresses[0], hub_address, sizeof hub_address) != sizeof hub_address)
+                _exit(1);
+            use_hub();
             _exit(ct_storage_read(WEIGHTS_URL, &text, NULL) != CT_OK || strcmp(text, WEIGHTS) != 0);
         }
-    for (int i = 0, status; i < 4; i++)
+    store_drops_after = 20; /* its pause before the retry lets the others catch up */
+    start_hub();
+    for (int i = 0; i < READERS; i++)
+        ck_assert_int_eq(write(addresses[1], hub_address, sizeof hub_address), sizeof hub_address);
+    for (int i = 0, status; i < READERS; i++)
         ck_assert(wait(&status) > 0 && status == 0);
     ck_assert_int_eq(mock_count("GET /blob"), 2);
 }
@@ -231,9 +247,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_dropped_download_goes_on);
     tcase_add_loop_test(tests, an_earlier_attempt_is_resumed, 0, 2);
     tcase_add_test(tests, a_truncated_blob_is_fetched_again);
-    tcase_add_test(tests, one_process_downloads);
     tcase_add_loop_test(tests, the_cache_serves_without_the_hub, 0, 2);
     tcase_add_test(tests, a_mirror_without_the_api_is_probed);
     tcase_add_test(tests, mistakes_are_named);
+    tcase_add_test(test_case(suite, "processes"), one_process_downloads);
     return suite;
 }
