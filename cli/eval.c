@@ -4,6 +4,7 @@
 #include "core/checkpoint/resume.h"
 #include "core/checkpoint/saver.h"
 #include "core/train/output.h"
+#include "lib/dataset/paths.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -26,20 +27,14 @@ static ct_status record(const ct_job *job, const ct_origin *origin, double loss,
     return status;
 }
 
-/* One spelling for a path that exists. The caller frees it. */
-static char *canonical(const char *path) {
-    char *real = ct_is_url(path) ? NULL : realpath(path, NULL);
-    return real ? real : ct_format("%s", path);
-}
-
 /* Weights from the run's own folders are no starting point, but the very thing to measure. */
 static bool names_own_weights(const ct_spec *spec) {
     if (!spec->weights)
         return false;
     CT_SCOPED char *given = ct_checkpoint_directory(spec);
-    CT_SCOPED char *directory = canonical(given);
-    CT_SCOPED char *output = canonical(ct_option_text(spec->run, "output"));
-    CT_SCOPED char *weights = canonical(spec->weights);
+    CT_SCOPED char *directory = path_canonical(given);
+    CT_SCOPED char *output = path_canonical(ct_option_text(spec->run, "output"));
+    CT_SCOPED char *weights = path_canonical(spec->weights);
     CT_SCOPED char *steps = ct_format("%s/step-", directory);
     CT_SCOPED char *exported = ct_format("%s/export", output);
     return !strncmp(weights, steps, strlen(steps)) || !strcmp(weights, exported);

@@ -49,6 +49,7 @@ core_libctrain_la_SOURCES = \
 	core/checkpoint/errand.h \
 	core/checkpoint/write.c \
 	core/checkpoint/write.h \
+	lib/tokenizer/file_names.h \
 	core/comm.c \
 	core/comm.h \
 	core/comm_host.c \

@@ -13,10 +13,7 @@ ct_range parts_served(const trial *t) {
     return (ct_range){0, trial_leads(t) ? t->players : 0};
 }
 
-ct_target trial_target(const trial *t) {
-    ct_dtype dtype = t->rank->plan.state_dtype;
-    return (ct_target){NULL, t->spec->format, dtype, dtype, 3, .run = IOBENCH_RUN, .finite = true};
-}
+ct_target trial_target(const trial *t) { return ct_target_of_run(t->rank, IOBENCH_RUN); }
 
 int64_t files_bytes(json_t *files) {
     int64_t bytes = 0;
@@ -91,11 +88,8 @@ static ct_status write_by_hand(const trial *t, const ct_target *target, int32_t 
 /* Adds up the bytes of a rank's pieces and, if there are `receipts` to add to, writes them. */
 static ct_status visit_part(const trial *t, const ct_target *target, int32_t index, int64_t *bytes,
                             json_t *receipts) {
-    ct_rank *other = NULL;
     ct_part part;
-    if (index != t->rank->plan.rank)
-        CT_TRY(ct_rank_plan(t->spec, index, &other));
-    ct_status status = ct_part_assign(target, other ? other : t->rank, &part);
+    ct_status status = ct_part_assign(target, t->rank, index, &part);
     *bytes += ct_part_bytes(&part);
     part.supply = (ct_supply){noise_fetch, (void *)&target->position};
     if (receipts && status == CT_OK)
@@ -103,7 +97,6 @@ static ct_status visit_part(const trial *t, const ct_target *target, int32_t ind
     if (receipts && status == CT_OK)
         status = ct_receipts_add(receipts, part.receipt);
     ct_part_free(&part);
-    ct_rank_close(other);
     return status;
 }
 

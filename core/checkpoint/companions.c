@@ -1,19 +1,12 @@
 #include "core/checkpoint/companions.h"
 
 #include "core/checkpoint/checkpoint.h"
+#include "lib/tokenizer/file_names.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const companion_names[] = {"tokenizer.json",
-                                              "tokenizer_config.json",
-                                              "special_tokens_map.json",
-                                              "added_tokens.json",
-                                              "chat_template.jinja",
-                                              "tokenizer.model",
-                                              "vocab.json",
-                                              "merges.txt",
-                                              "generation_config.json"};
+static const char *const companion_names[] = {TOKENIZER_FILE_NAMES, "generation_config.json"};
 
 static ct_status add_companion(ct_companions *all, const char *name, const char *url) {
     struct ct_companion file = {name};

@@ -112,15 +112,16 @@ static ct_status probe_formats(ct_checkpoint *c, const ct_plugin *preferred) {
             c->format = format;
     }
     ct_names_free(names);
-    const char *step = c->format ? NULL : ct_files_highest_step(&c->files);
+    if (c->format)
+        return CT_OK;
+    const char *step = ct_files_highest_step(&c->files);
     if (step)
         return ct_fail(CT_INVALID, "%s is not a checkpoint (did you mean %s/%s?)", c->files.url,
                        c->files.url, step);
-    return c->format ? CT_OK
-                     : ct_fail(CT_INVALID,
-                               "%s is not a checkpoint: it has no %s, and no installed "
-                               "format knows its files",
-                               c->files.url, CT_MANIFEST_NAME);
+    return ct_fail(CT_INVALID,
+                   "%s is not a checkpoint: it has no %s, and no installed "
+                   "format knows its files",
+                   c->files.url, CT_MANIFEST_NAME);
 }
 
 ct_status ct_manifest_format(const ct_manifest *manifest, const char *folder,

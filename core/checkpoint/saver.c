@@ -43,14 +43,9 @@ char *ct_checkpoint_directory(const ct_spec *spec) {
 }
 
 static ct_target full_target(const ct_saver *saver) {
-    const ct_plan *plan = &saver->rank->plan;
-    return (ct_target){.format = saver->rank->spec->format,
-                       .weight_dtype = plan->state_dtype,
-                       .moment_dtype = plan->state_dtype,
-                       .states = 3,
-                       .run = saver->run,
-                       .companions = &saver->companions,
-                       .finite = true};
+    ct_target target = ct_target_of_run(saver->rank, saver->run);
+    target.companions = &saver->companions;
+    return target;
 }
 
 static ct_status survey(ct_saver *saver) {
@@ -345,8 +340,7 @@ ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
 
 double ct_save_seconds_guess(const ct_rank *rank) {
     const ct_spec *spec = rank->spec;
-    ct_dtype dtype = rank->plan.state_dtype;
-    ct_target target = {.weight_dtype = dtype, .moment_dtype = dtype, .states = 3};
+    ct_target target = ct_target_of_run(rank, NULL);
     int32_t writers = ct_option_is(spec->checkpoint, "writers", "rank0") ? 1 : spec->ranks;
     double bytes = spec->format ? (double)ct_target_bytes(&target, &rank->plan) / writers : 0;
     /* A guess must not eat the time limit, or each launch would stop after one step. */

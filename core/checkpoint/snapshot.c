@@ -7,14 +7,7 @@
 
 static ct_status assign_part(ct_snapshot *snapshot, const ct_target *target, int32_t index) {
     ct_part_free(&snapshot->part);
-    ct_rank_close(snapshot->owner);
-    snapshot->owner = NULL;
-    if (index < 0)
-        return CT_OK;
-    if (index != snapshot->rank->plan.rank)
-        CT_TRY(ct_rank_plan(snapshot->rank->spec, index, &snapshot->owner));
-    return ct_part_assign(target, snapshot->owner ? snapshot->owner : snapshot->rank,
-                          &snapshot->part);
+    return index < 0 ? CT_OK : ct_part_assign(target, snapshot->rank, index, &snapshot->part);
 }
 
 /* A whole copy is laid out alike on any rank, so it can travel as one run of bytes. */
@@ -77,6 +70,6 @@ ct_status ct_snapshot_pass(ct_snapshot *snapshot, const ct_target *target, int32
 }
 
 void ct_snapshot_free(ct_snapshot *snapshot) {
-    assign_part(snapshot, NULL, -1);
+    ct_part_free(&snapshot->part);
     ct_device_release(snapshot->rank->plan.device, snapshot->memory, true);
 }

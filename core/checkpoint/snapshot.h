@@ -9,7 +9,6 @@ typedef struct ct_snapshot {
     ct_rank *rank;
     ct_comm *comm;
     ct_part part;
-    ct_rank *owner; /* the part's plan, if it is another rank's */
     void *memory;
     int64_t bytes, capacity;
 } ct_snapshot;

@@ -6,6 +6,11 @@
 #include <string.h>
 #include <time.h>
 
+ct_target ct_target_of_run(const ct_rank *rank, const char *run) {
+    ct_dtype dtype = rank->plan.state_dtype;
+    return (ct_target){NULL, rank->spec->format, dtype, dtype, 3, .run = run, .finite = true};
+}
+
 ct_piece ct_save_piece(const ct_save *save, const ct_parameter *parameter, ct_state state,
                        ct_box box, ct_range range) {
     ct_piece piece = ct_piece_of(
@@ -72,11 +77,19 @@ static ct_status assign_canonical(const ct_save *save, ct_piece_sink emit, void 
     return CT_OK;
 }
 
-ct_status ct_part_assign(const ct_target *target, const ct_rank *rank, ct_part *part) {
+ct_status ct_part_assign(const ct_target *target, const ct_rank *rank, int32_t index,
+                         ct_part *part) {
     const ct_checkpoint_ops *ops = target->format->ops;
+    ct_rank *planned = NULL;
+    *part = (ct_part){0};
+    if (index != rank->plan.rank) {
+        CT_TRY(ct_rank_plan(rank->spec, index, &planned));
+        rank = planned;
+    }
     *part = (ct_part){{sizeof(ct_save), rank->spec->checkpoint, &rank->plan, target->weight_dtype,
                        target->moment_dtype, target->states, rank->model->config(rank->model_self)},
                       target,
+                      planned,
                       .receipt = json_pack("{s{}}", "files")};
     CT_TRY((ops->assign ? ops->assign : assign_canonical)(&part->save, add_piece, part));
     part->save.pieces = part->pieces;
@@ -101,6 +114,7 @@ void ct_part_free(ct_part *part) {
     json_decref(part->receipt);
     free(part->pieces);
     free(part->memory);
+    ct_rank_close(part->planned);
     *part = (ct_part){0};
 }
 
@@ -218,7 +232,7 @@ static ct_status write_parts(const ct_target *target, const ct_spec *spec, ct_su
         ct_part part;
         CT_TRY(ct_rank_plan(spec, index, &rank));
         meter.total = ct_target_bytes(target, &rank->plan);
-        status = ct_part_assign(target, rank, &part);
+        status = ct_part_assign(target, rank, index, &part);
         part.supply = (ct_supply){fetch_with_progress, &meter};
         status = status == CT_OK ? ct_part_write(&part) : status;
         status = status == CT_OK ? ct_receipts_add(receipts, part.receipt) : status;

@@ -20,10 +20,14 @@ typedef struct ct_target {
     bool finite;                     /* fail rather than store a weight that is not */
 } ct_target;
 
+/* A save of all of a run's state, in its own format and type; with no URL yet. */
+ct_target ct_target_of_run(const ct_rank *rank, const char *run);
+
 /* One rank's share of a save. */
 typedef struct ct_part {
     ct_save save; /* first, so that it leads back here */
     const ct_target *target;
+    ct_rank *planned; /* or NULL: the plan that it made for itself */
     ct_piece *pieces;
     void **memory;    /* for each piece: its elements, if the host already has them */
     ct_supply supply; /* for the other pieces */
@@ -31,8 +35,10 @@ typedef struct ct_part {
     int64_t elements;
 } ct_part;
 
-/* Asks the format what the rank writes. Free the part even after a failure. */
-ct_status ct_part_assign(const ct_target *target, const ct_rank *rank, ct_part *part);
+/* Asks the format what rank `index` writes, planning that rank unless it is `rank`. Free the part
+ * even after a failure. */
+ct_status ct_part_assign(const ct_target *target, const ct_rank *rank, int32_t index,
+                         ct_part *part);
 ct_status ct_part_write(ct_part *part);
 int64_t ct_part_bytes(const ct_part *part); /* of its pieces */
 void ct_part_free(ct_part *part);

@@ -21,6 +21,11 @@ bool has_suffix(const char *text, const char *suffix) {
     return length >= needed && strcasecmp(text + length - needed, suffix) == 0;
 }
 
+char *path_canonical(const char *path) {
+    char *real = ct_is_url(path) ? NULL : realpath(path, NULL);
+    return real ? real : ct_format("%s", path);
+}
+
 void file_list_remove(file_list *list, int64_t index) {
     free(list->files[index].url);
     memmove(list->files + index, list->files + index + 1,

@@ -29,6 +29,8 @@ void file_list_free(file_list *list);
 /* CT_OK if `url` is a file, CT_NOT_FOUND if not. `bytes` may be NULL. */
 ct_status file_exists(const char *url, int64_t *bytes);
 bool has_suffix(const char *text, const char *suffix); /* in any letter case */
+/* One spelling for a local path that exists; any other is copied. The caller frees it. */
+char *path_canonical(const char *path);
 
 typedef struct path_entry {
     char *pattern; /* absolute */

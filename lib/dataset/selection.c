@@ -2,7 +2,6 @@
 
 #include "lib/dataset/paths.h"
 
-#include <ctrain/storage.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +16,7 @@ ct_status selection_read(const ct_options *options, const ct_data_setup *setup, 
         return ct_fail(CT_NOT_FOUND, "[data] has neither validation nor validation_split");
     *chosen = (selection){.key = setup->validation && separate ? "validation" : "path",
                           .split = split,
+                          .separate = separate,
                           .validation = setup->validation};
     return CT_OK;
 }
@@ -24,11 +24,9 @@ ct_status selection_read(const ct_options *options, const ct_data_setup *setup, 
 /* One name for a file, however it was reached. A token file's index stands for the tokens. */
 static char *true_name(const char *url) {
     bool index = has_suffix(url, ".idx");
-    char *name = ct_format("%.*s%s", (int)strlen(url) - (index ? 4 : 0), url, index ? ".bin" : "");
-    char *real = ct_is_url(name) ? NULL : realpath(name, NULL);
-    if (real)
-        free(name);
-    return real ? real : name;
+    CT_SCOPED char *name =
+        ct_format("%.*s%s", (int)strlen(url) - (index ? 4 : 0), url, index ? ".bin" : "");
+    return path_canonical(name);
 }
 
 /* Sorted. A path may also be the prefix of a token file. Faults are left for opening to report. */
@@ -51,8 +49,7 @@ static file_list files_named_by(const ct_options *options, const char *key) {
 }
 
 void selection_warn_of_overlap(const ct_options *options, const selection *chosen) {
-    const char *validation = ct_option_text(options, "validation");
-    if (chosen->validation || !validation || !*validation)
+    if (chosen->validation || !chosen->separate)
         return;
     file_list training = files_named_by(options, "path");
     file_list held_out = files_named_by(options, "validation");

@@ -13,6 +13,7 @@
 typedef struct selection {
     const char *key; /* the option that names the files */
     double split;    /* the share that is held out; 0 if the files are not split */
+    bool separate;   /* validation has files of its own */
     bool validation;
 } selection;
 

@@ -1,6 +1,8 @@
 /* Which commit a revision means, and which files it has. */
 #include "hf.h"
 
+#include "lib/tokenizer/file_names.h"
+
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,20 +112,9 @@ static ct_status probe_shards(const hub_client *hub, hub_repository *repository,
 
 static ct_status probe_usual_names(const hub_client *hub, hub_repository *repository) {
     static const char *const names[] = {
-        "config.json",
-        "generation_config.json",
-        "model.safetensors",
-        "pytorch_model.bin",
-        "model.safetensors.index.json",
-        "pytorch_model.bin.index.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "special_tokens_map.json",
-        "added_tokens.json",
-        "chat_template.jinja",
-        "tokenizer.model",
-        "vocab.json",
-        "merges.txt",
+        "config.json",        "generation_config.json",       "model.safetensors",
+        "pytorch_model.bin",  "model.safetensors.index.json", "pytorch_model.bin.index.json",
+        TOKENIZER_FILE_NAMES,
     };
     for (int i = 0; i < CT_COUNT(names); i++) {
         int before = repository->file_count;
