@@ -71,6 +71,16 @@ START_TEST(an_interrupt_saves_and_leaves_nothing) {
 }
 END_TEST
 
+START_TEST(a_hangup_under_nohup_stops_nothing) {
+    test_result result = run(
+        test_format("train=(nohup \"${train[@]}\"); start --set parallel.dp.size=%d </dev/null; "
+                    "kill -HUP $job; await has_steps $(($(steps) + 20)); kill -TERM $job; finish",
+                    _i));
+    assert_exit(result, 75);
+    ck_assert_str_eq(result.out, "");
+}
+END_TEST
+
 /* What has no name in a folder cannot be left there. */
 START_TEST(killing_the_launcher_leaves_nothing) {
     test_result result = run("start" DP(3) "; grep -h ' rw-s ' /proc/${ranks[1]}/maps >shared; "
@@ -193,6 +203,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(own, a_rank_stopped_among_saves_is_named, 0, 2);
     tcase_add_test(own, a_pause_of_the_whole_job_is_no_stall);
     tcase_add_loop_test(own, an_interrupt_saves_and_leaves_nothing, 0, 2);
+    tcase_add_loop_test(own, a_hangup_under_nohup_stops_nothing, 1, 3);
     tcase_add_test(own, killing_the_launcher_leaves_nothing);
     tcase_add_test(own, a_restart_loses_nothing);
     tcase_add_loop_test(own, a_wrong_input_is_reported_once, 0, CT_COUNT(wrong_runs));

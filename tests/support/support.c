@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -146,7 +147,19 @@ static int remove_entry(const char *path, const struct stat *about, int kind, st
     return 0;
 }
 
+/* Ignored and blocked signals are inherited, as from nohup, and would reach the programs tested. */
+static void reset_signals(void) {
+    struct sigaction current;
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (sigaction(number, NULL, &current) == 0 && current.sa_handler == SIG_IGN)
+            signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
 int main(void) {
+    reset_signals();
     root = (char *)test_format("%s/ctrain-test-XXXXXX", setting("TMPDIR", "/tmp"));
     if (!mkdtemp(root) || !(skips = fopen(test_format("%s/skips", root), "a+e"))) {
         perror(root);
