@@ -58,6 +58,7 @@ include plugins/data/Makefile.inc
 include plugins/storage/Makefile.inc
 include plugins/log/Makefile.inc
 include tests/Makefile.inc
+include scripts/Makefile.inc
 include bench/Makefile.inc
 include examples/Makefile.inc
 

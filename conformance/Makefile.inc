@@ -3,3 +3,18 @@ conformance_libconformance_la_SOURCES = conformance/suite.h conformance/checkpoi
 	conformance/comm.c conformance/data.c conformance/device.c conformance/log.c \
 	conformance/model.c conformance/schedule.c conformance/storage.c conformance/strategy.c
 conformance_libconformance_la_LIBADD = $(LIBCTRAIN) $(JANSSON_LIBS) -lm
+
+# The kernels' checks use the public headers alone, so that a device can run them on itself.
+noinst_LTLIBRARIES += conformance/libkernels.la
+conformance_libkernels_la_SOURCES = \
+	conformance/device_attention.c \
+	conformance/device_gemm.c \
+	conformance/device_loss.c \
+	conformance/device_norm.c \
+	conformance/device_optimizer.c \
+	conformance/device_optional.c \
+	conformance/device_rig.c \
+	conformance/device_rig.h \
+	conformance/device_rows.c
+conformance_libconformance_la_SOURCES += conformance/device_streams.c
+conformance_libconformance_la_LIBADD += conformance/libkernels.la

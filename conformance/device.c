@@ -20,7 +20,8 @@ static void check_determinism(rig *r) {
                    {"norm_backward", check_norm_backward},
                    {"attention", check_attention},
                    {"loss", check_loss},
-                   {"sum_squares", check_sum_squares}};
+                   {"sum_squares", check_sum_squares},
+                   {"sum_squares_many", check_sum_squares_many}};
     r->dtype = CT_BF16;
     for (int i = 0; i < CT_COUNT(kernels); i++) {
         uint64_t digests[2];
@@ -50,6 +51,7 @@ ONCE(memory)
 ONCE(stream_order)
 ONCE(side_streams)
 ONCE(events)
+ONCE(kernel_order)
 ONCE(side_failure)
 ONCE(compute_failure)
 EVERY_FORM(gemm)
@@ -69,6 +71,9 @@ EVERY_FORM(loss)
 ONCE(huge_logits)
 EVERY_FORM(sum_squares)
 EVERY_FORM(adamw)
+EVERY_FORM(sum_squares_many)
+EVERY_FORM(adamw_many)
+EVERY_FORM(largest)
 ONCE(stochastic_rounding)
 ONCE(accumulation)
 
@@ -77,6 +82,7 @@ const conformance_case conformance_device[] = {
     {"order on a stream", run_stream_order},
     {"side streams advance by themselves", run_side_streams},
     {"events", run_events},
+    {"events order kernels on different streams", run_kernel_order},
     {"a failure on a side stream", run_side_failure},
     {"a failure on the compute stream", run_compute_failure},
     {"gemm", run_every_gemm},
@@ -96,6 +102,9 @@ const conformance_case conformance_device[] = {
     {"more than 2^31 logits", run_huge_logits},
     {"sum_squares", run_every_sum_squares},
     {"adamw", run_every_adamw},
+    {"sum_squares of many tensors", run_every_sum_squares_many},
+    {"adamw on many tensors", run_every_adamw_many},
+    {"the largest magnitude, alone and from its producers", run_every_largest},
     {"stochastic rounding", run_stochastic_rounding},
     {"1,024 small gradients", run_accumulation},
     {"the same bits on every run", run_determinism},

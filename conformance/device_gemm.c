@@ -3,14 +3,6 @@
 
 #include <math.h>
 
-typedef enum addend_kind { NO_ADDEND, OWN_ADDEND, ADD_TO_OUT } addend_kind;
-
-typedef struct gemm_case {
-    int64_t m, n, k;
-    bool transpose_a, transpose_b, bias, wide; /* wide: out is F32 */
-    addend_kind addend;
-} gemm_case;
-
 /* The stored matrix's element for row `outer` of A or column `outer` of B, in one run each. */
 static const double *along_depth(rig *r, const tensor *t, bool already) {
     if (already)
@@ -40,7 +32,7 @@ static tensor *operand(rig *r, int64_t rows, int64_t columns, bool transposed, c
     return rig_tensor(r, transposed ? columns : rows, transposed ? rows : columns, dtype, spread);
 }
 
-static void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
+void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
     if (!rig_next(r, "%s%s [%lld, %lld] by %s%s [%lld, %lld], bias %d, fp32 out %d, addend %d",
                   ct_dtype_name(a_dtype), c.transpose_a ? " transposed" : "", (long long)c.m,
                   (long long)c.k, ct_dtype_name(b_dtype), c.transpose_b ? " transposed" : "",
@@ -55,7 +47,7 @@ static void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
     if (c.addend == OWN_ADDEND)
         addend = rig_tensor(r, c.m, c.n, dtype, 2);
     tensor *bias = c.bias ? rig_vector(r, c.n, dtype, 2) : NULL;
-    float scale = rig_below(r, 2) ? 1 : 0.75F;
+    float scale = rig_below(r, 2) || c.unscaled ? 1 : 0.75F;
     ct_gemm_args args = {sizeof args,
                          a->matrix,
                          b->matrix,
@@ -73,7 +65,7 @@ static void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
         factor *= stored->values[0];
         *(i ? &args.b_scale : &args.a_scale) = stored->matrix.data;
     }
-    RIG_DO(r, ct_gemm(r->stream, &args));
+    RIG_DO(r, (c.forward ? ct_forward_gemm : ct_gemm)(r->stream, &args));
     double *expected = product(r, c, a, b);
     for (int64_t i = 0; i < c.m * c.n; i++)
         expected[i] = scale * (factor * expected[i] + (bias ? bias->values[i % c.n] : 0)) +
@@ -84,7 +76,7 @@ static void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
 
 /* Forward, input gradient and weight gradient, as a model asks for them; then many panels. */
 static const gemm_case large_cases[] = {
-    {256, 320, 192, .transpose_b = true, .bias = true},
+    {256, 320, 192, .transpose_b = true, .bias = true, .forward = true},
     {128, 256, 128, .transpose_b = true, .addend = OWN_ADDEND},
     {256, 128, 192},
     {320, 256, 128, .transpose_a = true, .wide = true, .addend = ADD_TO_OUT},
@@ -119,6 +111,8 @@ void check_fp8_gemm(rig *r) {
     static const ct_dtype pairs[][2] = {{CT_E4M3, CT_E4M3}, {CT_E5M2, CT_E4M3}, {CT_E4M3, CT_E5M2}};
     for (int pair = 0; pair < CT_COUNT(pairs) && has_fp8(r); pair++) {
         gemm_case large = {64, 96, 128, false, true, pair == 0, pair == 2, (addend_kind)pair};
+        try_gemm(r, large, pairs[pair][0], pairs[pair][1]);
+        large.forward = true;
         try_gemm(r, large, pairs[pair][0], pairs[pair][1]);
         for (int shape = 0; shape < CT_COUNT(small_shapes); shape++)
             for (int form = pair; form < 12; form += 4) {

@@ -45,24 +45,29 @@ bool rig_next(rig *r, const char *format, ...) {
     return true;
 }
 
-ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_check body) {
-    ct_options *options;
-    CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &options));
-    rig r = {0};
-    ct_device_setup setup = {sizeof setup, 0, 1, .share = true, .deterministic = deterministic};
-    rig_keep(&r, ct_device_open(subject->plugin, options, &setup, &r.device));
-    if (r.status == CT_OK) {
-        r.stream = ct_device_stream(r.device);
-        r.info = ct_device_describe(r.device);
-        body(&r);
-        release_all(&r);
-        ct_device_close(r.device);
-    }
-    ct_options_destroy(options);
+ct_status rig_run_on(rig r, rig_check body) {
+    r.stream = ct_device_stream(r.device);
+    r.info = ct_device_describe(r.device);
+    body(&r);
+    release_all(&r);
     if (r.status == CT_OK)
         return CT_OK;
     bool labelled = r.label[0] && r.status != CT_NOT_FOUND;
     return ct_fail(r.status, "%s%s%s", labelled ? r.label : "", labelled ? ": " : "", r.message);
+}
+
+ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_check body) {
+    ct_options *options;
+    ct_device *device;
+    CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &options));
+    ct_device_setup setup = {sizeof setup, 0, 1, .share = true, .deterministic = deterministic};
+    ct_status status = ct_device_open(subject->plugin, options, &setup, &device);
+    if (status == CT_OK)
+        status = rig_run_on((rig){.device = device}, body);
+    CT_SCOPED char *message = ct_format("%s", ct_error());
+    ct_device_close(device);
+    ct_options_destroy(options);
+    return status == CT_OK ? CT_OK : ct_fail(status, "%s", message);
 }
 
 double rig_uniform(rig *r) {

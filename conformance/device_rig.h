@@ -28,6 +28,7 @@ typedef struct rig {
     const ct_device_info *info;
     ct_dtype dtype; /* of the activations */
     rig_layout layout;
+    const void *form; /* for a check that tests one form of a kernel: which */
     ct_status status;
     char label[160], message[600];
     uint64_t random, digest; /* the digest covers all that was read back */
@@ -40,6 +41,9 @@ typedef void (*rig_check)(rig *r);
 
 /* Opens the device, runs `body`, and closes it. */
 ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_check body);
+/* The same on a device that is open. The rig has `device`, and perhaps `dtype`, `layout` and
+ * `form`. */
+ct_status rig_run_on(rig r, rig_check body);
 /* Frees all tensors and host blocks, and names what comes next. False once the rig has failed. */
 bool rig_next(rig *r, const char *format, ...) CT_PRINTF(2, 3);
 
@@ -91,10 +95,24 @@ void check_gemm(rig *r), check_fp8_gemm(rig *r), check_quantize(rig *r), check_c
     check_attention_in_parts(rig *r), check_loss(rig *r), check_sum_squares(rig *r),
     check_adamw(rig *r);
 
+/* The optional slots, against the plain ones that they stand for. */
+void check_sum_squares_many(rig *r), check_adamw_many(rig *r), check_largest(rig *r);
+
+/* One GEMM, which is FP8 if its operands are not of the rig's type. */
+typedef enum addend_kind { NO_ADDEND, OWN_ADDEND, ADD_TO_OUT } addend_kind;
+typedef struct gemm_case {
+    int64_t m, n, k;
+    bool transpose_a, transpose_b, bias, wide; /* wide: out is F32 */
+    addend_kind addend;
+    bool forward;  /* through ct_forward_gemm */
+    bool unscaled; /* `scale` is 1; otherwise that is left to chance */
+} gemm_case;
+void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype);
+
 /* Run once. */
 void check_attention_differences(rig *r), check_accumulation(rig *r),
     check_stochastic_rounding(rig *r), check_huge_logits(rig *r), check_memory(rig *r),
     check_stream_order(rig *r), check_side_streams(rig *r), check_events(rig *r),
-    check_side_failure(rig *r), check_compute_failure(rig *r);
+    check_kernel_order(rig *r), check_side_failure(rig *r), check_compute_failure(rig *r);
 
 #endif

@@ -60,6 +60,13 @@ static ct_status poll_stream(ct_stream *stream, bool *idle) {
     return stream->device->ops->stream_poll(stream->device->self, stream->native, idle);
 }
 
+/* Skips a check that holds work back with tasks, on a device that has none. */
+static bool has_tasks(rig *r) {
+    if (!r->device->ops->call)
+        rig_keep(r, ct_fail(CT_NOT_FOUND, "the device lacks the optional slot call"));
+    return r->status == CT_OK;
+}
+
 /* Even after a failure: tasks must not outlive the gates on their caller's stack. */
 static void drain(rig *r) { rig_keep(r, ct_device_finish(r->device)); }
 
@@ -140,6 +147,8 @@ void check_stream_order(rig *r) {
 }
 
 void check_side_streams(rig *r) {
+    if (!has_tasks(r))
+        return;
     ct_stream *blocked = side_stream(r), *other = side_stream(r);
     counter gate = 0, passed = 0;
     bool idle = true;
@@ -156,6 +165,8 @@ void check_side_streams(rig *r) {
 }
 
 void check_events(rig *r) {
+    if (!has_tasks(r))
+        return;
     ct_stream *first = side_stream(r), *second = side_stream(r);
     ct_event *event = new_event(r), *end = new_event(r);
     counter gates[4] = {0};
@@ -191,6 +202,37 @@ void check_events(rig *r) {
                 "a nap of %d ms was timed at %g s", NAP_MILLISECONDS, seconds);
 }
 
+/* With no tasks: a long run of additions on one stream, and a copy on another that must see them
+ * all. The first stream then goes on, but only after that copy. */
+void check_kernel_order(rig *r) {
+    enum { COUNT = 1 << 14, ADDITIONS = 100 };
+    ct_stream *streams[] = {r->stream, side_stream(r), side_stream(r)};
+    ct_event *begun = new_event(r), *added = new_event(r);
+    for (int pair = 0; pair < 9 && rig_next(r, "from stream %d to %d", pair / 3, pair % 3);
+         pair++) {
+        ct_stream *from = streams[pair / 3], *to = streams[pair % 3];
+        tensor *x = rig_vector(r, COUNT, CT_F32, 1), *sum = rig_vector(r, COUNT, CT_F32, 0);
+        tensor *seen = rig_vector(r, COUNT, CT_F32, 0);
+        double seconds = 0, start = ct_now();
+        RIG_DO(r, ct_event_record(from, begun));
+        for (int i = 0; i < ADDITIONS; i++)
+            RIG_DO(r, ct_combine(from, CT_ARGS(ct_combine_args, .x = x->matrix, .scale = 1,
+                                               .addend = sum->matrix, .out = sum->matrix)));
+        RIG_DO(r, ct_event_record(from, added));
+        RIG_DO(r, ct_event_wait(to, added));
+        RIG_DO(r, ct_copy(to, seen->matrix.data, sum->matrix.data, COUNT * sizeof(float)));
+        RIG_DO(r, ct_stream_follow(from, to));
+        RIG_DO(r, ct_zero(from, sum->matrix.data, COUNT * sizeof(float)));
+        drain(r);
+        for (int i = 0; i < COUNT; i++)
+            seen->values[i] = ADDITIONS * x->values[i];
+        rig_expect(r, "the copy", seen, seen->values, SUMMED);
+        RIG_DO(r, ct_event_seconds(begun, added, &seconds));
+        RIG_REQUIRE(r, seconds > 0 && seconds < 2 * (ct_now() - start),
+                    "the additions were timed at %g s", seconds);
+    }
+}
+
 static void expect_failure(rig *r, const char *call, ct_status status) {
     RIG_REQUIRE(r, status == CT_ABORTED && strstr(ct_error(), "the task gave up"),
                 "after a task failed, %s gave status %d and \"%s\"", call, status, ct_error());
@@ -211,6 +253,8 @@ static void expect_sticky(rig *r, ct_stream *stream) {
 }
 
 void check_side_failure(rig *r) {
+    if (!has_tasks(r))
+        return;
     static counter gate, behind, released; /* a failed device may finish its tasks late */
     gate = behind = released = 0;
     ct_stream *failing = side_stream(r), *waiting = side_stream(r);
@@ -227,6 +271,8 @@ void check_side_failure(rig *r) {
 }
 
 void check_compute_failure(rig *r) {
+    if (!has_tasks(r))
+        return;
     (void)ct_stream_call(r->stream, give_up, NULL);
     expect_sticky(r, r->stream);
 }

@@ -22,6 +22,10 @@ ct_status ct_device_open(const ct_plugin *plugin, const ct_options *options,
     *device = opened;
     ct_stream *compute;
     ct_status status = add_stream(device, "compute", false, &compute);
+    if (status == CT_OK && device->info.host_memory && !device->ops->call)
+        status =
+            ct_fail(CT_INVALID, "the %s device has host memory, and so needs the slot \"call\"",
+                    plugin->name);
     if (status == CT_OK)
         *result = device;
     else
@@ -96,7 +100,11 @@ ct_status ct_stream_finish(ct_stream *stream) {
 }
 
 ct_status ct_stream_call(ct_stream *stream, ct_task task, void *argument) {
-    return ON_STREAM(call, task, argument);
+    if (stream->device->ops->call)
+        return ON_STREAM(call, task, argument);
+    ct_status pending = ct_stream_finish(stream);
+    ct_status status = task(argument);
+    return pending == CT_OK ? status : pending;
 }
 
 ct_status ct_stream_follow(ct_stream *stream, ct_stream *other) {
@@ -156,4 +164,51 @@ ct_status ct_quantize(ct_stream *stream, const ct_quantize_args *args) {
     if (!stream->device->ops->quantize)
         return ct_fail(CT_INVALID, "the %s device has no FP8", stream->device->plugin->name);
     return ON_STREAM(quantize, args);
+}
+
+ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args) {
+    return stream->device->ops->forward_gemm ? ON_STREAM(forward_gemm, args)
+                                             : ct_gemm(stream, args);
+}
+
+ct_status ct_sum_squares_many(ct_stream *stream, const ct_sum_squares_args *each, int32_t count) {
+    if (stream->device->ops->sum_squares_many)
+        return ON_STREAM(sum_squares_many, each, count);
+    for (int32_t i = 0; i < count; i++)
+        CT_TRY(ct_sum_squares(stream, &each[i]));
+    return CT_OK;
+}
+
+ct_status ct_adamw_many(ct_stream *stream, const ct_adamw_args *each, int32_t count) {
+    if (stream->device->ops->adamw_many)
+        return ON_STREAM(adamw_many, each, count);
+    for (int32_t i = 0; i < count; i++)
+        CT_TRY(ct_adamw(stream, &each[i]));
+    return CT_OK;
+}
+
+bool ct_device_finds_largest(const ct_device *device) { return device->ops->raise_largest; }
+
+ct_status ct_raise_largest(ct_stream *stream, const ct_matrix *x, float *largest) {
+    if (!largest)
+        return CT_OK;
+    if (!ct_device_finds_largest(stream->device))
+        return ct_fail(CT_INVALID, "the %s device lacks the slot \"raise_largest\"",
+                       stream->device->plugin->name);
+    return ON_STREAM(raise_largest, x, largest);
+}
+
+ct_status ct_norm_backward_largest(ct_stream *stream, const ct_norm_backward_args *args,
+                                   float *largest) {
+    if (largest && stream->device->ops->norm_backward_largest)
+        return ON_STREAM(norm_backward_largest, args, largest);
+    CT_TRY(ct_norm_backward(stream, args));
+    return ct_raise_largest(stream, &args->d_x, largest);
+}
+
+ct_status ct_rope_largest(ct_stream *stream, const ct_rope_args *args, float *largest) {
+    if (largest && stream->device->ops->rope_largest)
+        return ON_STREAM(rope_largest, args, largest);
+    CT_TRY(ct_rope(stream, args));
+    return ct_raise_largest(stream, &args->x, largest);
 }

@@ -26,7 +26,8 @@ static void conform(int index, const char *name, const char *const *settings) {
 START_TEST(cpu_conforms) { conform(_i, "cpu", (const char *[]){"threads=3", NULL}); }
 END_TEST
 
-START_TEST(cuda_conforms) { conform(_i, "cuda", NULL); }
+/* The self-check would put a right form in place of a wrong one, and so hide it. */
+START_TEST(cuda_conforms) { conform(_i, "cuda", (const char *[]){"self_check=false", NULL}); }
 END_TEST
 
 static void check_inner_loops(rig *r) {

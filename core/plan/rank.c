@@ -65,8 +65,12 @@ static ct_status settle(ct_rank *rank, ct_phase phase) {
 static ct_status reserve(ct_rank *rank) {
     ct_plan *plan = &rank->plan;
     rank->workload =
-        (ct_workload){sizeof(ct_workload), plan->dtype,
-                      .deterministic = ct_option_bool(rank->spec->run, "deterministic")};
+        (ct_workload){sizeof(ct_workload),
+                      plan->dtype,
+                      .deterministic = ct_option_bool(rank->spec->run, "deterministic"),
+                      .state_dtype = plan->state_dtype,
+                      .fp8 = plan->fp8,
+                      .forward_only = !plan->training};
     for (int i = 0; i < plan->axis_count; i++)
         if (rank->strategies[i].ops->reserve)
             CT_TRY(rank->strategies[i].ops->reserve(rank->strategies[i].self, plan));

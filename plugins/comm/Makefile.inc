@@ -51,3 +51,14 @@ tests_faults_test_LDADD = $(TEST_LIBS)
 tests_comm_test_SOURCES = tests/comm_test.c
 tests_comm_test_LDADD = lib/comm/libhost.la lib/watch/libwatch.la $(TEST_LIBS)
 endif
+
+if WITH_CHECK
+if WITH_NCCL
+check_PROGRAMS += tests/cuda_monitor_test
+TESTS += tests/cuda_monitor_test
+tests_cuda_monitor_test_SOURCES = tests/cuda_monitor_test.c plugins/comm/nccl/calls.c \
+	plugins/comm/nccl/monitor.c
+tests_cuda_monitor_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
+tests_cuda_monitor_test_LDADD = lib/watch/libwatch.la $(TEST_LIBS)
+endif
+endif

@@ -118,17 +118,26 @@ void emulator::allow_shared(const void *kernel, int bytes) {
     shared_allowed[kernel] = bytes;
 }
 
-void emulator::launch(const cudaLaunchConfig_t &config, const void *kernel,
+/* The fault "kernel:TEXT" makes each kernel with TEXT in its signature leave out its last block. */
+static bool is_faulty(const char *signature) {
+    const char *fault = getenv("EMULATED_FAULT"), prefix[] = "kernel:";
+    return fault && !strncmp(fault, prefix, strlen(prefix)) &&
+           strstr(signature, fault + strlen(prefix));
+}
+
+void emulator::launch(const cudaLaunchConfig_t &config, const void *kernel, const char *signature,
                       std::function<void()> thread) {
     dim3 grid = config.gridDim, block = config.blockDim;
     size_t threads = block.x * block.y, shared = config.dynamicSmemBytes;
     require(threads && threads <= 1024 && threads % 32 == 0, "a block is 1 to 32 whole warps");
     require(grid.x && grid.y && grid.y < 65536 && grid.z == 1, "the grid is within its limits");
     require(shared <= (size_t)max(47 << 10, shared_allowed[kernel]), "shared memory was asked for");
+    log("kernel %s", signature);
+    unsigned left_out = is_faulty(signature);
     enqueue(config.stream, [=] {
         gridDim = grid, blockDim = block, body = &thread;
         for (unsigned y = 0; y < grid.y; y++)
-            for (unsigned x = 0; x < grid.x; x++) {
+            for (unsigned x = 0; x < grid.x - left_out; x++) {
                 blockIdx = {x, y, 0};
                 run_block(shared, (x + y) % 2);
             }

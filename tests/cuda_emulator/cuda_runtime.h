@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <typeinfo>
 
 #undef __shared__
 #define __shared__ thread_local
@@ -27,7 +28,14 @@ namespace emulator {
 void require(bool condition, const char *rule);
 void enqueue(cudaStream_t stream, std::function<void()> work);
 void allow_shared(const void *kernel, int bytes);
-void launch(const cudaLaunchConfig_t &config, const void *kernel, std::function<void()> thread);
+/* `signature` is the mangled type of the kernel, which names its arguments' structs. */
+void launch(const cudaLaunchConfig_t &config, const void *kernel, const char *signature,
+            std::function<void()> thread);
+/* Whether EMULATED_FAULT asks for this fault. */
+bool planted(const char *fault);
+/* Adds a line to the file that EMULATED_LOG names, if any. */
+void log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int capability();
 uint64_t shuffle(uint64_t bits, int step);
 
 inline bool aligned(const void *pointer, int bytes) { return (uintptr_t)pointer % bytes == 0; }
@@ -85,7 +93,8 @@ template <class... P, class... A>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(P...),
                                A... values) {
     static_assert((sizeof(P) + ...) <= 4096, "a kernel has 4 KiB of arguments");
-    emulator::launch(*config, (const void *)kernel, [=] { kernel(values...); });
+    emulator::launch(*config, (const void *)kernel, typeid(kernel).name(),
+                     [=] { kernel(values...); });
     return cudaSuccess;
 }
 

@@ -1,11 +1,11 @@
 /* The CUDA runtime calls that the device makes, for an imagined H100 with 2 multiprocessors. Each
- * stream is a thread. EMULATED_GPUS counts the cards, and EMULATED_SMALL gives them the least
- * shared memory that a supported card has. */
+ * stream is a thread. EMULATED_GPUS counts the cards, EMULATED_CAPABILITY (as 89) is their
+ * generation, and EMULATED_SMALL gives them the least shared memory that a supported card has. */
 #include "cuda_runtime.h"
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdarg>
 #include <deque>
 #include <future>
 #include <thread>
@@ -43,6 +43,29 @@ void emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
     stream->changed.notify_all();
 }
 
+int emulator::capability() {
+    const char *given = getenv("EMULATED_CAPABILITY");
+    return given ? atoi(given) : 90;
+}
+
+bool emulator::planted(const char *fault) {
+    const char *given = getenv("EMULATED_FAULT");
+    return given && !strcmp(given, fault);
+}
+
+void emulator::log(const char *format, ...) {
+    const char *path = getenv("EMULATED_LOG");
+    FILE *file = path ? fopen(path, "ae") : nullptr;
+    if (!file)
+        return;
+    va_list values;
+    va_start(values, format);
+    vfprintf(file, format, values);
+    va_end(values);
+    fputc('\n', file);
+    fclose(file);
+}
+
 static cudaError_t later(cudaStream_t stream, std::function<void()> work) {
     emulator::enqueue(stream, work);
     return cudaSuccess;
@@ -59,6 +82,7 @@ constexpr size_t MEMORY_BYTES = 512 << 20;
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char *cudaGetErrorString(cudaError_t) { return "an emulated error"; }
+cudaError_t cudaDriverGetVersion(int *version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int) { return answer(value, 1); }
 
@@ -70,7 +94,8 @@ cudaError_t cudaGetDeviceCount(int *count) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int index) {
     *card = {};
     snprintf(card->name, sizeof card->name, "Emulated H100 number %d", index);
-    card->major = 9;
+    card->major = emulator::capability() / 10;
+    card->minor = emulator::capability() % 10;
     card->multiProcessorCount = 2;
     return answer(&card->sharedMemPerBlockOptin, getenv("EMULATED_SMALL") ? 101376 : 232448);
 }
@@ -96,10 +121,6 @@ cudaError_t cudaFree(void *memory) { return cudaFreeAsync(memory, nullptr); }
 cudaError_t cudaFreeHost(void *memory) { return cudaFree(memory); }
 cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream) {
     return later(stream, [=] { free(memory); });
-}
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *about, const void *) {
-    return answer(&about->type, cudaMemoryTypeHost);
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind,
@@ -135,30 +156,6 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     std::unique_lock held(stream->lock);
     stream->changed.wait(held, [&] { return stream->queue.empty(); });
     return cudaSuccess;
-}
-
-/* One at a time, as the driver runs them. */
-cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call, void *argument,
-                                  unsigned) {
-    static std::mutex turn;
-    return later(stream, [=] {
-        std::lock_guard held(turn);
-        call(stream, cudaSuccess, argument);
-    });
-}
-
-static int wait_for_value(cudaStream_t stream, std::atomic<uint32_t> *place, uint32_t value,
-                          unsigned) {
-    return later(stream, [=] {
-        while (*place < value)
-            std::this_thread::sleep_for(std::chrono::microseconds(200));
-    });
-}
-
-cudaError_t cudaGetDriverEntryPointByVersion(const char *, void **function, unsigned,
-                                             unsigned long long,
-                                             cudaDriverEntryPointQueryResult *) {
-    return answer(function, (void *)wait_for_value);
 }
 
 /* ---- Events ---- */

@@ -168,6 +168,7 @@ int main(void) {
     setenv("PATH", test_format("%s:%s", test_built(""), setting("PATH", "")), 1);
     /* Suites run side by side, and threads that spin would starve each other. */
     setenv("OMP_WAIT_POLICY", "passive", 0);
+    setenv("XDG_CACHE_HOME", test_format("%s/cache", root), 1);
     setenv("CASES", test_source("tests/cases"), 1);
 
     SRunner *runner = srunner_create(test_suite());

@@ -51,7 +51,8 @@ typedef struct ct_comm_setup {
  * CT_ABORTED, and all of them do after an `abort`, whose caller has the story to tell. */
 typedef struct ct_comm_ops {
     size_t size;
-    /* Collective. `world` is the group of all ranks. */
+    /* Collective. `world` is the group of all ranks. It carries only the core's own small or rare
+     * exchanges, so its memory matters more than its speed. */
     ct_status (*open)(const ct_options *options, const ct_comm_setup *setup, void **self,
                       void **world);
     /* Frees every group. Never waits for a peer after a failure or an abort. */
@@ -73,6 +74,9 @@ typedef struct ct_comm_ops {
     void (*set_timeout)(void *self, double seconds);
     /* Optional, cheap. What this rank is doing, for a peer's message should it stall. */
     void (*set_activity)(void *self, const char *activity);
+    /* Optional. The device memory that a group of this many ranks (2 or more) will take for itself
+     * once it is used; `world` is the one from `open`. The core keeps that much free. */
+    int64_t (*group_bytes)(void *self, int32_t ranks, bool world);
 } ct_comm_ops;
 
 /* ---- What callers use. A group of one rank needs no plugin, and copies. ---- */

@@ -35,6 +35,10 @@ typedef struct ct_workload {
     int32_t heads, kv_heads, head_size;
     bool accumulates_attention;
     bool deterministic;
+
+    ct_dtype state_dtype; /* of gradients and the optimizer's state */
+    bool fp8;             /* some GEMMs have FP8 operands */
+    bool forward_only;
 } ct_workload;
 
 /* Work for a stream: it runs once, even after a failure, so that it can free its argument. */
@@ -58,7 +62,7 @@ typedef struct ct_device_ops {
                       void **self);
     void (*close)(void *self);
     /* Optional. Called before step 1, so that no step allocates. Kernels work without it, and past
-     * its bounds, by allocating as they go. */
+     * its bounds, by allocating as they go. It may also test the kernels that the run needs. */
     ct_status (*prepare)(void *self, const ct_workload *workload);
 
     /* Aligned to 256 bytes, with any contents. `host` asks for host memory that `copy` can use
@@ -86,7 +90,8 @@ typedef struct ct_device_ops {
     /* Between any two of host and device memory, which must stay valid until the copy has run. */
     ct_status (*copy)(void *self, void *stream, void *to, const void *from, int64_t bytes);
     ct_status (*zero)(void *self, void *stream, void *memory, int64_t bytes);
-    /* Runs a host function in the stream's order. It may block, and must not use the device. */
+    /* Runs a host function in the stream's order. It may block, and must not use the device.
+     * Optional for a device without `host_memory`. */
     ct_status (*call)(void *self, void *stream, ct_task task, void *argument);
     /* Optional: opens a named range for a profiler; NULL closes the innermost. */
     void (*mark)(void *self, const char *name);
@@ -108,6 +113,23 @@ typedef struct ct_device_ops {
     ct_status (*adamw)(void *self, void *stream, const ct_adamw_args *args);
     ct_status (*quantize)(void *self, void *stream,
                           const ct_quantize_args *args); /* with info.fp8 */
+
+    /* The rest are optional, and only for speed: each wrapper falls back on the slots above. */
+
+    /* `gemm` for a forward pass, whose FP8 products may be summed with fewer bits. */
+    ct_status (*forward_gemm)(void *self, void *stream, const ct_gemm_args *args);
+    /* One call for each of `count` tensors, in fewer launches. The array is on the host, and is
+     * read before this returns. The sums share `dtype` and `total`. The updates share `dtype`,
+     * `rate`, the betas, `epsilon`, `gradient_scale` and `step`, and give `adamw`'s bits. */
+    ct_status (*sum_squares_many)(void *self, void *stream, const ct_sum_squares_args *each,
+                                  int32_t count);
+    ct_status (*adamw_many)(void *self, void *stream, const ct_adamw_args *each, int32_t count);
+    /* For FP8: *largest = max(*largest, max|x|), over activations. */
+    ct_status (*raise_largest)(void *self, void *stream, const ct_matrix *x, float *largest);
+    /* The kernel and then `raise_largest` on what it stored (d_x; x), with no second reading. */
+    ct_status (*norm_backward_largest)(void *self, void *stream, const ct_norm_backward_args *args,
+                                       float *largest);
+    ct_status (*rope_largest)(void *self, void *stream, const ct_rope_args *args, float *largest);
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */
@@ -130,6 +152,7 @@ ct_stream *ct_device_stream(ct_device *device);                     /* the compu
 ct_status ct_stream_create(ct_device *device, const char *name, ct_stream **stream);
 void *ct_stream_native(const ct_stream *stream); /* the plugin's handle, such as a cudaStream_t */
 ct_status ct_stream_finish(ct_stream *stream);   /* also fails when a peer has */
+/* On a device that lacks the slot, this waits for the stream and then runs the task itself. */
 ct_status ct_stream_call(ct_stream *stream, ct_task task, void *argument);
 /* Later work on `stream` waits for all that `other` has been given so far. */
 ct_status ct_stream_follow(ct_stream *stream, ct_stream *other);
@@ -158,6 +181,17 @@ ct_status ct_loss(ct_stream *stream, const ct_loss_args *args);
 ct_status ct_sum_squares(ct_stream *stream, const ct_sum_squares_args *args);
 ct_status ct_adamw(ct_stream *stream, const ct_adamw_args *args);
 ct_status ct_quantize(ct_stream *stream, const ct_quantize_args *args);
+
+ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args);
+ct_status ct_sum_squares_many(ct_stream *stream, const ct_sum_squares_args *each, int32_t count);
+ct_status ct_adamw_many(ct_stream *stream, const ct_adamw_args *each, int32_t count);
+/* Whether the device has `raise_largest`. The next three need it, unless `largest` is NULL, which
+ * leaves just the kernel. */
+bool ct_device_finds_largest(const ct_device *device);
+ct_status ct_raise_largest(ct_stream *stream, const ct_matrix *x, float *largest);
+ct_status ct_norm_backward_largest(ct_stream *stream, const ct_norm_backward_args *args,
+                                   float *largest);
+ct_status ct_rope_largest(ct_stream *stream, const ct_rope_args *args, float *largest);
 
 CT_END_DECLARATIONS
 #endif

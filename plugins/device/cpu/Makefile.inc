@@ -27,17 +27,6 @@ plugins_device_cpu_cpu_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_device_cpu_cpu_la_LIBADD = $(LIBCTRAIN) $(OPENBLAS_LIBS) -lm
 endif
 
-conformance_libconformance_la_SOURCES += \
-	conformance/device_attention.c \
-	conformance/device_gemm.c \
-	conformance/device_loss.c \
-	conformance/device_norm.c \
-	conformance/device_optimizer.c \
-	conformance/device_rig.c \
-	conformance/device_rig.h \
-	conformance/device_rows.c \
-	conformance/device_streams.c
-
 if WITH_CHECK
 check_PROGRAMS += tests/device_test
 TESTS += tests/device_test

@@ -158,6 +158,7 @@ static const ct_device_ops ops = {
     .sum_squares = cpu_sum_squares,
     .adamw = cpu_adamw,
     .quantize = cpu_quantize,
+    .raise_largest = cpu_raise_largest,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cpu", .version = PACKAGE_VERSION,

@@ -120,5 +120,6 @@ ct_status cpu_adamw(void *self, void *stream, const ct_adamw_args *args);
 
 void cpu_decode_fp8(float *to, const uint8_t *from, ct_dtype dtype, int64_t count);
 ct_status cpu_quantize(void *self, void *stream, const ct_quantize_args *args);
+ct_status cpu_raise_largest(void *self, void *stream, const ct_matrix *x, float *largest);
 
 #endif

@@ -66,8 +66,19 @@ typedef struct quantize_job {
 } quantize_job;
 
 static void measure_row(cpu_worker *worker, const void *job, int64_t row) {
-    const ct_quantize_args *args = job;
-    cpu_raise(worker, worker->simd->largest(span_at(args->x, row, 0), args->x.columns));
+    const ct_matrix *x = job;
+    cpu_raise(worker, worker->simd->largest(span_at(*x, row, 0), x->columns));
+}
+
+static float largest_in(const cpu_device *device, const ct_matrix *x) {
+    return cpu_for(device, x->rows, x->rows * x->columns, measure_row, x);
+}
+
+ct_status cpu_raise_largest(void *self, void *stream, const ct_matrix *x, float *largest) {
+    (void)stream;
+    CT_TRY(cpu_status(self));
+    *largest = fmaxf(*largest, largest_in(self, x));
+    return CT_OK;
 }
 
 /* Square patches keep the transposed writes in cache. */
@@ -96,7 +107,7 @@ ct_status cpu_quantize(void *self, void *stream, const ct_quantize_args *args) {
     (void)stream;
     CT_TRY(cpu_status(self));
     int64_t rows = args->x.rows, work = rows * args->x.columns;
-    float largest = args->largest ? *args->largest : cpu_for(self, rows, work, measure_row, args);
+    float largest = args->largest ? *args->largest : largest_in(self, &args->x);
     ct_dtype dtype = args->out.data ? args->out.dtype : args->transposed.dtype;
     quantize_job job = {args, formats[format_index(dtype)], 1};
     if (largest / job.format.largest != 0)

@@ -1,49 +1,34 @@
-CUDA_KERNELS = \
-	plugins/device/cuda/kernels/adamw.cu \
-	plugins/device/cuda/kernels/attention.cu \
-	plugins/device/cuda/kernels/elementwise.cu \
-	plugins/device/cuda/kernels/embed.cu \
-	plugins/device/cuda/kernels/loss.cu \
-	plugins/device/cuda/kernels/norm.cu \
-	plugins/device/cuda/kernels/plain_gemm.cu \
-	plugins/device/cuda/kernels/quantize.cu \
-	plugins/device/cuda/kernels/staging.cu \
-	plugins/device/cuda/kernels/sums.cu
-CUDA_KERNEL_INCLUDES = \
-	plugins/device/cuda/kernels/common.cuh \
-	plugins/device/cuda/kernels/launch.h \
-	plugins/device/cuda/kernels/tiles.cuh
+CUDA_KERNELS =
+CUDA_KERNEL_INCLUDES =
+CUDA_HOST_SOURCES = \
+	plugins/device/cuda/card.c \
+	plugins/device/cuda/cuda.c \
+	plugins/device/cuda/gemm.c \
+	plugins/device/cuda/gpu.h \
+	plugins/device/cuda/lt_gemm.c \
+	plugins/device/cuda/lt_gemm.h \
+	plugins/device/cuda/notebook.c \
+	plugins/device/cuda/notebook.h \
+	plugins/device/cuda/operations.c \
+	plugins/device/cuda/profile.c \
+	plugins/device/cuda/self_check.c \
+	plugins/device/cuda/self_check.h \
+	plugins/device/cuda/self_check_kernels.c \
+	plugins/device/cuda/streams.c \
+	plugins/device/cuda/tuning.c \
+	plugins/device/cuda/tuning.h
+include plugins/device/cuda/kernels/Makefile.inc
+include plugins/device/cuda/attention/Makefile.inc
 
 if WITH_CUDA
 deviceplugin_LTLIBRARIES += plugins/device/cuda/cuda.la
-plugins_device_cuda_cuda_la_SOURCES = $(CUDA_KERNELS) $(CUDA_KERNEL_INCLUDES) \
-	plugins/device/cuda/attention.c \
-	plugins/device/cuda/card.c \
-	plugins/device/cuda/cuda.c \
-	plugins/device/cuda/fused.h \
-	plugins/device/cuda/gemm.c \
-	plugins/device/cuda/gpu.h \
-	plugins/device/cuda/operations.c \
-	plugins/device/cuda/profile.c \
-	plugins/device/cuda/streams.c \
-	plugins/device/cuda/tasks.c \
-	plugins/device/cuda/tuning.c \
-	plugins/device/cuda/tuning.h
-plugins_device_cuda_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS)
+plugins_device_cuda_cuda_la_SOURCES = $(CUDA_KERNELS) $(CUDA_KERNEL_INCLUDES) $(CUDA_HOST_SOURCES)
+plugins_device_cuda_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS) $(XXHASH_CFLAGS)
 plugins_device_cuda_cuda_la_LDFLAGS = $(PLUGIN_LDFLAGS)
-plugins_device_cuda_cuda_la_LIBADD = $(LIBCTRAIN) $(CUDA_LIBS) -lcublasLt -ldl -lm
+plugins_device_cuda_cuda_la_LIBADD = conformance/libkernels.la $(LIBCTRAIN) $(XXHASH_LIBS) \
+	$(CUDA_LIBS) -lcublasLt -ldl -lm
 if WITH_CUDNN
-plugins_device_cuda_cuda_la_SOURCES += \
-	plugins/device/cuda/fused.c \
-	plugins/device/cuda/fused_graphs.c \
-	plugins/device/cuda/fused_graphs.h \
-	plugins/device/cuda/fused_shape.c \
-	plugins/device/cuda/fused_shape.h \
-	plugins/device/cuda/graph.c \
-	plugins/device/cuda/graph.h
 plugins_device_cuda_cuda_la_LIBADD += -lcudnn
-else
-plugins_device_cuda_cuda_la_SOURCES += plugins/device/cuda/fused_absent.c
 endif
 
 $(CUDA_KERNELS:.cu=.lo): $(CUDA_KERNEL_INCLUDES) core/include/ctrain/kernels.h
@@ -70,7 +55,7 @@ if WITH_CHECK
 if WITH_CUDNN
 check_PROGRAMS += tests/cuda_test
 TESTS += tests/cuda_test
-tests_cuda_test_SOURCES = tests/cuda_test.c
+tests_cuda_test_SOURCES = tests/cuda_test.c tests/cuda_rig.h
 tests_cuda_test_LDADD = $(TEST_LIBS)
 EXTRA_tests_cuda_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
 
@@ -88,37 +73,10 @@ $(emulator_objects): %.emulated.o: % $(EMULATOR_INCLUDES) $(CUDA_KERNEL_INCLUDES
 		-I$(top_srcdir)/tests/cuda_emulator -I$(top_srcdir)/core/include $(CUDA_CFLAGS) \
 		-c -o $@ $<
 
-tests/cuda_emulator/cuda.so: $(emulator_objects) $(emulator_host) $(LIBCTRAIN)
+tests/cuda_emulator/cuda.so: $(emulator_objects) $(emulator_host) conformance/libkernels.la \
+		$(LIBCTRAIN)
 	$(AM_V_GEN)$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic -o $@ $(emulator_objects) \
-		$(subst cuda/cuda_la-,cuda/.libs/cuda_la-,$(emulator_host:.lo=.o)) -lstdc++ -ldl -lm
-endif
-endif
-
-if WITH_CHECK
-if WITH_NCCL
-check_PROGRAMS += tests/cuda_monitor_test
-TESTS += tests/cuda_monitor_test
-tests_cuda_monitor_test_SOURCES = tests/cuda_monitor_test.c plugins/comm/nccl/calls.c \
-	plugins/comm/nccl/monitor.c
-tests_cuda_monitor_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
-tests_cuda_monitor_test_LDADD = lib/watch/libwatch.la $(TEST_LIBS)
-endif
-endif
-
-# A folder to carry to a GPU host that has no network or compiler.
-BUNDLE = ctrain-bundle
-bundled_tests = $(filter tests/comm_test% tests/cuda_test% tests/device_test%,$(check_PROGRAMS))
-PHONY_TARGETS += bundle
-EXTRA_DIST += bench/gpu bench/gpu_runs.py bench/gpu_torch.py
-bundle: all
-	$(MAKE) $(AM_MAKEFLAGS) $(bundled_tests)
-	$(top_srcdir)/scripts/bundle '$(BUNDLE)' $(bundled_tests)
-
-if WITH_CHECK
-if WITH_OPENBLAS
-check_PROGRAMS += tests/bundle_test
-TESTS += tests/bundle_test
-tests_bundle_test_SOURCES = tests/bundle_test.c
-tests_bundle_test_LDADD = $(TEST_LIBS)
+		$(subst /cuda_la-,/.libs/cuda_la-,$(emulator_host:.lo=.o)) conformance/.libs/libkernels.a \
+		$(XXHASH_LIBS) -lstdc++ -ldl -lm
 endif
 endif

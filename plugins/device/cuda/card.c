@@ -52,6 +52,10 @@ static ct_status choose_card(const ct_device_setup *setup, int *index) {
             "%d ranks are on a host with %d GPU%s (use fewer, or set run.share_gpu = true "
             "to try the layout slowly)",
             setup->local_ranks, count, count == 1 ? "" : "s");
+    if (setup->local_ranks > count && !setup->share)
+        ct_warn("each of this host's %d ranks sees only one GPU, which can keep NCCL from using "
+                "NVLink (under Slurm, use --gpus-per-node or --gpu-bind=none)",
+                setup->local_ranks);
     *index = setup->local_rank % count;
     return CT_OK;
 }

@@ -1,24 +1,32 @@
 /* The cuda device: its options and its vtable. */
-#include "fused.h"
+#include "attention/fused.h"
+#include "lt_gemm.h"
+#include "self_check.h"
 
 #include <nvtx3/nvToolsExt.h>
 #include <stdlib.h>
 
 static const ct_option options_table[] = {
     {"attention", CT_OPTION_CHOICE, "auto",
-     "auto uses cuDNN for the cases known to be right, cudnn for all that it accepts, and builtin "
-     "for none.",
+     "auto uses cuDNN for all that it accepts, but for its known bugs and for very short "
+     "sequences; "
+     "cudnn for those short ones too; builtin for none.",
      .choices = "auto|cudnn|builtin"},
+    {"self_check", CT_OPTION_BOOL, "true",
+     "Test each kernel and library form against float64 when this card first needs it."},
     {"tune", CT_OPTION_BOOL, "true",
      "Choose each large GEMM's algorithm by timing its first calls; never when deterministic."},
     {"tuning_cache", CT_OPTION_PATH, NULL,
-     "The folder that remembers those choices; by default ctrain in XDG_CACHE_HOME or ~/.cache."},
+     "The folder that remembers those verdicts and choices; by default ctrain in XDG_CACHE_HOME or "
+     "~/.cache."},
     {"fast_fp8", CT_OPTION_BOOL, "true",
-     "Use the tensor cores' faster, coarser sums in FP8 GEMMs of up to 4,096 terms into bf16."},
+     "Use the tensor cores' faster, coarser sums in forward FP8 GEMMs of up to 4,096 terms."},
     {"profile", CT_OPTION_BOOL, "false",
      "Time every kernel, and at the end set each class of them against its bound."},
     {0},
 };
+
+static const ct_device_ops ops;
 
 /* Every call starts at the beginning of the scratch, so the largest need decides. The element-wise
  * kernels' needs are below a GEMM's but at widths that no model has. */
@@ -28,6 +36,7 @@ static int64_t workspace_bytes(const ct_workload *workload) {
 
 static ct_status prepare(void *self, const ct_workload *workload) {
     gpu *device = self;
+    CT_TRY(self_check_kernels(device, workload));
     device->sequence = workload->sequence;
     CT_TRY(gpu_reserve(device, workspace_bytes(workload)));
     return gpu_stream_finish(device, device->compute);
@@ -35,12 +44,12 @@ static ct_status prepare(void *self, const ct_workload *workload) {
 
 static void close_device(void *self) {
     gpu *device = self;
-    tasks_destroy(device->tasks);
     if (device->scratch)
         cudaFree(device->scratch);
     profile_close(device->profile, device->peak_flops);
     fused_close(device->fused);
-    gemm_close(device->gemms);
+    lt_close(device->gemms);
+    self_check_close(device->checker);
     free(device->name);
     free(device);
 }
@@ -48,8 +57,10 @@ static void close_device(void *self) {
 static ct_status start(gpu *device, const ct_options *options, const ct_device_setup *setup,
                        ct_device_info *info) {
     CT_TRY(gpu_open_card(device, setup));
-    CT_TRY(gemm_open(device, options));
+    CT_TRY(lt_open(device, options));
     CT_TRY(fused_open(device, options));
+    if (ct_option_bool(options, "self_check"))
+        self_check_open(device, &ops, ct_option_text(options, "tuning_cache"), fused_version());
     if (ct_option_bool(options, "profile"))
         device->profile = profile_create();
 
@@ -61,12 +72,11 @@ static ct_status start(gpu *device, const ct_options *options, const ct_device_s
     info->description = device->name;
     info->comm = "nccl";
     int64_t share = ct_min((int64_t)free_bytes, (int64_t)all_bytes / sharers);
-    /* The libraries load their kernels on first use, and NCCL's buffers are still to come. */
-    int64_t for_libraries = (int64_t)(setup->local_ranks > 1 ? 2 : 1) << 30;
-    info->memory_bytes = share - ct_min(for_libraries, share / 8);
+    /* cuBLASLt and cuDNN load their kernels on first use. */
+    info->memory_bytes = share - ct_min((int64_t)1 << 30, share / 8);
     info->peak_flops = device->peak_flops;
     info->host_memory = false;
-    info->fp8 = device->capability >= 89;
+    info->fp8 = gpu_has_fp8(device);
     return CT_OK;
 }
 
@@ -74,7 +84,6 @@ static ct_status open_device(const ct_options *options, const ct_device_setup *s
                              ct_device_info *info, void **self) {
     gpu *device = ct_allocate(1, sizeof *device);
     device->deterministic = setup->deterministic;
-    device->tasks = tasks_create();
     ct_status status = start(device, options, setup, info);
     if (status == CT_OK)
         *self = device;
@@ -115,7 +124,6 @@ static const ct_device_ops ops = {
     .event_seconds = gpu_event_seconds,
     .copy = gpu_copy,
     .zero = gpu_zero,
-    .call = gpu_call,
     .mark = mark,
     .gemm = gpu_gemm,
     .combine = gpu_combine,
@@ -133,6 +141,12 @@ static const ct_device_ops ops = {
     .sum_squares = gpu_sum_squares,
     .adamw = gpu_adamw,
     .quantize = gpu_quantize,
+    .forward_gemm = gpu_forward_gemm,
+    .sum_squares_many = gpu_sum_squares_many,
+    .adamw_many = gpu_adamw_many,
+    .raise_largest = gpu_raise_largest,
+    .norm_backward_largest = gpu_norm_backward_largest,
+    .rope_largest = gpu_rope_largest,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,

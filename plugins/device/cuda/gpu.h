@@ -6,10 +6,10 @@
 
 #include <ctrain/device.h>
 
-typedef struct task_runner task_runner;
 typedef struct gemm_planner gemm_planner;
 typedef struct fused_attention fused_attention;
 typedef struct profiler profiler;
+typedef struct self_checker self_checker;
 
 typedef struct gpu {
     int index;
@@ -17,18 +17,20 @@ typedef struct gpu {
     int capability; /* 90 for sm_90 */
     gpu_limits limits;
     double peak_flops;
-    bool deterministic;
+    bool deterministic, warned_of_gemm;
     int64_t sequence; /* the longest segment, from `prepare`; or 0 */
 
     cudaStream_t compute;
     void *scratch; /* for one call at a time on the compute stream */
     int64_t scratch_bytes;
 
-    task_runner *tasks;
-    gemm_planner *gemms;
+    gemm_planner *gemms;    /* NULL leaves all to the plain GEMM */
     fused_attention *fused; /* NULL where cuDNN is not used */
     profiler *profile;      /* NULL unless asked for */
+    self_checker *checker;  /* NULL where nothing is tested */
 } gpu;
+
+static inline bool gpu_has_fp8(const gpu *device) { return device->capability >= 89; }
 
 /* ---- card.c ---- */
 
@@ -37,10 +39,12 @@ ct_status gpu_open_card(gpu *device, const ct_device_setup *setup);
 
 /* ---- streams.c ---- */
 
-/* A task's failure if there has been one, else `error` as a status. */
+/* `error` as a status, with a message that names the action. */
 ct_status gpu_check(const gpu *device, cudaError_t error, const char *action);
 /* Whether the event has been reached. Never blocks. */
 bool gpu_reached(cudaEvent_t event);
+/* In the compute stream's order; free it with cudaFreeAsync. */
+ct_status gpu_allocate_in_order(gpu *device, int64_t bytes, void **memory);
 /* Grows device->scratch to at least this size, which drops its contents. */
 ct_status gpu_reserve(gpu *device, int64_t bytes);
 
@@ -58,14 +62,6 @@ ct_status gpu_event_seconds(void *self, void *from, void *to, double *seconds);
 ct_status gpu_copy(void *self, void *stream, void *to, const void *from, int64_t bytes);
 ct_status gpu_zero(void *self, void *stream, void *memory, int64_t bytes);
 
-/* ---- tasks.c ---- */
-
-task_runner *tasks_create(void);
-void tasks_destroy(task_runner *runner);     /* waits for those still pending */
-ct_status tasks_status(task_runner *runner); /* the first failure, with its message */
-bool tasks_pending(task_runner *runner);
-ct_status gpu_call(void *self, void *stream, ct_task task, void *argument);
-
 /* ---- operations.c ---- */
 
 ct_status gpu_combine(void *self, void *stream, const ct_combine_args *args);
@@ -80,6 +76,13 @@ ct_status gpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *ar
 ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args);
 ct_status gpu_sum_squares(void *self, void *stream, const ct_sum_squares_args *args);
 ct_status gpu_adamw(void *self, void *stream, const ct_adamw_args *args);
+ct_status gpu_sum_squares_many(void *self, void *stream, const ct_sum_squares_args *each,
+                               int32_t count);
+ct_status gpu_adamw_many(void *self, void *stream, const ct_adamw_args *each, int32_t count);
+ct_status gpu_raise_largest(void *self, void *stream, const ct_matrix *x, float *largest);
+ct_status gpu_norm_backward_largest(void *self, void *stream, const ct_norm_backward_args *args,
+                                    float *largest);
+ct_status gpu_rope_largest(void *self, void *stream, const ct_rope_args *args, float *largest);
 ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args);
 
 /* ---- gemm.c ---- */
@@ -91,9 +94,8 @@ enum {
     GEMM_SCRATCH_BYTES = GEMM_WORKSPACE_BYTES + GEMM_BLOCK_BYTES + 512,
 };
 
-ct_status gemm_open(gpu *device, const ct_options *options);
-void gemm_close(gemm_planner *planner); /* takes NULL */
 ct_status gpu_gemm(void *self, void *stream, const ct_gemm_args *args);
+ct_status gpu_forward_gemm(void *self, void *stream, const ct_gemm_args *args);
 
 /* ---- attention.c ---- */
 

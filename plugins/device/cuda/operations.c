@@ -83,3 +83,31 @@ ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args) {
         (args->largest ? 1 : 2) * bytes_of(args->x) + bytes_of(args->out) +
             bytes_of(args->transposed));
 }
+
+ct_status gpu_raise_largest(void *self, void *stream, const ct_matrix *x, float *largest) {
+    RUN("largest", 0, launch_raise_largest(stream, *x, largest), bytes_of(*x));
+}
+
+ct_status gpu_sum_squares_many(void *self, void *stream, const ct_sum_squares_args *each,
+                               int32_t count) {
+    for (int32_t i = 0; i < count; i++)
+        CT_TRY(gpu_sum_squares(self, stream, &each[i]));
+    return CT_OK;
+}
+
+ct_status gpu_adamw_many(void *self, void *stream, const ct_adamw_args *each, int32_t count) {
+    for (int32_t i = 0; i < count; i++)
+        CT_TRY(gpu_adamw(self, stream, &each[i]));
+    return CT_OK;
+}
+
+ct_status gpu_norm_backward_largest(void *self, void *stream, const ct_norm_backward_args *args,
+                                    float *largest) {
+    CT_TRY(gpu_norm_backward(self, stream, args));
+    return gpu_raise_largest(self, stream, &args->d_x, largest);
+}
+
+ct_status gpu_rope_largest(void *self, void *stream, const ct_rope_args *args, float *largest) {
+    CT_TRY(gpu_rope(self, stream, args));
+    return gpu_raise_largest(self, stream, &args->x, largest);
+}

@@ -2,7 +2,6 @@
 #include "gpu.h"
 
 ct_status gpu_check(const gpu *device, cudaError_t error, const char *action) {
-    CT_TRY(tasks_status(device->tasks));
     if (error == cudaSuccess)
         return CT_OK;
     cudaGetLastError(); /* or the next library to look would take it for its own */
@@ -32,7 +31,6 @@ static ct_status check_allocation(const gpu *device, cudaError_t error, int64_t 
 }
 
 ct_status gpu_allocate(void *self, int64_t bytes, bool host, void **memory) {
-    CT_TRY(gpu_check(self, cudaSuccess, ""));
     size_t size = (size_t)ct_max(bytes, 1);
     cudaError_t error =
         host ? cudaHostAlloc(memory, size, cudaHostAllocDefault) : cudaMalloc(memory, size);
@@ -47,6 +45,11 @@ void gpu_release(void *self, void *memory, bool host) {
         cudaFree(memory);
 }
 
+ct_status gpu_allocate_in_order(gpu *device, int64_t bytes, void **memory) {
+    cudaError_t error = cudaMallocAsync(memory, (size_t)bytes, device->compute);
+    return error == cudaSuccess ? CT_OK : check_allocation(device, error, bytes, false);
+}
+
 /* In the stream's order: cudaFree would wait for every stream, and one may be waiting for a peer
  * that is waiting for this rank. */
 ct_status gpu_reserve(gpu *device, int64_t bytes) {
@@ -58,9 +61,7 @@ ct_status gpu_reserve(gpu *device, int64_t bytes) {
     device->scratch_bytes = 0;
     bytes = ct_round_up(bytes, 1 << 20);
     void *scratch = NULL;
-    cudaError_t error = cudaMallocAsync(&scratch, (size_t)bytes, device->compute);
-    if (error != cudaSuccess)
-        return check_allocation(device, error, bytes, false);
+    CT_TRY(gpu_allocate_in_order(device, bytes, &scratch));
     device->scratch = scratch;
     device->scratch_bytes = bytes;
     return CT_OK;
@@ -113,7 +114,6 @@ bool gpu_reached(cudaEvent_t event) {
 }
 
 ct_status gpu_event_create(void *self, void **event) {
-    CT_TRY(gpu_check(self, cudaSuccess, ""));
     cudaEvent_t created = NULL;
     cudaError_t error = cudaEventCreate(&created);
     *event = created;
@@ -142,18 +142,8 @@ ct_status gpu_event_seconds(void *self, void *from, void *to, double *seconds) {
 
 /* ---- Copies ---- */
 
-static bool is_pageable(const void *memory) {
-    struct cudaPointerAttributes about;
-    return cudaPointerGetAttributes(&about, memory) == cudaSuccess &&
-           about.type == cudaMemoryTypeUnregistered;
-}
-
 ct_status gpu_copy(void *self, void *stream, void *to, const void *from, int64_t bytes) {
-    gpu *device = self;
-    /* CUDA may read pageable memory at once, before an earlier task has written it. */
-    if (tasks_pending(device->tasks) && is_pageable(from))
-        CT_TRY(gpu_stream_finish(device, stream));
-    return gpu_check(device, cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, stream),
+    return gpu_check(self, cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, stream),
                      "copying");
 }
 

@@ -4,15 +4,9 @@
 #define CUDA_TUNING_H
 
 #include "gpu.h"
+#include "notebook.h"
 
 enum { MOST_CANDIDATES = 8, ROUNDS = 3 };
-
-/* Choices from earlier runs on this kind of card, with this version of cuBLASLt. */
-typedef struct tuning_cache tuning_cache;
-
-/* `folder` is NULL for the user's cache. One that cannot be read or written is merely empty. */
-tuning_cache *tuning_cache_open(const char *folder, const char *card, size_t library_version);
-void tuning_cache_close(tuning_cache *cache); /* takes NULL */
 
 typedef struct contest {
     char *key;      /* NULL once decided */
@@ -23,11 +17,11 @@ typedef struct contest {
     cudaEvent_t events[MOST_CANDIDATES * ROUNDS][2];
 } contest;
 
-/* Decided at once if the cache is NULL or knows the key, which has no spaces. */
-void contest_open(contest *one, tuning_cache *cache, const char *key, int candidates);
+/* Decided at once if `winners` is NULL or knows the key. */
+void contest_open(contest *one, const notebook *winners, const char *key, int candidates);
 void contest_close(contest *one);
 /* The candidate for the next call, which goes between these two. */
-int contest_begin(contest *one, tuning_cache *cache, cudaStream_t stream);
+int contest_begin(contest *one, notebook *winners, cudaStream_t stream);
 void contest_end(contest *one, cudaStream_t stream, bool ran);
 
 #endif

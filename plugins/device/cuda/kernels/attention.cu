@@ -1,6 +1,7 @@
 /* Attention for every case of the contract, in linear memory and to the same bits on every run. A
  * block owns one tile of one head's queries, or keys, and walks over the tiles that it meets. All
  * tiles live in shared memory, whose bandwidth is the bound: expect a fraction of cuDNN's rate. */
+#include "launch_attention.h"
 #include "tiles.cuh"
 
 enum Pass { FORWARD, QUERY_GRADIENT, KEY_GRADIENTS };

@@ -17,6 +17,13 @@ template <class T, int N> static __global__ void find_largest(ct_matrix x, float
     publish_largest(largest, magnitude);
 }
 
+cudaError_t launch_raise_largest(cudaStream_t stream, ct_matrix x, float *largest) {
+    return for_format(x.dtype, is_wide(x), [&](auto type, auto n) {
+        return launch(find_largest<decltype(type), n()>, stream,
+                      blocks_for(x.rows * x.columns / n()), THREADS, x, largest);
+    });
+}
+
 /* Zeros past the matrix's edges. */
 template <class T, bool ALIGNED>
 static DEVICE Pack<T, RUN> load_run(const ct_matrix &x, int64_t row, int64_t column) {
@@ -102,10 +109,7 @@ cudaError_t launch_quantize(cudaStream_t stream, const ct_quantize_args *given, 
     if (!args.largest) {
         args.largest = scratch;
         LAUNCH_TRY(clear_largest(stream, scratch));
-        LAUNCH_TRY(for_format(args.x.dtype, is_wide(args.x), [&](auto type, auto n) {
-            return launch(find_largest<decltype(type), n()>, stream,
-                          blocks_for(args.x.rows * args.x.columns / n()), THREADS, args.x, scratch);
-        }));
+        LAUNCH_TRY(launch_raise_largest(stream, args.x, scratch));
     }
     bool e4m3 = (args.out.data ? args.out : args.transposed).dtype == CT_E4M3;
     bool aligned = is_wide(args.x) && args.x.columns % RUN == 0 && has_whole_runs(args.out) &&

@@ -1,6 +1,7 @@
 /* Small kernels that move attention's tensors between the caller's layout and cuDNN's. The grid's y
  * counts segments, and matrices are wide. */
 #include "common.cuh"
+#include "launch_attention.h"
 
 constexpr int PARCEL = 128; /* segments that fit in a kernel's 4 KiB of arguments */
 

@@ -10,6 +10,8 @@ ct_status fused_open(gpu *device, const ct_options *options) {
 
 void fused_close(fused_attention *fused) { (void)fused; }
 
+size_t fused_version(void) { return 0; }
+
 int64_t fused_scratch_bytes(const ct_workload *workload) {
     (void)workload;
     return 0;

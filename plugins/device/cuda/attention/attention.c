@@ -132,7 +132,7 @@ static ct_status attend(gpu *device, cudaStream_t stream, const ct_attention_arg
         profile_end(device->profile, stream, work_of(&job, kind, backward, fused));
         CT_TRY(status);
     }
-    return gpu_check(device, cudaSuccess, "attention");
+    return CT_OK;
 }
 
 ct_status gpu_attention(void *self, void *stream, const ct_attention_args *args) {

@@ -55,6 +55,8 @@ void fused_close(fused_attention *fused) {
     free(fused);
 }
 
+size_t fused_version(void) { return cudnnGetVersion(); }
+
 static void warn_once(fused_attention *fused, const char *reason) {
     if (!fused->warned)
         ct_warn("some attention uses the built-in kernel, which is several times slower: %s",

@@ -3,7 +3,7 @@
 #define CUDA_FUSED_SHAPE_H
 
 #include "fused_graphs.h"
-#include "gpu.h"
+#include "plugins/device/cuda/gpu.h"
 
 typedef struct shape_request {
     const attention_job *job;

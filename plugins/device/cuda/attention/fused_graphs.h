@@ -3,7 +3,7 @@
 #define CUDA_FUSED_GRAPHS_H
 
 #include "graph.h"
-#include "kernels/launch.h"
+#include "plugins/device/cuda/kernels/launch_attention.h"
 
 /* All that a graph depends on. It has no padding, and is compared as bytes. */
 typedef struct attention_shape {

@@ -1,0 +1,68 @@
+/* Which of our own kernels a run needs, and the check of each. A new kernel gets a row here. */
+#include "self_check.h"
+
+typedef enum use { ALWAYS, IN_TRAINING, ON_STATE, IN_FP8 } use;
+
+static void check_builtin_attention(rig *r) {
+    self_check_twin()->fused = NULL;
+    check_attention(r);
+    check_attention_in_parts(r);
+}
+
+/* What stands in for cuBLASLt. */
+static void check_plain_gemm(rig *r) {
+    self_check_twin()->gemms = NULL;
+    for (int form = 0; form < 8; form++) {
+        gemm_case c = {.m = 33, .n = 17, .k = 65, .addend = (addend_kind)(form % 3)};
+        c.transpose_a = form & 1;
+        c.transpose_b = form & 2;
+        c.bias = c.wide = form & 4;
+        try_gemm(r, c, r->dtype, r->dtype);
+    }
+    if (r->info->fp8)
+        try_gemm(r, (gemm_case){.m = 33, .n = 17, .k = 65, .transpose_b = true}, CT_E4M3, CT_E4M3);
+}
+
+static const struct kernel {
+    const char *name;
+    use when; /* ON_STATE is in training too, and in the type of the optimizer's state */
+    rig_check check;
+} kernels[] = {
+    {"combine", ALWAYS, check_combine},
+    {"embed", ALWAYS, check_embed},
+    {"norm", ALWAYS, check_norm},
+    {"rope", ALWAYS, check_rope},
+    {"swiglu", ALWAYS, check_swiglu},
+    {"loss", ALWAYS, check_loss},
+    {"built-in attention", ALWAYS, check_builtin_attention},
+    {"plain GEMM", ALWAYS, check_plain_gemm},
+    {"norm_backward", IN_TRAINING, check_norm_backward},
+    {"column_sum", IN_TRAINING, check_column_sum},
+    {"combine", ON_STATE, check_combine},
+    {"sum_squares", ON_STATE, check_sum_squares_many},
+    {"adamw", ON_STATE, check_adamw},
+    {"adamw_many", ON_STATE, check_adamw_many},
+    {"quantize", IN_FP8, check_quantize},
+    {"raise_largest", IN_FP8, check_largest},
+};
+
+static bool is_needed(use when, const ct_workload *workload) {
+    bool says_more = CT_HAS(workload, forward_only);
+    if (when == IN_FP8)
+        return says_more && workload->fp8;
+    return when == ALWAYS || !says_more || !workload->forward_only;
+}
+
+ct_status self_check_kernels(gpu *device, const ct_workload *workload) {
+    ct_dtype state_dtype = CT_HAS(workload, state_dtype) ? workload->state_dtype : CT_F32;
+    for (const struct kernel *one = kernels; one < kernels + CT_COUNT(kernels); one++) {
+        if (!is_needed(one->when, workload))
+            continue;
+        ct_dtype dtype = one->when == ON_STATE ? state_dtype : workload->dtype;
+        CT_SCOPED char *name = ct_format("the %s kernel in %s", one->name, ct_dtype_name(dtype));
+        bool right;
+        CT_TRY(
+            self_check(device, (trial){.name = name, .check = one->check, .dtype = dtype}, &right));
+    }
+    return CT_OK;
+}

@@ -1,0 +1,17 @@
+# A folder to carry to a GPU host that has no network or compiler.
+BUNDLE = ctrain-bundle
+bundled_tests = $(filter tests/comm_test% tests/cuda_test% tests/cuda_attention_test% tests/device_test%,$(check_PROGRAMS))
+PHONY_TARGETS += bundle
+EXTRA_DIST += bench/gpu bench/gpu_runs.py bench/gpu_torch.py
+bundle: all
+	$(MAKE) $(AM_MAKEFLAGS) $(bundled_tests)
+	$(top_srcdir)/scripts/bundle '$(BUNDLE)' $(bundled_tests)
+
+if WITH_CHECK
+if WITH_OPENBLAS
+check_PROGRAMS += tests/bundle_test
+TESTS += tests/bundle_test
+tests_bundle_test_SOURCES = tests/bundle_test.c
+tests_bundle_test_LDADD = $(TEST_LIBS)
+endif
+endif

@@ -1,0 +1,32 @@
+/* What the tests of the cuda device share. */
+#ifndef TESTS_CUDA_RIG_H
+#define TESTS_CUDA_RIG_H
+
+#include "conformance/device_rig.h"
+#include "core/message.h"
+#include "tests/support/support.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *messages = "";
+
+static inline void keep_message(bool warning, const char *text) {
+    messages = test_format("%s%s%s\n", messages, warning ? "warning: " : "", text);
+}
+
+static inline const char *emulator(void) { return test_built("tests/cuda_emulator/cuda.so"); }
+
+static inline void run_rig(const char *plugin, const char *const *settings, bool deterministic,
+                           rig_check body) {
+    conformance_subject subject = {.path = plugin, .settings = settings};
+    assert_ok(ct_plugin_load(CT_KIND_DEVICE, plugin, &subject.plugin));
+    ct_messages_to((ct_message_sink){keep_message});
+    ct_status status = rig_run(&subject, deterministic, body);
+    if (status == CT_NOT_FOUND)
+        test_skip(ct_error());
+    ck_assert_msg(status == CT_OK, "%s", ct_error());
+}
+
+#endif
