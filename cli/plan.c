@@ -20,10 +20,6 @@ typedef struct forecast {
     estimate time;
 } forecast;
 
-static const char *precision(const ct_spec *spec) {
-    return spec->fp8 ? "fp8" : ct_dtype_name(spec->dtype);
-}
-
 /* Plans for the device that a run here would use; if that cannot be, for the one in [hardware]. */
 static ct_status choose_device(forecast *f) {
     ct_spec *spec = f->spec;
@@ -55,7 +51,7 @@ static void print_json(const forecast *f) {
     json_auto_t *all = json_pack(
         "{sI si so ss ss si sf sI si so sI sb so sf sf sf}", "parameters",
         (json_int_t)ct_plan_parameter_total(plan), "world_size", plan->ranks, "layout",
-        ct_layout_parse(layout), "precision", precision(f->spec), "recompute",
+        ct_layout_parse(layout), "precision", ct_spec_precision(f->spec), "recompute",
         ct_recompute_name(plan->recompute), "micro_batches", plan->micro_batches, "pipeline_idle",
         plan->idle_share, "peak_bytes", (json_int_t)ct_rank_bytes(f->rank), "peak_rank", plan->rank,
         "memory", memory, "available_bytes", (json_int_t)f->available, "fits",
@@ -104,7 +100,7 @@ static void print_text(const forecast *f) {
     const estimate *t = &f->time;
     printf("Model: %s parameters, %d layers, in %s; recomputation %s\n",
            ct_figure_count((double)ct_plan_parameter_total(plan)).text, plan->unit_count - 2,
-           precision(f->spec), ct_recompute_name(plan->recompute));
+           ct_spec_precision(f->spec), ct_recompute_name(plan->recompute));
     printf("Step: %lld samples of %lld tokens; a rank has %d micro-batches of up to %lld rows\n",
            (long long)f->spec->global_batch, (long long)plan->sequence, plan->micro_batches,
            (long long)plan->token_rows);

@@ -2,6 +2,7 @@
 #include "cli/run.h"
 
 #include "core/checkpoint/resume.h"
+#include "core/device.h"
 #include "core/train/optimizer.h"
 
 #include <math.h>
@@ -60,8 +61,10 @@ static ct_status update_and_repeat(side *s, double rate) {
     return compute(s, &s->updated);
 }
 
-/* The same configuration with no axes, on a second handle to the first rank's device. */
-static ct_status run_plain(const cli_arguments *arguments, side *plain) {
+/* The same configuration with no axes, on a second handle to the first rank's device, or on the
+ * device that --against names. */
+static ct_status run_plain(const cli_arguments *arguments, const ct_spec *layout, side *plain) {
+    const char *device = cli_value(arguments, "against");
     ct_config *config;
     ct_spec *spec;
     CT_TRY(cli_read_config(arguments, &config));
@@ -70,6 +73,11 @@ static ct_status run_plain(const cli_arguments *arguments, side *plain) {
     ct_config_set(config, "run.mesh=");
     ct_config_set(config, "run.comm=");
     ct_config_set(config, "train.recompute=auto");
+    if (device) {
+        ct_config_drop(config, "device");
+        ct_config_set(config, "run.device=%s", device);
+        ct_config_set(config, "run.precision=%s", ct_spec_precision(layout));
+    }
     CT_TRY(cli_open_spec(config, CT_FOR_TRAINING, &spec));
     CT_TRY(ct_job_join(plain->job, spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
     ct_status status = first_step(plain);
@@ -140,16 +148,20 @@ static ct_status judge(const side *got, const side *wanted, difference *all, dou
     for (int i = 0; i < ct_min(count, SHOWN); i++)
         printf("  %-54s  %.1e\n", all[i].name, all[i].relative);
     CT_SCOPED char *layout = ct_spec_layout(job->spec);
-    const char *name = *layout ? layout : "the layout";
+    const char *here = job->device->plugin->name, *there = wanted->job->device->plugin->name;
+    bool one_device = job->device->plugin == wanted->job->device->plugin;
+    CT_SCOPED char *name = ct_format("%s%s%s", *layout ? layout : "the layout",
+                                     one_device ? "" : " on ", one_device ? "" : here);
+    CT_SCOPED char *plain =
+        ct_format("one plain rank%s%s", one_device ? "" : " on ", one_device ? "" : there);
     if (worst.relative > tolerance)
-        return ct_fail(CT_FAILED,
-                       "%s differs from one plain rank: %s is off by %.1e (allowed %.0e)%s", name,
-                       worst.name, worst.relative, tolerance,
+        return ct_fail(CT_FAILED, "%s differs from %s: %s is off by %.1e (allowed %.0e)%s", name,
+                       plain, worst.name, worst.relative, tolerance,
                        job->spec->dtype == CT_F32
                            ? ""
                            : "; rounding adds up over many layers, so try run.precision = fp32 to "
                              "tell it from a fault");
-    printf("\n%s agrees with one plain rank (worst %.1e, allowed %.0e)\n", name, worst.relative,
+    printf("\n%s agrees with %s (worst %.1e, allowed %.0e)\n", name, plain, worst.relative,
            tolerance);
     return CT_OK;
 }
@@ -159,7 +171,7 @@ static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, d
     ct_job *job = layout->job;
     bool first = job->comm->world.rank == 0;
     CT_TRY(first_step(layout));
-    CT_TRY(ct_comm_agree(job->comm, first ? run_plain(arguments, plain) : CT_OK));
+    CT_TRY(ct_comm_agree(job->comm, first ? run_plain(arguments, job->spec, plain) : CT_OK));
     CT_SCOPED difference *all = ct_allocate(job->rank->plan.parameter_count, sizeof *all);
     for (int i = 0; i < job->rank->plan.parameter_count; i++)
         CT_TRY(compare(job, plain->job->rank, i, &all[i]));
@@ -169,10 +181,18 @@ static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, d
     return ct_comm_agree(job->comm, first ? judge(layout, plain, all, tolerance) : CT_OK);
 }
 
+static ct_status check_against(const char *device) {
+    const ct_plugin *plugin;
+    if (device && ct_plugin_load(CT_KIND_DEVICE, device, &plugin) != CT_OK)
+        return ct_fail_in(CT_INVALID, "--against");
+    return CT_OK;
+}
+
 static ct_status verify(ct_job *job, cli_arguments *arguments) {
     double tolerance = job->spec->fp8 ? 5e-1 : job->spec->dtype == CT_BF16 ? 5e-2 : 1e-4;
     CT_TRY(ct_comm_agree(job->comm,
                          cli_number(arguments, "tolerance", CT_OPTION_REAL, 0, 1, &tolerance)));
+    CT_TRY(ct_comm_agree(job->comm, check_against(cli_value(arguments, "against"))));
     side layout = {job}, plain = {&(ct_job){0}};
     ct_status status = run_both(arguments, &layout, &plain, tolerance);
     fflush(stdout);
@@ -187,6 +207,8 @@ static ct_status run(cli_arguments *arguments) {
 
 static const cli_flag flags[] = {
     {"tolerance", "ERROR", "the largest relative error (default: fp32 1e-4, bf16 5e-2, fp8 5e-1)"},
+    {"against", "DEVICE",
+     "compute the plain rank on this device, such as cpu, to check one GPU too"},
     {0}};
 
 const cli_command cli_verify_command = {

@@ -131,6 +131,10 @@ ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins) {
     return status;
 }
 
+const char *ct_spec_precision(const ct_spec *spec) {
+    return spec->fp8 ? "fp8" : ct_dtype_name(spec->dtype);
+}
+
 const char *ct_recompute_name(ct_recompute recompute) {
     return (const char *[]){"none", "selective", "full"}[recompute];
 }

@@ -59,6 +59,8 @@ ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins);
 /* "NAME=SIZE,NAME=SIZE", for the caller to free; empty with no axes. */
 char *ct_spec_layout(const ct_spec *spec);
 
+/* "fp32", "bf16" or "fp8", with auto resolved. */
+const char *ct_spec_precision(const ct_spec *spec);
 const char *ct_recompute_name(ct_recompute recompute);
 
 /* The core's own keys, for binding and for the reference. The list ends with a NULL section. */
