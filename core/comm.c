@@ -54,6 +54,16 @@ void ct_comm_set_activity(ct_comm *comm, const char *activity) {
         comm->ops->set_activity(comm->self, activity);
 }
 
+int64_t ct_comm_device_bytes(const ct_comm *comm, ct_group *const *groups, int count) {
+    if (!comm->ops || !comm->ops->group_bytes)
+        return 0;
+    int64_t bytes = comm->ops->group_bytes(comm->self, comm->world.size, true);
+    for (int i = 0; i < count; i++)
+        if (groups[i]->size > 1)
+            bytes += comm->ops->group_bytes(comm->self, groups[i]->size, false);
+    return bytes;
+}
+
 /* Each round, the ranks take the least pattern that any still needs, and split once for it. */
 ct_status ct_comm_connect(ct_comm *comm, ct_group *const *groups, int count) {
     for (;;) {

@@ -35,6 +35,9 @@ void ct_comm_abort(ct_comm *comm);
 void ct_comm_set_timeout(ct_comm *comm, double seconds);
 void ct_comm_set_activity(ct_comm *comm, const char *activity);
 
+/* The device memory that the plugin will take for the world and for these groups. */
+int64_t ct_comm_device_bytes(const ct_comm *comm, ct_group *const *groups, int count);
+
 /* Collective. Connects every rank's groups, which need not be the same on all. */
 ct_status ct_comm_connect(ct_comm *comm, ct_group *const *groups, int count);
 

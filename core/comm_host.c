@@ -54,9 +54,25 @@ ct_status ct_host_move(ct_comm *comm, int32_t from, int32_t to, void *data, int6
     return CT_OK;
 }
 
+/* Each rank puts its bytes in their place among zeros, and a sum joins them. Sends would be less
+ * traffic, but NCCL keeps large buffers for every pair of ranks that has ever had one. */
+static ct_status join_window(ct_comm *comm, ct_range window, ct_range mine, const char *data,
+                             char *all) {
+    int count = (int)ct_divide_up(window.count, sizeof(int64_t));
+    CT_SCOPED int64_t *words = ct_allocate(count, sizeof *words);
+    ct_range both = ct_range_overlap(window, mine);
+    if (both.count)
+        memcpy((char *)words + (both.first - window.first), data + (both.first - mine.first),
+               both.count);
+    CT_TRY(ct_host_reduce(comm, words, count, CT_SUM));
+    if (all)
+        memcpy(all + window.first, words, window.count);
+    return CT_OK;
+}
+
 ct_status ct_host_gather(ct_comm *comm, int32_t root, const void *data, int64_t bytes, char **all,
                          int64_t *ends) {
-    int32_t ranks = comm->world.size, rank = comm->world.rank, gatherer = root < 0 ? 0 : root;
+    int32_t ranks = comm->world.size, rank = comm->world.rank;
     CT_SCOPED int64_t *starts = ct_allocate(ranks + 1, sizeof *starts);
     *all = NULL;
     starts[rank + 1] = bytes;
@@ -67,13 +83,11 @@ ct_status ct_host_gather(ct_comm *comm, int32_t root, const void *data, int64_t 
         memcpy(ends, starts + 1, ranks * sizeof *ends);
     if (root < 0 || rank == root)
         *all = ct_allocate(starts[ranks] + 1, 1);
-    if (rank != gatherer)
-        CT_TRY(ct_host_move(comm, rank, gatherer, (void *)data, bytes));
-    else if (bytes && *all)
-        memcpy(*all + starts[rank], data, bytes);
-    for (int r = 0; r < ranks && rank == gatherer; r++)
-        CT_TRY(ct_host_move(comm, r, gatherer, *all + starts[r], starts[r + 1] - starts[r]));
-    return root < 0 ? ct_host_broadcast(comm, gatherer, *all, starts[ranks]) : CT_OK;
+    for (int64_t first = 0; first < starts[ranks]; first += CT_STAGING_BYTES) {
+        ct_range window = {first, ct_min(CT_STAGING_BYTES, starts[ranks] - first)};
+        CT_TRY(join_window(comm, window, (ct_range){starts[rank], bytes}, data, *all));
+    }
+    return CT_OK;
 }
 
 ct_status ct_comm_agree(ct_comm *comm, ct_status status) {

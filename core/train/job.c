@@ -109,13 +109,19 @@ static ct_status check_same_settings(const ct_job *job, const ct_feed *feed) {
                                  : CT_OK);
 }
 
+/* What the device has, less what the comm plugin will take for this rank's groups. */
+static int64_t available_bytes(const ct_job *job) {
+    int64_t for_comm = ct_comm_device_bytes(job->comm, job->rank->groups, job->rank->group_count);
+    return ct_max(0, ct_device_describe(job->device)->memory_bytes - for_comm);
+}
+
 ct_status ct_job_plan(ct_job *job) {
     CT_TRY(check_same_settings(job, NULL));
     for (;; job->spec->recompute++) {
         CT_TRY(
             ct_comm_agree(job->comm, ct_rank_plan(job->spec, job->comm->world.rank, &job->rank)));
         int64_t bytes = ct_rank_bytes(job->rank);
-        int64_t most[] = {bytes, bytes > ct_device_describe(job->device)->memory_bytes};
+        int64_t most[] = {bytes, bytes > available_bytes(job)};
         CT_TRY(ct_host_reduce(job->comm, most, 2, CT_MAX));
         job->peak_bytes = most[0];
         if (!most[1] || !can_recompute_more(job->spec))
@@ -143,7 +149,7 @@ static void advise(const ct_job *job) {
 ct_status ct_job_start(ct_job *job, const ct_feed *feed) {
     ct_rank *rank = job->rank;
     CT_TRY(check_same_settings(job, feed));
-    int64_t available = ct_device_describe(job->device)->memory_bytes;
+    int64_t available = available_bytes(job);
     CT_TRY(ct_comm_agree(
         job->comm, ct_rank_bytes(rank) > available ? ct_rank_too_large(rank, available) : CT_OK));
     advise(job);
