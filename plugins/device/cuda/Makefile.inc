@@ -34,13 +34,6 @@ endif
 $(CUDA_KERNELS:.cu=.lo): $(CUDA_KERNEL_INCLUDES) core/include/ctrain/kernels.h
 endif
 
-# The host side of a .cu file uses nothing of the C++ run time, so the plugin links as C.
-.cu.lo:
-	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) -std=c++17 $(CUDA_TARGETS) \
-		-forward-unknown-to-host-compiler -fno-exceptions -fno-threadsafe-statics \
-		$(patsubst -Werror,-Werror=all-warnings,$(filter -Wall -Wextra -Werror,$(WARNINGS))) \
-		-Wno-missing-field-initializers -I$(top_srcdir)/core/include $(NVCCFLAGS) -c -o $@ $<
-
 # The emulated device is the plugin's own C objects, its kernels compiled as C++, and stand-ins for
 # NVIDIA's libraries.
 EMULATOR_PARTS = \

@@ -10,3 +10,10 @@ CUDA_KERNELS += \
 CUDA_KERNEL_INCLUDES += \
 	plugins/device/cuda/kernels/common.cuh \
 	plugins/device/cuda/kernels/launch.h
+
+# The host side of a .cu file uses nothing of the C++ run time, so the plugin links as C.
+.cu.lo:
+	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) -std=c++17 $(CUDA_TARGETS) \
+		-forward-unknown-to-host-compiler -fno-exceptions -fno-threadsafe-statics \
+		$(patsubst -Werror,-Werror=all-warnings,$(filter -Wall -Wextra -Werror,$(WARNINGS))) \
+		-Wno-missing-field-initializers -I$(top_srcdir)/core/include $(NVCCFLAGS) -c -o $@ $<
