@@ -193,6 +193,7 @@ static ct_status verify(ct_job *job, cli_arguments *arguments) {
     CT_TRY(ct_comm_agree(job->comm,
                          cli_number(arguments, "tolerance", CT_OPTION_REAL, 0, 1, &tolerance)));
     CT_TRY(ct_comm_agree(job->comm, check_against(cli_value(arguments, "against"))));
+    job->spec->spendable = 0.25; /* the plain rank needs the rest */
     side layout = {job}, plain = {&(ct_job){0}};
     ct_status status = run_both(arguments, &layout, &plain, tolerance);
     fflush(stdout);

@@ -18,7 +18,7 @@ pkginclude_HEADERS = \
 
 core_libctrain_la_CFLAGS = $(AM_CFLAGS) $(INIH_CFLAGS) $(XXHASH_CFLAGS) -ffp-contract=off \
 	-fno-math-errno -ftree-vectorize
-core_libctrain_la_LDFLAGS = -version-info 1:0:0 -Wl,-z,defs -export-symbols-regex '^ct_'
+core_libctrain_la_LDFLAGS = -version-info 2:0:1 -Wl,-z,defs -export-symbols-regex '^ct_'
 core_libctrain_la_LIBADD = $(INIH_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) -ldl -lm
 core_libctrain_la_SOURCES = \
 	core/base.c \
@@ -66,9 +66,13 @@ core_libctrain_la_SOURCES = \
 	core/loader.h \
 	core/message.c \
 	core/message.h \
+	core/plan/fit.c \
+	core/plan/fit.h \
 	core/plan/keys.c \
 	core/plan/linear.c \
 	core/plan/memory.c \
+	core/plan/narrow.c \
+	core/plan/narrow.h \
 	core/plan/plan.c \
 	core/plan/rank.c \
 	core/plan/rank.h \

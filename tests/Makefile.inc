@@ -13,6 +13,14 @@ check_PROGRAMS += tests/config_test
 TESTS += tests/config_test
 tests_config_test_LDADD = $(TEST_LIBS)
 
+check_PROGRAMS += tests/fit_test
+TESTS += tests/fit_test
+tests_fit_test_LDADD = $(TEST_LIBS)
+
+check_PROGRAMS += tests/fp8_test
+TESTS += tests/fp8_test
+tests_fp8_test_LDADD = $(TEST_LIBS)
+
 check_PROGRAMS += tests/model_test
 TESTS += tests/model_test
 tests_model_test_LDADD = $(TEST_LIBS)

@@ -65,7 +65,7 @@ static const ct_option train[] = {
      1 << 20},
     {"micro_batch", CT_OPTION_INT, NULL,
      "A micro-batch holds at most micro_batch * seq_len tokens. By default, what makes 2048 "
-     "tokens, or 1.",
+     "tokens, or 1; on a GPU, doubled up to 16384 tokens while memory is to spare.",
      1, 1 << 20},
     {"recompute", CT_OPTION_CHOICE, "none",
      "Trades time for memory: selective redoes norms and SwiGLU, full redoes each block, auto is "

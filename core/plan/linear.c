@@ -1,104 +1,81 @@
 /* The default for the fan-out and fan-in seams: three GEMMs, in the run's precision or in FP8. */
-#include "core/plan/rank.h"
+#include "core/plan/narrow.h"
 
-/* An operand in FP8, with its scale on the device. */
-typedef struct narrow {
-    ct_matrix plain, transposed;
-    float *scale;
-} narrow;
-
-enum { PLAIN_ROWS, TRANSPOSED_ROWS, OTHER_OPERAND, SCALE_SPACING = 64 };
-
-void ct_linear_reserve(ct_rank *rank) {
-    ct_plan *plan = &rank->plan;
-    int64_t widest = 0, largest = 0, rows = 0;
-    if (!rank->plan.fp8)
-        return;
-    for (int i = 0; i < plan->parameter_count; i++) {
-        const ct_parameter *p = plan->parameters[i];
-        if (!p->local || p->dimensions != 2 || p->row_role == CT_ROLE_VOCABULARY)
-            continue;
-        rows = p->box.rows.count + (p->joined ? rows : 0);
-        widest = ct_max(widest, ct_max(rows, p->box.columns.count));
-        largest = ct_max(largest, rows * p->box.columns.count);
-    }
-    int64_t activations = plan->token_rows * widest;
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &rank->defaults.narrow[PLAIN_ROWS]);
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &rank->defaults.narrow[TRANSPOSED_ROWS]);
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, ct_max(activations, largest),
-                    &rank->defaults.narrow[OTHER_OPERAND]);
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, 2 * SCALE_SPACING * (int64_t)sizeof(float),
-                    &rank->defaults.scales);
-}
-
-/* FP8 tensor cores take only extents that are multiples of 16. */
 static bool in_fp8(const ct_rank *rank, const ct_linear *linear) {
-    ct_matrix weight = linear->weight;
-    return rank->plan.fp8 && (weight.rows | weight.columns | linear->x.rows) % 16 == 0;
-}
-
-static ct_status quantize(const ct_rank *rank, ct_matrix x, const float *largest, void *plain,
-                          void *transposed, int scale, narrow *result) {
-    *result = (narrow){ct_matrix_of(plain, x.rows, x.columns, CT_E4M3),
-                       ct_matrix_of(transposed, x.columns, x.rows, CT_E4M3),
-                       (float *)rank->defaults.scales + scale * SCALE_SPACING};
-    return ct_quantize(rank->plan.stream, CT_ARGS(ct_quantize_args, .x = x, .out = result->plain,
-                                                  .transposed = result->transposed,
-                                                  .largest = largest, .scale = result->scale));
+    return ct_fits_fp8(&rank->plan, linear->x.rows, linear->weight.rows, linear->weight.columns);
 }
 
 /* Swaps in FP8 operands, which must both have the summed dimension along their rows. */
-static void use_narrow(ct_gemm_args *gemm, ct_matrix a, const narrow *left, ct_matrix b,
-                       const narrow *right) {
+static void use_narrow(ct_gemm_args *gemm, ct_matrix a, const float *a_scale, ct_matrix b,
+                       const float *b_scale) {
     gemm->a = a;
     gemm->b = b;
     gemm->transpose_a = false;
     gemm->transpose_b = true;
-    gemm->a_scale = left->scale;
-    gemm->b_scale = right->scale;
+    gemm->a_scale = a_scale;
+    gemm->b_scale = b_scale;
+}
+
+/* y = scale * (x weight^T + bias) + addend. `x` is its FP8 form, or NULL. */
+static ct_status multiply(const ct_rank *rank, const ct_linear *linear, const ct_narrow *x) {
+    ct_gemm_args gemm = {.size = sizeof gemm,
+                         .a = linear->x,
+                         .b = linear->weight,
+                         .transpose_b = true,
+                         .out = linear->y,
+                         .addend = linear->addend,
+                         .bias = linear->bias,
+                         .scale = linear->scale};
+    if (x) {
+        ct_narrow weight;
+        CT_TRY(ct_narrow_weight(rank, linear->weight, CT_PLAIN, &weight));
+        use_narrow(&gemm, x->plain, x->scale, weight.plain, weight.scale);
+    }
+    return ct_forward_gemm(rank->plan.stream, &gemm);
 }
 
 ct_status ct_linear_forward(void *self, const ct_seam *inner, const ct_linear *linear) {
     (void)inner;
     const ct_rank *rank = self;
-    void *const *room = rank->defaults.narrow;
-    ct_gemm_args gemm = {sizeof gemm,      linear->x,      linear->weight, .transpose_b = true,
-                         .out = linear->y, linear->addend, linear->bias,   linear->scale};
-    if (in_fp8(rank, linear)) {
-        narrow x, weight;
-        CT_TRY(quantize(rank, linear->x, linear->largest, room[PLAIN_ROWS], NULL, 0, &x));
-        CT_TRY(quantize(rank, linear->weight, NULL, room[OTHER_OPERAND], NULL, 1, &weight));
-        use_narrow(&gemm, x.plain, &x, weight.plain, &weight);
-    }
-    return ct_gemm(rank->plan.stream, &gemm);
+    if (!in_fp8(rank, linear))
+        return multiply(rank, linear, NULL);
+    ct_narrow x = ct_narrow_left(rank, linear->x, CT_PLAIN);
+    CT_TRY(ct_narrow_fill(rank, linear->x, linear->largest, x));
+    return multiply(rank, linear, &x);
 }
 
 /* d_x = scale * d_y weight. `d_y` is its FP8 form, or NULL. */
-static ct_status input_gradient(const ct_rank *rank, const ct_linear *linear, const narrow *d_y) {
-    ct_gemm_args gemm = {sizeof gemm, linear->d_y, linear->weight, .out = linear->d_x,
+static ct_status input_gradient(const ct_rank *rank, const ct_linear *linear,
+                                const ct_narrow *d_y) {
+    ct_gemm_args gemm = {.size = sizeof gemm,
+                         .a = linear->d_y,
+                         .b = linear->weight,
+                         .out = linear->d_x,
                          .scale = linear->scale};
     if (d_y) {
-        narrow weight;
-        CT_TRY(quantize(rank, linear->weight, NULL, NULL, rank->defaults.narrow[OTHER_OPERAND], 1,
-                        &weight));
-        use_narrow(&gemm, d_y->plain, d_y, weight.transposed, &weight);
+        ct_narrow weight;
+        CT_TRY(ct_narrow_weight(rank, linear->weight, CT_TRANSPOSED, &weight));
+        use_narrow(&gemm, d_y->plain, d_y->scale, weight.transposed, weight.scale);
     }
     return ct_gemm(rank->plan.stream, &gemm);
 }
 
-/* d_weight += scale * d_y^T x */
-static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear, const narrow *d_y) {
-    ct_gemm_args gemm = {sizeof gemm,
-                         linear->d_y,
-                         linear->x,
+/* d_weight += scale * d_y^T x. `saved` has x's FP8 transpose, or is NULL. */
+static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear, const ct_narrow *d_y,
+                                 const char *saved) {
+    ct_gemm_args gemm = {.size = sizeof gemm,
+                         .a = linear->d_y,
+                         .b = linear->x,
                          .transpose_a = true,
                          .out = linear->d_weight,
                          .addend = linear->d_weight,
                          .scale = linear->scale};
     if (d_y) {
-        narrow x;
-        CT_TRY(quantize(rank, linear->x, NULL, NULL, rank->defaults.narrow[OTHER_OPERAND], 1, &x));
-        use_narrow(&gemm, d_y->transposed, d_y, x.transposed, &x);
+        ct_narrow x = saved ? ct_narrow_saved(linear->x, saved)
+                            : ct_narrow_right(rank, linear->x, CT_TRANSPOSED);
+        if (!saved)
+            CT_TRY(ct_narrow_fill(rank, linear->x, NULL, x));
+        use_narrow(&gemm, d_y->transposed, d_y->scale, x.transposed, x.scale);
     }
     CT_TRY(ct_gemm(rank->plan.stream, &gemm));
     if (!linear->d_bias.data)
@@ -108,16 +85,52 @@ static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear, c
                                  .scale = linear->scale));
 }
 
-ct_status ct_linear_backward(void *self, const ct_seam *inner, const ct_linear *linear) {
-    (void)inner;
-    const ct_rank *rank = self;
-    void *const *room = rank->defaults.narrow;
+static ct_status backward(const ct_rank *rank, const ct_linear *linear, const char *saved) {
     bool input = linear->parts & CT_INPUT_GRADIENT, weight = linear->parts & CT_WEIGHT_GRADIENT;
-    narrow quantized, *d_y = in_fp8(rank, linear) ? &quantized : NULL;
-    if (d_y)
-        CT_TRY(quantize(rank, linear->d_y, linear->largest, input ? room[PLAIN_ROWS] : NULL,
-                        weight ? room[TRANSPOSED_ROWS] : NULL, 0, d_y));
+    ct_narrow quantized, *d_y = NULL;
+    if (in_fp8(rank, linear)) {
+        ct_layouts layouts = (input ? CT_PLAIN : 0) | (weight ? CT_TRANSPOSED : 0);
+        quantized = ct_narrow_left(rank, linear->d_y, layouts);
+        CT_TRY(ct_narrow_fill(rank, linear->d_y, linear->largest, quantized));
+        d_y = &quantized;
+    }
     if (input)
         CT_TRY(input_gradient(rank, linear, d_y));
-    return weight ? weight_gradient(rank, linear, d_y) : CT_OK;
+    return weight ? weight_gradient(rank, linear, d_y, saved) : CT_OK;
+}
+
+ct_status ct_linear_backward(void *self, const ct_seam *inner, const ct_linear *linear) {
+    (void)inner;
+    return backward(self, linear, NULL);
+}
+
+/* ---- The shortcut that saves the input in FP8 ---- */
+
+static bool is_wrapped(const ct_plan *plan) {
+    for (const ct_seam *seam = ct_plan_seams(plan); seam->inner; seam = seam->inner)
+        if (seam->ops.fan_out || seam->ops.fan_out_backward || seam->ops.fan_in ||
+            seam->ops.fan_in_backward)
+            return true;
+    return false;
+}
+
+int64_t ct_linear_saved_bytes(const ct_plan *plan, int64_t rows, int64_t weight_rows,
+                              int64_t weight_columns) {
+    if (!plan->training || !ct_fits_fp8(plan, rows, weight_rows, weight_columns) ||
+        is_wrapped(plan))
+        return 0;
+    return ct_narrow_saved_bytes(rows, weight_columns);
+}
+
+ct_status ct_linear_and_save(const ct_plan *plan, const ct_linear *linear, char *saved) {
+    const ct_rank *rank = ct_rank_of(plan);
+    ct_narrow x = ct_narrow_saved(linear->x, saved);
+    if (linear->y.data)
+        x.plain = ct_narrow_left(rank, linear->x, CT_PLAIN).plain;
+    CT_TRY(ct_narrow_fill(rank, linear->x, linear->largest, x));
+    return linear->y.data ? multiply(rank, linear, &x) : CT_OK;
+}
+
+ct_status ct_linear_backward_from(const ct_plan *plan, const ct_linear *linear, const char *saved) {
+    return backward(ct_rank_of(plan), linear, saved);
 }

@@ -175,6 +175,7 @@ void ct_rank_close(ct_rank *rank) {
     free(rank->groups);
     free(rank->reservations);
     free(rank->holdings);
+    free(rank->defaults.projections);
     free(rank);
 }
 

@@ -28,11 +28,22 @@ typedef struct ct_holding {
     ct_group *partial; /* for the sum that no strategy claimed */
 } ct_holding;
 
+/* The weights of one FP8 GEMM: a parameter, and those that are joined to it. */
+typedef struct ct_projection {
+    const ct_parameter *first;
+    int64_t rows, columns;
+    void *copies; /* if the spec keeps FP8 weights: their scale, then both layouts */
+    bool current; /* the copies are of the latest update */
+} ct_projection;
+
 /* The default seams' memory. */
 typedef struct ct_defaults {
     void *logits, *statistics;
     int64_t block_rows;
-    void *narrow[3], *scales; /* FP8 copies of a GEMM's operands */
+    void *narrow[3], *scales;   /* FP8 copies of a GEMM's operands */
+    ct_projection *projections; /* in the order of their weights' addresses */
+    int projection_count;
+    bool keeps_fp8_weights;
 } ct_defaults;
 
 typedef struct ct_reservation {
@@ -100,7 +111,6 @@ ct_status ct_rank_too_large(const ct_rank *rank, int64_t available);
 void ct_seams_install_defaults(ct_rank *rank);
 void ct_seams_reserve(ct_rank *rank);
 ct_status ct_seams_map_tokens(const ct_rank *rank, ct_batch *batch);
-void ct_linear_reserve(ct_rank *rank);
 ct_status ct_linear_forward(void *self, const ct_seam *inner, const ct_linear *linear);
 ct_status ct_linear_backward(void *self, const ct_seam *inner, const ct_linear *linear);
 void ct_state_reserve(ct_rank *rank);

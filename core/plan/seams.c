@@ -1,5 +1,5 @@
 /* The chain of wrappers, and the defaults at its end, which are right for one rank. */
-#include "core/plan/rank.h"
+#include "core/plan/narrow.h"
 
 #include <string.h>
 
@@ -112,7 +112,7 @@ void ct_seams_install_defaults(ct_rank *rank) {
 void ct_seams_reserve(ct_rank *rank) {
     ct_plan *plan = &rank->plan;
     const ct_unit *last = plan->units[plan->unit_count - 1];
-    ct_linear_reserve(rank);
+    ct_narrow_reserve(rank);
     if (last->chunk < 0)
         return;
     int64_t element = ct_dtype_size(plan->dtype), vocabulary = 0;
@@ -120,7 +120,9 @@ void ct_seams_reserve(ct_rank *rank) {
         if (last->parameters[i]->row_role == CT_ROLE_VOCABULARY)
             vocabulary = ct_round_up(last->parameters[i]->box.rows.count, LOGITS_ALIGNMENT);
     /* From the global vocabulary, so that ranks with unequal parts agree; and in even blocks. */
-    int64_t most = ct_max(rank->spec->device->logits_bytes / (plan->vocabulary * element), 1);
+    const ct_device_ops *device = rank->spec->device;
+    int64_t bytes = rank->spec->ample_logits ? device->ample_logits_bytes : device->logits_bytes;
+    int64_t most = ct_max(bytes / (plan->vocabulary * element), 1);
     int64_t blocks = ct_divide_up(plan->token_rows, ct_round_up(most, LEAST_BLOCK_ROWS));
     int64_t rows =
         ct_min(plan->token_rows, ct_round_up(ct_divide_up(plan->token_rows, blocks), 64));

@@ -200,7 +200,7 @@ static ct_status read_spec(ct_spec *spec) {
 
 ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **opened) {
     ct_spec *spec = ct_allocate(1, sizeof *spec);
-    *spec = (ct_spec){config, purpose, .device = &typical_accelerator};
+    *spec = (ct_spec){config, purpose, .spendable = 0.9, .device = &typical_accelerator};
     ct_status status = read_spec(spec);
     *opened = status == CT_OK ? spec : NULL;
     if (status != CT_OK)

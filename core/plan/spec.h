@@ -37,6 +37,10 @@ typedef struct ct_spec {
     int64_t sequence, global_batch, micro_batch;
     ct_recompute recompute; /* for `auto`, none until someone knows the memory */
 
+    /* Speed that spare memory buys, like a larger default micro_batch; see fit.h. */
+    bool keeps_fp8_weights, ample_logits;
+    double spendable; /* the share of the device that a rank may fill for these */
+
     /* From ct_spec_use_device; until then, those of a typical accelerator. */
     const ct_device_ops *device;
     ct_dtype dtype;

@@ -3,6 +3,7 @@
 #include "core/checkpoint/resume.h"
 #include "core/device.h"
 #include "core/message.h"
+#include "core/plan/fit.h"
 #include "core/train/executor.h"
 #include "core/train/optimizer.h"
 
@@ -59,19 +60,6 @@ ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place) {
     return CT_OK;
 }
 
-static bool can_recompute_more(const ct_spec *spec) {
-    return ct_option_is(spec->train, "recompute", "auto") && spec->recompute < CT_RECOMPUTE_FULL;
-}
-
-ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest) {
-    for (;; spec->recompute++) {
-        CT_TRY(ct_rank_plan_largest(spec, largest));
-        if (ct_rank_bytes(*largest) <= available || !can_recompute_more(spec))
-            return CT_OK;
-        ct_rank_close(*largest);
-    }
-}
-
 /* What all ranks must agree on. Paths and local hardware may differ from host to host. */
 static char *shared_settings(const ct_job *job, const ct_feed *feed) {
     const ct_config *config = job->spec->config;
@@ -115,20 +103,23 @@ static int64_t available_bytes(const ct_job *job) {
     return ct_max(0, ct_device_describe(job->device)->memory_bytes - for_comm);
 }
 
+static ct_status replan(void *context, ct_fit *fit) {
+    ct_job *job = context;
+    ct_rank_close(job->rank);
+    CT_TRY(ct_comm_agree(job->comm, ct_rank_plan(job->spec, job->comm->world.rank, &job->rank)));
+    ct_fit own = ct_rank_fit(job->rank, available_bytes(job));
+    int64_t most[] = {ct_rank_bytes(job->rank), own.too_large, own.crowded, own.scheduled,
+                      own.accumulates};
+    CT_TRY(ct_host_reduce(job->comm, most, CT_COUNT(most), CT_MAX));
+    job->peak_bytes = most[0];
+    *fit = (ct_fit){
+        .too_large = most[1], .crowded = most[2], .scheduled = most[3], .accumulates = most[4]};
+    return CT_OK;
+}
+
 ct_status ct_job_plan(ct_job *job) {
     CT_TRY(check_same_settings(job, NULL));
-    for (;; job->spec->recompute++) {
-        CT_TRY(
-            ct_comm_agree(job->comm, ct_rank_plan(job->spec, job->comm->world.rank, &job->rank)));
-        int64_t bytes = ct_rank_bytes(job->rank);
-        int64_t most[] = {bytes, bytes > available_bytes(job)};
-        CT_TRY(ct_host_reduce(job->comm, most, 2, CT_MAX));
-        job->peak_bytes = most[0];
-        if (!most[1] || !can_recompute_more(job->spec))
-            return CT_OK;
-        ct_rank_close(job->rank);
-        job->rank = NULL;
-    }
+    return ct_spec_settle(job->spec, replan, job);
 }
 
 static void advise(const ct_job *job) {

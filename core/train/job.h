@@ -20,7 +20,7 @@ typedef struct ct_job {
 /* Opens the device and meets the other ranks. Takes the spec; close the job even after a failure.
  */
 ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place);
-/* Collective. Plans the rank, with `recompute = auto` resolved. */
+/* Collective. Plans the rank, with all that depends on the memory settled. */
 ct_status ct_job_plan(ct_job *job);
 /* Collective. Checks that the ranks have one configuration and, if `feed` is given, one data set;
  * then allocates and starts. */
@@ -33,9 +33,6 @@ ct_status ct_job_close(ct_job *job, ct_status status);
 
 /* Steps get `run.timeout`; start-up and saves get longer. */
 void ct_job_be_patient(ct_job *job, bool patient);
-
-/* Raises `spec->recompute`, if it is auto, until the largest rank fits in `available` bytes. */
-ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest);
 
 typedef struct ct_outcome {
     double loss; /* summed over the scored tokens */

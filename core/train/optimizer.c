@@ -1,5 +1,7 @@
 #include "core/train/optimizer.h"
 
+#include "core/plan/narrow.h"
+
 #include <ctrain/checkpoint.h>
 
 #include <math.h>
@@ -38,17 +40,21 @@ ct_status ct_gradients_finish(ct_rank *rank, double *squares) {
     if (rank->store.finish)
         CT_TRY(rank->store.finish(rank->store_self));
     CT_TRY(sum_partial_gradients(rank));
+    CT_SCOPED ct_sum_squares_args *each = ct_allocate(plan->parameter_count, sizeof *each);
+    int32_t count = 0;
     for (int i = 0; i < plan->parameter_count; i++) {
         const ct_parameter *p = plan->parameters[i];
         ct_range mine = ct_parameter_canonical(plan, p);
         if (!mine.count)
             continue;
         void *x = ct_element(p->owned_gradient, plan->state_dtype, mine.first - p->owned.first);
-        CT_TRY(ct_sum_squares(plan->stream,
-                              CT_ARGS(ct_sum_squares_args, .x = x, .dtype = plan->state_dtype,
-                                      .count = mine.count, .total = squares)));
+        each[count++] = (ct_sum_squares_args){.size = sizeof *each,
+                                              .x = x,
+                                              .dtype = plan->state_dtype,
+                                              .count = mine.count,
+                                              .total = squares};
     }
-    return CT_OK;
+    return ct_sum_squares_many(plan->stream, each, count);
 }
 
 double ct_learning_rate(const ct_options *optimizer, int64_t step, int64_t steps) {
@@ -96,6 +102,8 @@ ct_status ct_optimizer_update(ct_rank *rank, double norm, double rate, int64_t u
                           .epsilon = ct_option_real(options, "eps"),
                           .gradient_scale = clip > 0 ? fmin(1, clip / (norm + 1e-6)) : 1,
                           .step = update};
+    CT_SCOPED ct_adamw_args *each = ct_allocate(plan->parameter_count, sizeof *each);
+    int32_t count = 0;
     for (int i = 0; i < plan->parameter_count; i++) {
         const ct_parameter *p = plan->parameters[i];
         void *const *state = rank->holdings[i].state;
@@ -109,11 +117,13 @@ ct_status ct_optimizer_update(ct_rank *rank, double norm, double rate, int64_t u
         args.rounded = plan->dtype != plan->state_dtype ? p->owned_weight : NULL;
         args.decay = p->dimensions > 1 || decays_vectors ? decay : 0;
         args.seed = rounding_seed(rank, p, update);
-        CT_TRY(ct_adamw(plan->stream, &args));
+        each[count++] = args;
     }
+    CT_TRY(ct_adamw_many(plan->stream, each, count));
     return ct_weights_publish(rank);
 }
 
 ct_status ct_weights_publish(ct_rank *rank) {
+    ct_narrow_forget_weights(rank);
     return rank->store.publish ? rank->store.publish(rank->store_self) : CT_OK;
 }

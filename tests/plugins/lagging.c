@@ -117,6 +117,7 @@ KERNEL(attention_backward, ct_attention_args, keep_segments)
 KERNEL(loss, ct_loss_args, keep_nothing)
 KERNEL(sum_squares, ct_sum_squares_args, keep_nothing)
 KERNEL(adamw, ct_adamw_args, keep_nothing)
+KERNEL(quantize, ct_quantize_args, keep_nothing)
 
 /* The other slots are the cpu's. */
 #define PASS(slot, parameters, self, ...) \
@@ -175,6 +176,7 @@ static const ct_device_ops ops = {
     SLOT(loss),
     SLOT(sum_squares),
     SLOT(adamw),
+    SLOT(quantize),
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "lagging", .version = PACKAGE_VERSION,

@@ -130,6 +130,10 @@ typedef struct ct_device_ops {
     ct_status (*norm_backward_largest)(void *self, void *stream, const ct_norm_backward_args *args,
                                        float *largest);
     ct_status (*rope_largest)(void *self, void *stream, const ct_rope_args *args, float *largest);
+
+    /* More for a plan, where memory is to spare; 0 if more would be no faster. */
+    int64_t ample_rows;         /* a micro-batch of the default size may grow to this */
+    int64_t ample_logits_bytes; /* in place of `logits_bytes` */
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */

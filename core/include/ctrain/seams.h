@@ -131,5 +131,19 @@ ct_status ct_seam_attend_backward(const ct_seam *seam, const ct_attend *args);
 ct_status ct_seam_head(const ct_seam *seam, const ct_head *args);
 ct_status ct_seam_loss(const ct_seam *seam, const ct_loss_args *args);
 
+/* ---- A model's shortcut for FP8 ----
+ *
+ * A weight's gradient needs the input's FP8 transpose. While no wrapper could want `x` itself, the
+ * forward pass can write that as it quantises, and the model can save it in place of `x`. */
+
+/* What to save for `rows` rows and a weight of this shape, aligned to 256. It is 0 where the
+ * projection must go through the seams, with `x` kept. For `reserve` and later. */
+int64_t ct_linear_saved_bytes(const ct_plan *plan, int64_t rows, int64_t weight_rows,
+                              int64_t weight_columns);
+/* In place of a fan-out or a fan-in. With `y` absent, it only saves. */
+ct_status ct_linear_and_save(const ct_plan *plan, const ct_linear *linear, char *saved);
+/* In place of their backward. Only the shape of `x` is read. */
+ct_status ct_linear_backward_from(const ct_plan *plan, const ct_linear *linear, const char *saved);
+
 CT_END_DECLARATIONS
 #endif

@@ -52,6 +52,12 @@ tests_cuda_test_SOURCES = tests/cuda_test.c tests/cuda_rig.h
 tests_cuda_test_LDADD = $(TEST_LIBS)
 EXTRA_tests_cuda_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
 
+check_PROGRAMS += tests/cuda_self_check_test
+TESTS += tests/cuda_self_check_test
+tests_cuda_self_check_test_SOURCES = tests/cuda_self_check_test.c tests/cuda_rig.h
+tests_cuda_self_check_test_LDADD = $(TEST_LIBS)
+EXTRA_tests_cuda_self_check_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
+
 # Under the sanitizers it takes minutes. To check the kernels with them, in a build that has them:
 #     make check EMULATOR_FLAGS='$(CFLAGS)'
 EMULATOR_FLAGS = -O2 -g1

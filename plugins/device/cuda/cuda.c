@@ -147,6 +147,9 @@ static const ct_device_ops ops = {
     .raise_largest = gpu_raise_largest,
     .norm_backward_largest = gpu_norm_backward_largest,
     .rope_largest = gpu_rope_largest,
+    /* Every micro-batch reads the weights twice, and reads and writes their whole gradient. */
+    .ample_rows = 16384,
+    .ample_logits_bytes = (int64_t)2560 << 20,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,

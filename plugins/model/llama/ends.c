@@ -44,11 +44,13 @@ static ct_status score(const llama *model, const ct_pass *pass) {
                 .d_weight = gradient_of(model, model->head))));
     if (!pass->d_input.data)
         return CT_OK;
-    return ct_norm_backward(plan->stream,
-                            CT_ARGS(ct_norm_backward_args, .x = pass->input, .weight = weight,
-                                    .d_out = pass->d_input, .inverse_rms = inverse_rms,
-                                    .d_x = pass->d_input,
-                                    .d_weight = gradient_of(model, model->final_norm)));
+    CT_TRY(clear_gradient_maxima(model));
+    return ct_norm_backward_largest(plan->stream,
+                                    CT_ARGS(ct_norm_backward_args, .x = pass->input,
+                                            .weight = weight, .d_out = pass->d_input,
+                                            .inverse_rms = inverse_rms, .d_x = pass->d_input,
+                                            .d_weight = gradient_of(model, model->final_norm)),
+                                    largest_in(model, D_INPUT));
 }
 
 /* Logits are too large to keep, so in training the backward pass makes them and the loss. */

@@ -54,8 +54,11 @@ static ct_status reserve(void *self, ct_plan *plan) {
                     &model->wide);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH,
                     plan->sequence * plan->head_size * (int64_t)sizeof(float), &model->rope_table);
-    if (plan->fp8)
+    if (plan->fp8) {
         ct_plan_reserve(plan, CT_MEMORY_SCRATCH, sizeof(float), &model->largest);
+        ct_plan_reserve(plan, CT_MEMORY_SCRATCH, GRADIENTS * sizeof(float),
+                        &model->gradient_maxima);
+    }
 
     ct_workload *work = plan->workload;
     work->rows = ct_max(work->rows, rows);
@@ -69,7 +72,8 @@ static ct_status reserve(void *self, ct_plan *plan) {
 
 /* The angles are doubles: in floats, a position near 100,000 is off by a hundredth of a radian. */
 static ct_status start(void *self, const ct_plan *plan) {
-    const llama *model = self;
+    llama *model = self;
+    model->measures_gradients = plan->fp8 && ct_device_finds_largest(plan->device);
     int64_t size = plan->head_size, half = size / 2;
     CT_SCOPED float *table = ct_allocate(plan->sequence * size, sizeof *table);
     for (int64_t position = 0; position < plan->sequence; position++)
@@ -92,11 +96,16 @@ static ct_status forward(void *self, const ct_pass *pass) {
 }
 
 static ct_status backward(void *self, const ct_pass *pass, ct_parts parts) {
-    const llama *model = self;
+    llama *model = self;
     if (pass->unit->index == 0)
         return parts & CT_WEIGHT_GRADIENT ? embedding_backward(model, pass) : CT_OK;
-    return pass->unit->index > model->shape.layers ? head_backward(model, pass)
-                                                   : block_backward(model, pass, parts);
+    CT_TRY(pass->unit->index > model->shape.layers ? head_backward(model, pass)
+                                                   : block_backward(model, pass, parts));
+    if (parts & CT_INPUT_GRADIENT) {
+        model->measured_batch = pass->batch;
+        model->measured_unit = pass->unit->index;
+    }
+    return CT_OK;
 }
 
 static const ct_model_ops ops = {.size = sizeof ops,

@@ -26,10 +26,38 @@ typedef struct llama {
 
     /* Device memory. The two scratch buffers hold nothing from one call to the next. */
     void *rope_table;
-    void *narrow; /* [residual rows, hidden] */
-    void *wide;   /* [token rows, max(ffn, q_width)] */
-    void *largest;
+    void *narrow;  /* [residual rows, hidden] */
+    void *wide;    /* [token rows, max(ffn, q_width)] */
+    void *largest; /* for FP8: of what the last norm or SwiGLU wrote */
+
+    /* For FP8, where the device can find them: a float for each `gradient`. */
+    void *gradient_maxima;
+    bool measures_gradients;
+    /* The pass whose d_input was measured last. */
+    const ct_batch *measured_batch;
+    int32_t measured_unit;
 } llama;
+
+/* ---- The maxima that FP8 scales gradients by, found by the kernels that write them ---- */
+
+typedef enum gradient { D_INPUT, D_MIDDLE, D_QKV, GRADIENTS } gradient;
+
+/* For kernels to raise; NULL where nothing is measured. */
+static inline float *largest_in(const llama *model, gradient which) {
+    return model->measures_gradients ? (float *)model->gradient_maxima + which : NULL;
+}
+
+static inline ct_status clear_gradient_maxima(const llama *model) {
+    int64_t bytes = model->measures_gradients ? GRADIENTS * sizeof(float) : 0;
+    return ct_zero(model->plan->stream, model->gradient_maxima, bytes);
+}
+
+/* It is the d_input of the unit above, which may have run on another rank, or not just now. */
+static inline const float *largest_in_d_output(const llama *model, const ct_pass *pass) {
+    bool known =
+        model->measured_batch == pass->batch && model->measured_unit == pass->unit->index + 1;
+    return known ? largest_in(model, D_INPUT) : NULL;
+}
 
 ct_status llama_declare(void *self, ct_plan *plan);
 void llama_read_local_shape(llama *model);

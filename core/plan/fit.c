@@ -1,0 +1,87 @@
+#include "core/plan/fit.h"
+
+ct_fit ct_rank_fit(const ct_rank *rank, int64_t available) {
+    int64_t bytes = ct_rank_bytes(rank);
+    return (ct_fit){.too_large = bytes > available,
+                    .crowded = (double)bytes > rank->spec->spendable * (double)available,
+                    .scheduled = rank->scheduler != NULL,
+                    .accumulates = rank->plan.micro_batches > 1};
+}
+
+typedef struct fitting {
+    ct_spec *spec;
+    ct_replan replan;
+    void *context;
+    ct_fit fit; /* of the latest plan */
+} fitting;
+
+static ct_status plan_again(fitting *f) { return f->replan(f->context, &f->fit); }
+
+static ct_status recompute_until_it_fits(fitting *f) {
+    ct_spec *spec = f->spec;
+    while (f->fit.too_large && ct_option_is(spec->train, "recompute", "auto") &&
+           spec->recompute < CT_RECOMPUTE_FULL) {
+        spec->recompute++;
+        CT_TRY(plan_again(f));
+    }
+    return CT_OK;
+}
+
+static ct_status try_setting(fitting *f, bool *setting) {
+    if (f->fit.crowded)
+        return CT_OK;
+    *setting = true;
+    CT_TRY(plan_again(f));
+    if (!f->fit.crowded)
+        return CT_OK;
+    *setting = false;
+    return plan_again(f);
+}
+
+static ct_status grow_micro_batch(fitting *f) {
+    ct_spec *spec = f->spec;
+    if (ct_option_given(spec->train, "micro_batch") || f->fit.scheduled)
+        return CT_OK;
+    while (!f->fit.crowded && f->fit.accumulates &&
+           2 * spec->micro_batch * spec->sequence <= spec->device->ample_rows) {
+        spec->micro_batch *= 2;
+        CT_TRY(plan_again(f));
+        if (f->fit.crowded) {
+            spec->micro_batch /= 2;
+            return plan_again(f);
+        }
+    }
+    return CT_OK;
+}
+
+ct_status ct_spec_settle(ct_spec *spec, ct_replan replan, void *context) {
+    fitting f = {.spec = spec, .replan = replan, .context = context};
+    CT_TRY(plan_again(&f));
+    CT_TRY(recompute_until_it_fits(&f));
+    if (spec->fp8)
+        CT_TRY(try_setting(&f, &spec->keeps_fp8_weights));
+    /* The rest changes the order of sums, which free memory must not do to a deterministic run. */
+    if (spec->purpose != CT_FOR_TRAINING || ct_option_bool(spec->run, "deterministic"))
+        return CT_OK;
+    CT_TRY(grow_micro_batch(&f));
+    return spec->device->ample_logits_bytes ? try_setting(&f, &spec->ample_logits) : CT_OK;
+}
+
+typedef struct forecast {
+    const ct_spec *spec;
+    int64_t available;
+    ct_rank **largest;
+} forecast;
+
+static ct_status replan_largest(void *context, ct_fit *fit) {
+    const forecast *f = context;
+    ct_rank_close(*f->largest);
+    CT_TRY(ct_rank_plan_largest(f->spec, f->largest));
+    *fit = ct_rank_fit(*f->largest, f->available);
+    return CT_OK;
+}
+
+ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest) {
+    *largest = NULL;
+    return ct_spec_settle(spec, replan_largest, &(forecast){spec, available, largest});
+}

@@ -1,0 +1,114 @@
+#include "core/plan/narrow.h"
+
+#include <stdlib.h>
+
+enum { LEFT_PLAIN, LEFT_TRANSPOSED, RIGHT };
+enum { SCALE_BYTES = CT_ALIGNMENT }; /* so that what follows a scale is aligned too */
+
+/* Lists the local projections; the head is none. */
+static void find_projections(ct_rank *rank) {
+    const ct_plan *plan = &rank->plan;
+    ct_defaults *defaults = &rank->defaults;
+    for (int i = 0, next; i < plan->parameter_count; i = next) {
+        const ct_parameter *first = plan->parameters[i];
+        ct_projection found = {first, first->box.rows.count, first->box.columns.count};
+        for (next = i + 1; next < plan->parameter_count && plan->parameters[next]->joined; next++)
+            found.rows += plan->parameters[next]->box.rows.count;
+        if (first->local && first->dimensions == 2 && first->row_role != CT_ROLE_VOCABULARY)
+            CT_APPEND(defaults->projections, defaults->projection_count, found);
+    }
+}
+
+void ct_narrow_reserve(ct_rank *rank) {
+    ct_plan *plan = &rank->plan;
+    ct_defaults *defaults = &rank->defaults;
+    if (!plan->fp8)
+        return;
+    find_projections(rank);
+    /* Whole copies would undo the saving of a store that holds only a part of the weights. */
+    defaults->keeps_fp8_weights = rank->spec->keeps_fp8_weights && plan->resident_weights;
+    int64_t widest = 0, largest = 0, layouts = plan->training ? 2 : 1;
+    for (int i = 0; i < defaults->projection_count; i++) {
+        ct_projection *p = &defaults->projections[i];
+        widest = ct_max(widest, ct_max(p->rows, p->columns));
+        largest = ct_max(largest, p->rows * p->columns);
+        if (defaults->keeps_fp8_weights && ct_fits_fp8(plan, 0, p->rows, p->columns))
+            ct_plan_reserve(plan, CT_MEMORY_WEIGHTS, SCALE_BYTES + layouts * p->rows * p->columns,
+                            &p->copies);
+    }
+    int64_t activations = plan->token_rows * widest;
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &defaults->narrow[LEFT_PLAIN]);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &defaults->narrow[LEFT_TRANSPOSED]);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, ct_max(activations, largest),
+                    &defaults->narrow[RIGHT]);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, 2 * SCALE_BYTES, &defaults->scales);
+}
+
+void ct_narrow_forget_weights(ct_rank *rank) {
+    for (int i = 0; i < rank->defaults.projection_count; i++)
+        rank->defaults.projections[i].current = false;
+}
+
+static ct_narrow place(ct_matrix x, const void *plain, const void *transposed, const void *scale) {
+    return (ct_narrow){.plain = ct_matrix_of(plain, x.rows, x.columns, CT_E4M3),
+                       .transposed = ct_matrix_of(transposed, x.columns, x.rows, CT_E4M3),
+                       .scale = (float *)scale};
+}
+
+ct_narrow ct_narrow_left(const ct_rank *rank, ct_matrix x, ct_layouts layouts) {
+    void *const *room = rank->defaults.narrow;
+    return place(x, layouts & CT_PLAIN ? room[LEFT_PLAIN] : NULL,
+                 layouts & CT_TRANSPOSED ? room[LEFT_TRANSPOSED] : NULL, rank->defaults.scales);
+}
+
+ct_narrow ct_narrow_right(const ct_rank *rank, ct_matrix x, ct_layouts layout) {
+    void *room = rank->defaults.narrow[RIGHT];
+    return place(x, layout == CT_PLAIN ? room : NULL, layout == CT_TRANSPOSED ? room : NULL,
+                 (char *)rank->defaults.scales + SCALE_BYTES);
+}
+
+ct_narrow ct_narrow_saved(ct_matrix x, const char *memory) {
+    return place(x, NULL, memory + SCALE_BYTES, memory);
+}
+
+int64_t ct_narrow_saved_bytes(int64_t rows, int64_t columns) {
+    return SCALE_BYTES + rows * columns;
+}
+
+ct_status ct_narrow_fill(const ct_rank *rank, ct_matrix x, const float *largest, ct_narrow to) {
+    return ct_quantize(rank->plan.stream,
+                       CT_ARGS(ct_quantize_args, .x = x, .out = to.plain,
+                               .transposed = to.transposed, .largest = largest, .scale = to.scale));
+}
+
+static int by_address(const void *weight, const void *projection) {
+    const void *own = ((const ct_projection *)projection)->first->weight;
+    return (weight > own) - (weight < own);
+}
+
+/* NULL too for a part of a weight, or another matrix, that a wrapper has passed inward. */
+static ct_projection *find_kept(const ct_defaults *defaults, ct_matrix weight) {
+    if (!defaults->keeps_fp8_weights || !defaults->projection_count)
+        return NULL;
+    ct_projection *p = bsearch(weight.data, defaults->projections, defaults->projection_count,
+                               sizeof *p, by_address);
+    bool whole = p && p->rows == weight.rows && p->columns == weight.columns &&
+                 weight.stride == weight.columns;
+    return whole && p->copies ? p : NULL;
+}
+
+ct_status ct_narrow_weight(const ct_rank *rank, ct_matrix weight, ct_layouts layout,
+                           ct_narrow *result) {
+    ct_projection *kept = find_kept(&rank->defaults, weight);
+    if (!kept) {
+        *result = ct_narrow_right(rank, weight, layout);
+        return ct_narrow_fill(rank, weight, NULL, *result);
+    }
+    char *plain = (char *)kept->copies + SCALE_BYTES;
+    char *transposed = rank->plan.training ? plain + weight.rows * weight.columns : NULL;
+    *result = place(weight, plain, transposed, kept->copies);
+    if (kept->current)
+        return CT_OK;
+    kept->current = true;
+    return ct_narrow_fill(rank, weight, NULL, *result);
+}

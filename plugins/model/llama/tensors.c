@@ -1,0 +1,67 @@
+#include "plugins/model/llama/tensors.h"
+
+/* What a projection into `width` columns would save of an input of this shape; or 0. */
+static int64_t fp8_bytes(const llama *model, ct_matrix x, int64_t width) {
+    return recomputes(model) ? 0 : ct_linear_saved_bytes(model->plan, x.rows, width, x.columns);
+}
+
+/* `scratch` is the input's shape, in the place that it has if it is not kept itself. */
+static projection_input place_input(const llama *model, ct_matrix scratch, int64_t width,
+                                    cutter *kept) {
+    int64_t bytes = fp8_bytes(model, scratch, width);
+    if (bytes)
+        return (projection_input){.x = scratch, .saved = cut(kept, 1, bytes, CT_U8).data};
+    return (projection_input){.x = cut(kept, scratch.rows, scratch.columns, scratch.dtype)};
+}
+
+static tensors lay_out(const llama *m, int64_t residual, int64_t tokens, cutter saved,
+                       cutter backward) {
+    const ct_plan *plan = m->plan;
+    int64_t q = m->q_width, kv = m->kv_width, size = plan->head_size;
+    tensors t = {m, .stream = plan->stream, .seams = ct_plan_seams(plan)};
+    t.for_wrappers = cut(&saved, 1, ct_plan_attention_saved_bytes(plan), CT_U8).data;
+    t.attention_rms = cut(&saved, residual, 1, CT_F32);
+    t.mlp_rms = cut(&saved, residual, 1, CT_F32);
+    t.qkv = cut(&saved, tokens, q + 2 * kv, plan->dtype);
+    t.rotated = ct_matrix_columns(t.qkv, 0, q + kv);
+    if (m->shape.head_norms) {
+        t.rotated = cut(&saved, tokens, q + kv, plan->dtype);
+        t.q_rms = cut(&saved, tokens, q / size, CT_F32);
+        t.k_rms = cut(&saved, tokens, kv / size, CT_F32);
+    }
+    t.attended.x = cut(&saved, tokens, q, plan->dtype);
+    int64_t attended_bytes = fp8_bytes(m, t.attended.x, plan->hidden);
+    if (attended_bytes)
+        t.attended.saved = cut(&saved, 1, attended_bytes, CT_U8).data;
+    t.log_sum_exp = cut(&saved, tokens, q / size, CT_F32);
+    t.middle = cut(&saved, residual, plan->hidden, plan->dtype);
+    t.gate_up = cut(&saved, tokens, 2 * m->ffn, plan->dtype);
+
+    cutter *cheap = recomputes(m) ? &backward : &saved;
+    ct_matrix narrow = ct_matrix_of(m->narrow, residual, plan->hidden, plan->dtype);
+    ct_matrix wide = ct_matrix_of(m->wide, tokens, m->ffn, plan->dtype);
+    t.attention_input = place_input(m, narrow, q + 2 * kv, cheap);
+    t.mlp_input = place_input(m, narrow, 2 * m->ffn, cheap);
+    t.activated = place_input(m, wide, plan->hidden, cheap);
+    t.d_middle = cut(&backward, residual, plan->hidden, plan->dtype);
+    t.d_qkv = cut(&backward, tokens, q + 2 * kv, plan->dtype);
+    t.d_norms = cut(&backward, 4, ct_round_up(ct_max(plan->hidden, size), 64), CT_F32);
+    t.saved_bytes = saved.bytes;
+    t.backward_bytes = backward.bytes;
+    return t;
+}
+
+void block_reserve(llama *model, ct_unit *unit) {
+    int64_t rows = model->plan->token_rows;
+    tensors t = lay_out(model, rows / model->plan->residual_parts, rows, (cutter){0}, (cutter){0});
+    unit->saved_bytes = t.saved_bytes;
+    unit->backward_bytes = t.backward_bytes;
+}
+
+tensors tensors_of(const llama *model, const ct_pass *pass) {
+    tensors t = lay_out(model, pass->batch->residual_rows, pass->batch->token_rows,
+                        (cutter){pass->saved}, (cutter){pass->backward});
+    t.block = &model->blocks[pass->unit->index - 1];
+    t.pass = pass;
+    return t;
+}
