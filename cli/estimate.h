@@ -9,7 +9,7 @@ extern const ct_option hardware_options[];
 
 /* Seconds in one step. */
 typedef struct estimate {
-    double arithmetic, memory, communication, idle, optimizer, step;
+    double arithmetic, memory, quantization, communication, idle, optimizer, step;
     double tokens_per_s, mfu;
 } estimate;
 

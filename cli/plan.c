@@ -3,6 +3,7 @@
 
 #include "core/checkpoint/manifest.h"
 #include "core/device.h"
+#include "core/plan/fit.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -113,8 +114,11 @@ static void print_text(const forecast *f) {
         return;
     }
     printf("\nEstimated step, at the rates in [hardware]\n");
-    printf("  %-14s %9.3f s\n  %-14s %9.3f s\n  %-14s %9.3f s\n", "arithmetic", t->arithmetic,
-           "memory traffic", t->memory, "communication", t->communication);
+    printf("  %-14s %9.3f s\n  %-14s %9.3f s\n", "arithmetic", t->arithmetic, "memory traffic",
+           t->memory);
+    if (plan->fp8)
+        printf("  %-14s %9.3f s\n", "quantisation", t->quantization);
+    printf("  %-14s %9.3f s\n", "communication", t->communication);
     printf("  %-14s %9.3f s (%.1f%% idle, by simulation)\n  %-14s %9.3f s\n", "pipeline", t->idle,
            100 * plan->idle_share, "optimizer", t->optimizer);
     printf("  %-14s %9.3f s: %.0f tokens/s on each rank, MFU %.0f%%\n", "total", t->step,
