@@ -29,4 +29,9 @@ static inline void run_rig(const char *plugin, const char *const *settings, bool
     ck_assert_msg(status == CT_OK, "%s", ct_error());
 }
 
+/* Counts lines of an EMULATED_LOG. */
+static inline int lines_in(const char *file, const char *pattern) {
+    return (int)strtol(test_shell("cat %s | grep -c '%s'", file, pattern).out, NULL, 10);
+}
+
 #endif

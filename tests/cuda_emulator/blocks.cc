@@ -118,7 +118,8 @@ void emulator::allow_shared(const void *kernel, int bytes) {
     shared_allowed[kernel] = bytes;
 }
 
-/* The fault "kernel:TEXT" makes each kernel with TEXT in its signature leave out its last block. */
+/* The fault "kernel:TEXT" makes each kernel with TEXT in its signature leave out its first block.
+ */
 static bool is_faulty(const char *signature) {
     const char *fault = getenv("EMULATED_FAULT"), prefix[] = "kernel:";
     return fault && !strncmp(fault, prefix, strlen(prefix)) &&
@@ -137,7 +138,7 @@ void emulator::launch(const cudaLaunchConfig_t &config, const void *kernel, cons
     enqueue(config.stream, [=] {
         gridDim = grid, blockDim = block, body = &thread;
         for (unsigned y = 0; y < grid.y; y++)
-            for (unsigned x = 0; x < grid.x - left_out; x++) {
+            for (unsigned x = left_out; x < grid.x; x++) {
                 blockIdx = {x, y, 0};
                 run_block(shared, (x + y) % 2);
             }

@@ -1,5 +1,5 @@
 /* cuBLASLt as its manual describes it: column-major, and refusing what its tables do not list. The
- * faults "gemm:fast", "gemm:bias" and "gemm:in-place" make those forms drop their last term. */
+ * faults "gemm:fast", "gemm:bias" and "gemm:in-place" make those forms drop their first term. */
 #include "cuda_runtime.h"
 
 #include <cublasLt.h>
@@ -110,7 +110,7 @@ struct Product {
                         scale(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER);
         for (int64_t column = 0; column < d.columns; column++) {
             std::vector<double> sums(d.rows);
-            for (int64_t k = 0; k < inner - faulty; k++) {
+            for (int64_t k = faulty; k < inner; k++) {
                 double right = turn_b ? b.read(b_data, column, k) : b.read(b_data, k, column);
                 for (int64_t row = 0; right != 0 && row < d.rows;
                      row++) /* sparse tests are quick */
