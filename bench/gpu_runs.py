@@ -4,25 +4,22 @@ import argparse
 import array
 import ast
 import json
+import math
 import random
 import statistics
 import struct
-import subprocess
 import sysconfig
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpu_children import Children, Failure, last_line
+
 BENCH = Path(__file__).resolve().parent
 # A GEMM's first 24 calls try out algorithms, and the head's may come only four times a step.
 WARM_UP_STEPS = 6
 SHARD_HEADER_BYTES = 1024
-
-
-class Failure(Exception):
-    """One run went wrong; the others may still be measured."""
 
 
 def read_workloads() -> dict[str, tuple[int, int, int]]:
@@ -89,30 +86,26 @@ class Result:
     mfu: float | None
     peak_gib: float | None
     first_step_seconds: float
+    loss: float  # of the last step
     curve: list[tuple[float, float]] = field(default_factory=list)  # loss and gradient norm
     log: str = ""
     output: Path = Path()
 
 
-def last_line(text: str) -> str:
-    return (text.strip().splitlines() or ["no message"])[-1]
-
-
 class Bench:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder, self.steps = options, folder, options.steps
-        self.runs = 0
+        self.children = Children(folder, options.limit)
+        self.runs = self.failures = 0
 
     def python(self, script: str, *arguments: str) -> Any:
         """Runs one of the PyTorch scripts, whose last line is JSON."""
         command = [self.options.python, str(BENCH / script), *arguments]
+        said = last_line(self.children.run(command, "--python").out)
         try:
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
-        except OSError as error:
-            raise Failure(f"cannot run {command[0]}: {error.strerror} (see --python)") from error
-        if done.returncode:
-            raise Failure(f"{script}: {last_line(done.stderr)}")
-        return json.loads(last_line(done.stdout))
+            return json.loads(said)
+        except ValueError as error:
+            raise Failure(f"{script} printed no result: {said}") from error
 
     def torch(self, *arguments: str) -> Any:
         return self.python("gpu_torch.py", *arguments)
@@ -120,7 +113,7 @@ class Bench:
     def baseline(self, workload: str) -> Result:
         """Its first step is timed from after its imports and set-up, and ctrain's from launch."""
         found = self.python("torch_baseline.py", workload, "--steps", str(self.steps))
-        return Result(found["tokens_per_s"], found.get("mfu"), found.get("peak_gib"), found["first_step_s"])
+        return Result(found["tokens_per_s"], found.get("mfu"), found.get("peak_gib"), found["first_step_s"], found["loss"])
 
     def settings_of(self, workload: str) -> dict[str, str]:
         seq_len, batch, micro_batches = WORKLOADS[workload]
@@ -144,26 +137,17 @@ class Bench:
 
     def launch(self, settings: dict[str, str], output: Path) -> tuple[str, float]:
         """Returns what ctrain said, and the seconds until its first step's metrics appeared."""
-        ini, log, metrics = (self.folder / "run.ini", self.folder / "log", output / "metrics.jsonl")
+        ini, metrics = self.folder / "run.ini", output / "metrics.jsonl"
         ini.write_text("[run]\n")
         changes = [f"{key}={value}" for key, value in settings.items()]
         changes += [f"run.output={output}", *self.options.set]
         command = [self.options.ctrain, "-c", str(ini)]
         command += [word for change in changes for word in ("--set", change)]
-        start = time.monotonic()
-        try:
-            with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as run:
-                while run.poll() is None and not (metrics.exists() and metrics.stat().st_size):
-                    time.sleep(0.02)
-                first_step = time.monotonic() - start
-        except OSError as error:
-            raise Failure(f"cannot run {command[0]}: {error.strerror} (see --ctrain)") from error
-        said = log.read_text(errors="replace")
-        if run.returncode:
-            raise Failure(f"exit status {run.returncode}: {last_line(said)}")
-        return said, first_step
+        ended = self.children.run(command, "--ctrain", lambda: metrics.exists() and metrics.stat().st_size > 0)
+        return ended.out + ended.err, ended.seconds_until_ready
 
     def train(self, workload: str, changes: dict[str, str]) -> Result:
+        """An empty value leaves that setting to ctrain."""
         self.runs += 1
         output = self.folder / f"run-{self.runs}"
         settings = self.settings_of(workload) | changes
@@ -174,12 +158,15 @@ class Bench:
             if "warning" in line:
                 print(line)
         steps = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+        if not steps or not all(isinstance(step["loss"], int | float) and math.isfinite(step["loss"]) for step in steps):
+            raise Failure("a step's loss is missing or not finite")
         timed = steps[WARM_UP_STEPS:] or steps
         return Result(
             statistics.median(step["tokens_per_s"] for step in timed),
             statistics.median(step["mfu"] for step in timed),
             steps[-1]["memory_bytes"] / 2**30,
             first_step,
+            steps[-1]["loss"],
             [(step["loss"], step["grad_norm"]) for step in steps],
             log,
             output,

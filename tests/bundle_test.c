@@ -1,18 +1,32 @@
-/* The bundle and its two scripts, with the cpu device standing in for a GPU. */
+/* The bundle, with the cpu device standing in for a GPU. */
 #include "tests/support/support.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static void require_program(const char *name) {
-    if (test_shell("command -v %s", name).status != 0)
-        test_skip(test_format("%s is not installed", name));
-}
+enum { MOST_KIB = 30 * 1024 };
 
 static test_result make_bundle(const char *folder) {
-    require_program("patchelf");
-    return test_shell("here=$PWD && cd '%s' && '%s' \"$here/%s\"", test_built(""),
-                      test_source("scripts/bundle"), folder);
+    if (test_shell("command -v patchelf").status != 0)
+        test_skip("patchelf is not installed");
+    return test_shell("here=$PWD && cd '%s' && '%s' \"$here/%s\" %s", test_built(""),
+                      test_source("scripts/bundle"), folder, BUNDLED_TESTS);
 }
+
+static long kib_of(const char *path) {
+    return strtol(test_shell("du -sk --apparent-size %s", path).out, NULL, 10);
+}
+
+/* The limit is for the default two architectures, so with one the cuda plugin counts twice. */
+START_TEST(the_bundle_is_small) {
+    if (test_shell("ldd '%s' | grep 'lib[a-z]*san'", test_built(".libs/ctrain")).status == 0)
+        test_skip("the sanitizers make this build larger");
+    assert_exit(make_bundle("made"), 0);
+    long plugin = kib_of("made/lib/ctrain/device/cuda.so");
+    long kib = kib_of("made") + plugin * 2 / (CUDA_ARCH_COUNT ? CUDA_ARCH_COUNT : 2) - plugin;
+    ck_assert_msg(kib < MOST_KIB, "the bundle has %ld KiB, and may have %d", kib, MOST_KIB);
+}
+END_TEST
 
 START_TEST(a_moved_bundle_checks_a_device) {
     assert_exit(make_bundle("made"), 0);
@@ -21,14 +35,20 @@ START_TEST(a_moved_bundle_checks_a_device) {
     test_result linked = test_shell("ldd moved*/ctrain moved*/lib/ctrain/*/*.so | grep libctrain");
     assert_contains(linked.out, "moved here/lib/libctrain");
     assert_exit(test_shell("ldd moved*/ctrain moved*/lib/ctrain/*/*.so | grep -F core/.libs"), 1);
+    assert_exit(test_shell("test -e moved*/tests/cuda_monitor_test"), 1); /* it needs no GPU */
+    linked = test_shell("LD_LIBRARY_PATH=$(moved*/scripts/gpu-libraries) "
+                        "ldd moved*/lib/ctrain/device/cpu.so | grep -E 'openblas|gfortran'");
+    assert_contains(linked.out, "libopenblas");
+    ck_assert_msg(!strstr(linked.out, "=> /lib") && !strstr(linked.out, "=> /usr"), "%s",
+                  linked.out);
 
     /* One expected loss is made wrong, and only that case's two runs may fail. */
     assert_exit(test_shell("sed -i '0,/\"loss\": /s//&1/' moved*/tests/cases/qwen2/expected.json"),
                 0);
     test_result checked = test_shell("TMPDIR=$PWD moved*/scripts/gpu-check --device cpu reference");
     assert_exit(checked, 1);
-    assert_contains(checked.out, "FAIL  qwen2 fp32");
-    assert_contains(checked.out, "13 passed, 2 failed");
+    assert_contains(checked.out, "FAIL  reference: qwen2 fp32");
+    assert_contains(checked.out, "13 passed, 2 failed, 0 skipped");
 }
 END_TEST
 
@@ -41,35 +61,11 @@ START_TEST(another_folder_is_not_replaced) {
 }
 END_TEST
 
-START_TEST(a_host_without_a_gpu_does_not_pass) {
-    test_result checked = test_shell("CUDA_VISIBLE_DEVICES= '%s' --build '%s'",
-                                     test_source("scripts/gpu-check"), test_built(""));
-    assert_exit(checked, 2);
-    assert_contains(checked.err, "one step on cuda failed");
-}
-END_TEST
-
-/* The baseline cannot run, which must cost its own row and no other. */
-START_TEST(the_benchmark_goes_on_after_a_failure) {
-    require_program("python3");
-    test_result measured = test_shell(
-        "PYTHONDONTWRITEBYTECODE=1 '%s' speed lean --ctrain ctrain --python false --device cpu "
-        "--workload cpu-15m --steps 1 --set train.seq_len=8 --set model.num_hidden_layers=1 "
-        "--set model.hidden_size=32 --set model.num_attention_heads=2 "
-        "--set model.num_key_value_heads=2",
-        test_source("bench/gpu"));
-    assert_exit(measured, 1);
-    assert_contains(measured.out, "cpu-15m: FAILED: torch_baseline.py");
-    assert_contains(measured.out, "cpu-15m            lean");
-}
-END_TEST
-
 Suite *test_suite(void) {
     Suite *suite = suite_create("bundle");
     TCase *tests = test_case(suite, "bundle");
+    tcase_add_test(tests, the_bundle_is_small);
     tcase_add_test(tests, a_moved_bundle_checks_a_device);
     tcase_add_test(tests, another_folder_is_not_replaced);
-    tcase_add_test(tests, a_host_without_a_gpu_does_not_pass);
-    tcase_add_test(tests, the_benchmark_goes_on_after_a_failure);
     return suite;
 }

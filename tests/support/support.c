@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +17,19 @@ static FILE *skips;
 static char *root; /* holds each test's folder */
 static char **kept;
 static int kept_count;
+
+/* For scripts/gpu-check, which spreads a test case over processes:
+ *
+ *     CTRAIN_TEST_LIST=1     prints each case's number of tests and its name, and runs none
+ *     CTRAIN_TEST_SHARD=2/5  runs the second test and every fifth after it, and says when each
+ * starts CTRAIN_TEST_OMIT=TEXT  skips the conformance cases that have this in their names
+ */
+static int shard = 1, shards = 1; /* shard 0 has no test */
+static bool sharded;
+static const char **case_names;
+static int case_count;
+/* Shared with the tests, each of which is a process. */
+static struct { int met, taken; } * tally;
 
 static const char *keep(char *text) {
     CT_APPEND(kept, kept_count, text);
@@ -116,6 +130,11 @@ int test_case_count(const conformance_case *cases) {
 
 void test_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
                       const char *const *settings, const char *url) {
+    const char *omitted = getenv("CTRAIN_TEST_OMIT");
+    if (omitted && strstr(one->name, omitted))
+        test_skip(test_format("%s, %s: CTRAIN_TEST_OMIT names it", plugin, one->name));
+    if (sharded)
+        fprintf(stderr, "  %s\n", one->name);
     conformance_subject subject = {.path = plugin,
                                    .settings = settings,
                                    .scratch = keep(getcwd(NULL, 0)),
@@ -128,6 +147,15 @@ void test_conformance(const conformance_case *one, ct_kind kind, const char *plu
     ck_assert_msg(status == CT_OK, "%s, %s: %s", plugin, one->name, ct_error());
 }
 
+static void pass_over_other_shards(void) {
+    int number = tally->met++;
+    if (number % shards + 1 != shard)
+        _exit(0);
+    tally->taken++;
+    if (sharded)
+        fprintf(stderr, "starting test %d\n", number + 1);
+}
+
 static void enter_fresh_folder(void) {
     char *folder = (char *)test_format("%s/XXXXXX", root);
     ck_assert(mkdtemp(folder) && chdir(folder) == 0);
@@ -136,6 +164,8 @@ static void enter_fresh_folder(void) {
 TCase *test_case(Suite *suite, const char *name) {
     TCase *tests = tcase_create(name);
     tcase_set_timeout(tests, 600);
+    CT_APPEND(case_names, case_count, test_format("%s", name));
+    tcase_add_checked_fixture(tests, pass_over_other_shards, NULL);
     tcase_add_checked_fixture(tests, enter_fresh_folder, NULL);
     suite_add_tcase(suite, tests);
     return tests;
@@ -158,8 +188,48 @@ static void reset_signals(void) {
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+static bool read_shard(void) {
+    char *text = getenv("CTRAIN_TEST_SHARD");
+    if (!text)
+        return true;
+    sharded = true;
+    shard = (int)strtol(text, &text, 10);
+    shards = *text == '/' ? (int)strtol(text + 1, &text, 10) : 0;
+    return !*text && shard >= 1 && shard <= shards;
+}
+
+static int list_cases(SRunner *runner) {
+    shard = 0;
+    for (int i = 0; i < case_count; i++) {
+        tally->met = 0;
+        srunner_run(runner, NULL, case_names[i], CK_SILENT);
+        printf("%d %s\n", tally->met, case_names[i]);
+        fflush(stdout);
+    }
+    return 0;
+}
+
+static int run_cases(SRunner *runner) {
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner), skipped = 0;
+    int run = srunner_ntests_run(runner) - (tally->met - tally->taken);
+    fseek(skips, 0, SEEK_SET);
+    for (int c; (c = fgetc(skips)) != EOF; skipped += c == '\n')
+        putchar(c);
+    printf("%d passed, %d failed, %d skipped\n", run - failed - skipped, failed, skipped);
+    return failed ? 1 : skipped == run ? 77 : 0;
+}
+
 int main(void) {
     reset_signals();
+    if (!read_shard()) {
+        fputs("CTRAIN_TEST_SHARD must be like 2/5\n", stderr);
+        return 1;
+    }
+    unsetenv("CTRAIN_TEST_SHARD"); /* a test may run another test program */
+    tally = mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (tally == MAP_FAILED)
+        abort();
     root = (char *)test_format("%s/ctrain-test-XXXXXX", setting("TMPDIR", "/tmp"));
     if (!mkdtemp(root) || !(skips = fopen(test_format("%s/skips", root), "a+e"))) {
         perror(root);
@@ -172,15 +242,9 @@ int main(void) {
     setenv("CASES", test_source("tests/cases"), 1);
 
     SRunner *runner = srunner_create(test_suite());
-    srunner_run_all(runner, CK_ENV);
-    int failed = srunner_ntests_failed(runner), run = srunner_ntests_run(runner), skipped = 0;
+    int status = getenv("CTRAIN_TEST_LIST") ? list_cases(runner) : run_cases(runner);
     srunner_free(runner);
-
-    fseek(skips, 0, SEEK_SET);
-    for (int c; (c = fgetc(skips)) != EOF; skipped += c == '\n')
-        putchar(c);
-    printf("%d passed, %d failed, %d skipped\n", run - failed - skipped, failed, skipped);
     fclose(skips);
     nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-    return failed ? 1 : skipped == run ? 77 : 0;
+    return status;
 }
