@@ -1,6 +1,6 @@
 #include "cli/estimate.h"
 
-#include "core/plan/narrow.h"
+#include "core/plan/fp8.h"
 
 #include <math.h>
 

@@ -1,13 +1,13 @@
 /* The default for the fan-out and fan-in seams: three GEMMs, in the run's precision or in FP8. */
-#include "core/plan/narrow.h"
+#include "core/plan/fp8.h"
 
 static bool in_fp8(const ct_rank *rank, const ct_linear *linear) {
     return ct_fits_fp8(&rank->plan, linear->x.rows, linear->weight.rows, linear->weight.columns);
 }
 
 /* Swaps in FP8 operands, which must both have the summed dimension along their rows. */
-static void use_narrow(ct_gemm_args *gemm, ct_matrix a, const float *a_scale, ct_matrix b,
-                       const float *b_scale) {
+static void use_fp8(ct_gemm_args *gemm, ct_matrix a, const float *a_scale, ct_matrix b,
+                    const float *b_scale) {
     gemm->a = a;
     gemm->b = b;
     gemm->transpose_a = false;
@@ -17,7 +17,7 @@ static void use_narrow(ct_gemm_args *gemm, ct_matrix a, const float *a_scale, ct
 }
 
 /* y = scale * (x weight^T + bias) + addend. `x` is its FP8 form, or NULL. */
-static ct_status multiply(const ct_rank *rank, const ct_linear *linear, const ct_narrow *x) {
+static ct_status multiply(const ct_rank *rank, const ct_linear *linear, const ct_fp8_operand *x) {
     ct_gemm_args gemm = {.size = sizeof gemm,
                          .a = linear->x,
                          .b = linear->weight,
@@ -27,9 +27,9 @@ static ct_status multiply(const ct_rank *rank, const ct_linear *linear, const ct
                          .bias = linear->bias,
                          .scale = linear->scale};
     if (x) {
-        ct_narrow weight;
-        CT_TRY(ct_narrow_weight(rank, linear->weight, CT_PLAIN, &weight));
-        use_narrow(&gemm, x->plain, x->scale, weight.plain, weight.scale);
+        ct_fp8_operand weight;
+        CT_TRY(ct_fp8_weight(rank, linear->weight, CT_PLAIN, &weight));
+        use_fp8(&gemm, x->plain, x->scale, weight.plain, weight.scale);
     }
     return ct_forward_gemm(rank->plan.stream, &gemm);
 }
@@ -39,30 +39,30 @@ ct_status ct_linear_forward(void *self, const ct_seam *inner, const ct_linear *l
     const ct_rank *rank = self;
     if (!in_fp8(rank, linear))
         return multiply(rank, linear, NULL);
-    ct_narrow x = ct_narrow_left(rank, linear->x, CT_PLAIN);
-    CT_TRY(ct_narrow_fill(rank, linear->x, linear->largest, x));
+    ct_fp8_operand x = ct_fp8_left(rank, linear->x, CT_PLAIN);
+    CT_TRY(ct_fp8_fill(rank, linear->x, linear->largest, x));
     return multiply(rank, linear, &x);
 }
 
 /* d_x = scale * d_y weight. `d_y` is its FP8 form, or NULL. */
 static ct_status input_gradient(const ct_rank *rank, const ct_linear *linear,
-                                const ct_narrow *d_y) {
+                                const ct_fp8_operand *d_y) {
     ct_gemm_args gemm = {.size = sizeof gemm,
                          .a = linear->d_y,
                          .b = linear->weight,
                          .out = linear->d_x,
                          .scale = linear->scale};
     if (d_y) {
-        ct_narrow weight;
-        CT_TRY(ct_narrow_weight(rank, linear->weight, CT_TRANSPOSED, &weight));
-        use_narrow(&gemm, d_y->plain, d_y->scale, weight.transposed, weight.scale);
+        ct_fp8_operand weight;
+        CT_TRY(ct_fp8_weight(rank, linear->weight, CT_TRANSPOSED, &weight));
+        use_fp8(&gemm, d_y->plain, d_y->scale, weight.transposed, weight.scale);
     }
     return ct_gemm(rank->plan.stream, &gemm);
 }
 
 /* d_weight += scale * d_y^T x. `saved` has x's FP8 transpose, or is NULL. */
-static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear, const ct_narrow *d_y,
-                                 const char *saved) {
+static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear,
+                                 const ct_fp8_operand *d_y, const char *saved) {
     ct_gemm_args gemm = {.size = sizeof gemm,
                          .a = linear->d_y,
                          .b = linear->x,
@@ -71,11 +71,11 @@ static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear, c
                          .addend = linear->d_weight,
                          .scale = linear->scale};
     if (d_y) {
-        ct_narrow x = saved ? ct_narrow_saved(linear->x, saved)
-                            : ct_narrow_right(rank, linear->x, CT_TRANSPOSED);
+        ct_fp8_operand x =
+            saved ? ct_fp8_saved(linear->x, saved) : ct_fp8_right(rank, linear->x, CT_TRANSPOSED);
         if (!saved)
-            CT_TRY(ct_narrow_fill(rank, linear->x, NULL, x));
-        use_narrow(&gemm, d_y->transposed, d_y->scale, x.transposed, x.scale);
+            CT_TRY(ct_fp8_fill(rank, linear->x, NULL, x));
+        use_fp8(&gemm, d_y->transposed, d_y->scale, x.transposed, x.scale);
     }
     CT_TRY(ct_gemm(rank->plan.stream, &gemm));
     if (!linear->d_bias.data)
@@ -87,11 +87,11 @@ static ct_status weight_gradient(const ct_rank *rank, const ct_linear *linear, c
 
 static ct_status backward(const ct_rank *rank, const ct_linear *linear, const char *saved) {
     bool input = linear->parts & CT_INPUT_GRADIENT, weight = linear->parts & CT_WEIGHT_GRADIENT;
-    ct_narrow quantized, *d_y = NULL;
+    ct_fp8_operand quantized, *d_y = NULL;
     if (in_fp8(rank, linear)) {
         ct_layouts layouts = (input ? CT_PLAIN : 0) | (weight ? CT_TRANSPOSED : 0);
-        quantized = ct_narrow_left(rank, linear->d_y, layouts);
-        CT_TRY(ct_narrow_fill(rank, linear->d_y, linear->largest, quantized));
+        quantized = ct_fp8_left(rank, linear->d_y, layouts);
+        CT_TRY(ct_fp8_fill(rank, linear->d_y, linear->largest, quantized));
         d_y = &quantized;
     }
     if (input)
@@ -119,15 +119,15 @@ int64_t ct_linear_saved_bytes(const ct_plan *plan, int64_t rows, int64_t weight_
     if (!plan->training || !ct_fits_fp8(plan, rows, weight_rows, weight_columns) ||
         is_wrapped(plan))
         return 0;
-    return ct_narrow_saved_bytes(rows, weight_columns);
+    return ct_fp8_saved_bytes(rows, weight_columns);
 }
 
 ct_status ct_linear_and_save(const ct_plan *plan, const ct_linear *linear, char *saved) {
     const ct_rank *rank = ct_rank_of(plan);
-    ct_narrow x = ct_narrow_saved(linear->x, saved);
+    ct_fp8_operand x = ct_fp8_saved(linear->x, saved);
     if (linear->y.data)
-        x.plain = ct_narrow_left(rank, linear->x, CT_PLAIN).plain;
-    CT_TRY(ct_narrow_fill(rank, linear->x, linear->largest, x));
+        x.plain = ct_fp8_left(rank, linear->x, CT_PLAIN).plain;
+    CT_TRY(ct_fp8_fill(rank, linear->x, linear->largest, x));
     return linear->y.data ? multiply(rank, linear, &x) : CT_OK;
 }
 

@@ -40,8 +40,8 @@ typedef struct ct_projection {
 typedef struct ct_defaults {
     void *logits, *statistics;
     int64_t block_rows;
-    void *narrow[3], *scales;   /* FP8 copies of a GEMM's operands */
-    ct_projection *projections; /* in the order of their weights' addresses */
+    void *fp8_operands[3], *scales; /* FP8 copies of a GEMM's operands */
+    ct_projection *projections;     /* in the order of their weights' addresses */
     int projection_count;
     bool keeps_fp8_weights;
 } ct_defaults;

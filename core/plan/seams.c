@@ -1,5 +1,5 @@
 /* The chain of wrappers, and the defaults at its end, which are right for one rank. */
-#include "core/plan/narrow.h"
+#include "core/plan/fp8.h"
 
 #include <string.h>
 
@@ -112,7 +112,7 @@ void ct_seams_install_defaults(ct_rank *rank) {
 void ct_seams_reserve(ct_rank *rank) {
     ct_plan *plan = &rank->plan;
     const ct_unit *last = plan->units[plan->unit_count - 1];
-    ct_narrow_reserve(rank);
+    ct_fp8_reserve(rank);
     if (last->chunk < 0)
         return;
     int64_t element = ct_dtype_size(plan->dtype), vocabulary = 0;

@@ -1,6 +1,6 @@
 #include "core/train/optimizer.h"
 
-#include "core/plan/narrow.h"
+#include "core/plan/fp8.h"
 
 #include <ctrain/checkpoint.h>
 
@@ -124,6 +124,6 @@ ct_status ct_optimizer_update(ct_rank *rank, double norm, double rate, int64_t u
 }
 
 ct_status ct_weights_publish(ct_rank *rank) {
-    ct_narrow_forget_weights(rank);
+    ct_fp8_forget_weights(rank);
     return rank->store.publish ? rank->store.publish(rank->store_self) : CT_OK;
 }

@@ -1,4 +1,4 @@
-#include "core/plan/narrow.h"
+#include "core/plan/fp8.h"
 
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ static void find_projections(ct_rank *rank) {
     }
 }
 
-void ct_narrow_reserve(ct_rank *rank) {
+void ct_fp8_reserve(ct_rank *rank) {
     ct_plan *plan = &rank->plan;
     ct_defaults *defaults = &rank->defaults;
     if (!plan->fp8)
@@ -37,45 +37,44 @@ void ct_narrow_reserve(ct_rank *rank) {
                             &p->copies);
     }
     int64_t activations = plan->token_rows * widest;
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &defaults->narrow[LEFT_PLAIN]);
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &defaults->narrow[LEFT_TRANSPOSED]);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &defaults->fp8_operands[LEFT_PLAIN]);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, activations, &defaults->fp8_operands[LEFT_TRANSPOSED]);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, ct_max(activations, largest),
-                    &defaults->narrow[RIGHT]);
+                    &defaults->fp8_operands[RIGHT]);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, 2 * SCALE_BYTES, &defaults->scales);
 }
 
-void ct_narrow_forget_weights(ct_rank *rank) {
+void ct_fp8_forget_weights(ct_rank *rank) {
     for (int i = 0; i < rank->defaults.projection_count; i++)
         rank->defaults.projections[i].current = false;
 }
 
-static ct_narrow place(ct_matrix x, const void *plain, const void *transposed, const void *scale) {
-    return (ct_narrow){.plain = ct_matrix_of(plain, x.rows, x.columns, CT_E4M3),
-                       .transposed = ct_matrix_of(transposed, x.columns, x.rows, CT_E4M3),
-                       .scale = (float *)scale};
+static ct_fp8_operand place(ct_matrix x, const void *plain, const void *transposed,
+                            const void *scale) {
+    return (ct_fp8_operand){.plain = ct_matrix_of(plain, x.rows, x.columns, CT_E4M3),
+                            .transposed = ct_matrix_of(transposed, x.columns, x.rows, CT_E4M3),
+                            .scale = (float *)scale};
 }
 
-ct_narrow ct_narrow_left(const ct_rank *rank, ct_matrix x, ct_layouts layouts) {
-    void *const *room = rank->defaults.narrow;
+ct_fp8_operand ct_fp8_left(const ct_rank *rank, ct_matrix x, ct_layouts layouts) {
+    void *const *room = rank->defaults.fp8_operands;
     return place(x, layouts & CT_PLAIN ? room[LEFT_PLAIN] : NULL,
                  layouts & CT_TRANSPOSED ? room[LEFT_TRANSPOSED] : NULL, rank->defaults.scales);
 }
 
-ct_narrow ct_narrow_right(const ct_rank *rank, ct_matrix x, ct_layouts layout) {
-    void *room = rank->defaults.narrow[RIGHT];
+ct_fp8_operand ct_fp8_right(const ct_rank *rank, ct_matrix x, ct_layouts layout) {
+    void *room = rank->defaults.fp8_operands[RIGHT];
     return place(x, layout == CT_PLAIN ? room : NULL, layout == CT_TRANSPOSED ? room : NULL,
                  (char *)rank->defaults.scales + SCALE_BYTES);
 }
 
-ct_narrow ct_narrow_saved(ct_matrix x, const char *memory) {
+ct_fp8_operand ct_fp8_saved(ct_matrix x, const char *memory) {
     return place(x, NULL, memory + SCALE_BYTES, memory);
 }
 
-int64_t ct_narrow_saved_bytes(int64_t rows, int64_t columns) {
-    return SCALE_BYTES + rows * columns;
-}
+int64_t ct_fp8_saved_bytes(int64_t rows, int64_t columns) { return SCALE_BYTES + rows * columns; }
 
-ct_status ct_narrow_fill(const ct_rank *rank, ct_matrix x, const float *largest, ct_narrow to) {
+ct_status ct_fp8_fill(const ct_rank *rank, ct_matrix x, const float *largest, ct_fp8_operand to) {
     return ct_quantize(rank->plan.stream,
                        CT_ARGS(ct_quantize_args, .x = x, .out = to.plain,
                                .transposed = to.transposed, .largest = largest, .scale = to.scale));
@@ -97,12 +96,12 @@ static ct_projection *find_kept(const ct_defaults *defaults, ct_matrix weight) {
     return whole && p->copies ? p : NULL;
 }
 
-ct_status ct_narrow_weight(const ct_rank *rank, ct_matrix weight, ct_layouts layout,
-                           ct_narrow *result) {
+ct_status ct_fp8_weight(const ct_rank *rank, ct_matrix weight, ct_layouts layout,
+                        ct_fp8_operand *result) {
     ct_projection *kept = find_kept(&rank->defaults, weight);
     if (!kept) {
-        *result = ct_narrow_right(rank, weight, layout);
-        return ct_narrow_fill(rank, weight, NULL, *result);
+        *result = ct_fp8_right(rank, weight, layout);
+        return ct_fp8_fill(rank, weight, NULL, *result);
     }
     char *plain = (char *)kept->copies + SCALE_BYTES;
     char *transposed = rank->plan.training ? plain + weight.rows * weight.columns : NULL;
@@ -110,5 +109,5 @@ ct_status ct_narrow_weight(const ct_rank *rank, ct_matrix weight, ct_layouts lay
     if (kept->current)
         return CT_OK;
     kept->current = true;
-    return ct_narrow_fill(rank, weight, NULL, *result);
+    return ct_fp8_fill(rank, weight, NULL, *result);
 }
