@@ -53,6 +53,7 @@ core_libctrain_la_SOURCES = \
 	core/comm.c \
 	core/comm.h \
 	core/comm_host.c \
+	core/config/changes.c \
 	core/config/config.c \
 	core/config/config.h \
 	core/config/ini.c \
@@ -68,11 +69,11 @@ core_libctrain_la_SOURCES = \
 	core/message.h \
 	core/plan/fit.c \
 	core/plan/fit.h \
+	core/plan/fp8.c \
+	core/plan/fp8.h \
 	core/plan/keys.c \
 	core/plan/linear.c \
 	core/plan/memory.c \
-	core/plan/narrow.c \
-	core/plan/narrow.h \
 	core/plan/plan.c \
 	core/plan/rank.c \
 	core/plan/rank.h \

@@ -175,6 +175,33 @@ START_TEST(the_command_line_explains_itself) {
 }
 END_TEST
 
+/* What a checkpoint recorded, and how many keys differ from "[a] kept = 1, given = 5". */
+static const struct {
+    const char *recorded;
+    int changes;
+} recordings[] = {
+    {"[a]\nkept = 1\ngiven = 5\nlater = 3\n", 0},
+    {"[a]\nkept = 1\ngiven = 5\n", 0}, /* from a version without that key */
+    {"[a]\nkept = 1\ngiven = 5\nlater = 4\n", 1},
+    {"[a]\nkept = 2\nlater = 3\n", 2},
+    {"[a]\nkept = 1\ngiven = 5\n[b]\ngone = 1\n", 1},
+    {"not INI", -1},
+};
+
+START_TEST(a_key_that_a_later_version_adds_is_no_change) {
+    static const ct_option keys[] = {{"kept", CT_OPTION_INT, "1", ""},
+                                     {"given", CT_OPTION_INT, "2", ""},
+                                     {"later", CT_OPTION_INT, "3", ""},
+                                     {0}};
+    config = ct_config_create();
+    assert_ok(ct_config_set(config, "a.given=5"));
+    assert_ok(ct_options_bind(ct_config_section(config, "a"), keys));
+    ck_assert_int_eq(ct_config_changes(config, recordings[_i].recorded, NULL),
+                     recordings[_i].changes);
+    ct_config_destroy(config);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("config");
     TCase *tests = test_case(suite, "config");
@@ -184,5 +211,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, bad_input_exits_2_with_one_line, 0, CT_COUNT(bad_settings));
     tcase_add_loop_test(tests, other_models_are_refused_by_name, 0, CT_COUNT(bad_models));
     tcase_add_test(tests, the_command_line_explains_itself);
+    tcase_add_loop_test(tests, a_key_that_a_later_version_adds_is_no_change, 0,
+                        CT_COUNT(recordings));
     return suite;
 }

@@ -41,35 +41,14 @@ static ct_status check_resumable(const ct_rank *rank, const char *url,
     return CT_OK;
 }
 
-static void note_change(const char *section, const char *key, const char *was, const char *now) {
-    if (strcmp(key, "resume") != 0 && strcmp(key, "output") != 0 && strcmp(was, now) != 0)
-        ct_note("changed since the checkpoint: %s.%s was %s, and is %s", section, key, was, now);
-}
-
-static void list_changes(const ct_spec *spec, const char *stored_text) {
-    ct_config *stored = ct_config_create(), *current = ct_config_create();
-    CT_SCOPED char *text = ct_config_text(spec->config);
-    bool readable = ct_config_parse(stored, stored_text, "", ".") == CT_OK &&
-                    ct_config_parse(current, text, "", ".") == CT_OK;
-    for (int pass = 0; pass < 2 && readable && *stored_text; pass++) {
-        ct_config *these = pass ? stored : current, *those = pass ? current : stored;
-        for (int i = 0; i < these->section_count; i++) {
-            const ct_options *section = these->sections[i];
-            const ct_options *twin = ct_config_section(those, section->name);
-            /* Of a section that only one side has, the size says enough. */
-            for (int j = 0; j < section->entry_count; j++) {
-                const ct_entry *entry = &section->entries[j];
-                const ct_entry *other = ct_options_entry(twin, entry->key);
-                if ((pass && other) || (!twin->entry_count && strcmp(entry->key, "size") != 0))
-                    continue;
-                const char *value = other ? other->value : "not set";
-                note_change(section->name, entry->key, pass ? entry->value : value,
-                            pass ? value : entry->value);
-            }
-        }
-    }
-    ct_config_destroy(stored);
-    ct_config_destroy(current);
+static void note_change(const ct_change *change) {
+    if (!strcmp(change->key, "resume") || !strcmp(change->key, "output"))
+        return;
+    /* Of a section that only one side has, the size says enough. */
+    if (change->whole_section && strcmp(change->key, "size") != 0)
+        return;
+    ct_note("changed since the checkpoint: %s.%s was %s, and is %s", change->section, change->key,
+            change->was ? change->was : "not set", change->now ? change->now : "not set");
 }
 
 /* The cursor counts samples, and in a stream of tokens their length is seq_len. */
@@ -114,7 +93,7 @@ static void take_origin(const ct_rank *rank, const ct_checkpoint *checkpoint, in
     if (manifest->json && *manifest->run && !origin->branched)
         snprintf(origin->run, sizeof origin->run, "%s", manifest->run);
     if (manifest->json && rank->plan.training) {
-        list_changes(rank->spec, manifest->config);
+        ct_config_changes(rank->spec->config, manifest->config, note_change);
         follow_sequence(rank->spec, manifest->config, &origin->position);
     }
     if (states == 1 && origin->position.updates && rank->plan.training)
@@ -214,10 +193,10 @@ static ct_status resume_newest(ct_rank *rank, ct_comm *comm, int64_t not_before,
  * was saved. Otherwise 0. */
 static int64_t own_save_time(const ct_spec *spec) {
     CT_SCOPED char *directory = ct_checkpoint_directory(spec);
-    CT_SCOPED char *config = ct_config_text(spec->config);
     ct_history history;
     bool own = ct_history_read(directory, &history) == CT_OK && history.count &&
-               history.saves[0].manifest.json && !strcmp(history.saves[0].manifest.config, config);
+               history.saves[0].manifest.json &&
+               ct_config_changes(spec->config, history.saves[0].manifest.config, NULL) == 0;
     int64_t time = own ? history.saves[0].manifest.time : 0;
     for (int i = 1; own && i < history.count; i++) {
         const ct_manifest *manifest = &history.saves[i].manifest;

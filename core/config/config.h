@@ -63,6 +63,18 @@ ct_status ct_options_check(const ct_options *options, const ct_config *others);
 ct_setting *ct_config_settings(const ct_config *config, int32_t *count);
 char *ct_config_text(const ct_config *config);
 
+/* A key whose value is not what an earlier ct_config_text recorded. */
+typedef struct ct_change {
+    const char *section, *key;
+    const char *was, *now; /* NULL where it has no value */
+    bool whole_section;    /* the section is on one side only */
+} ct_change;
+
+/* Counts the changes, or gives -1 if the text is not INI. `visit` may be NULL. A key that the text
+ * lacks and that has its default now is no change: a later version of ctrain has added it. */
+int ct_config_changes(const ct_config *config, const char *recorded,
+                      void (*visit)(const ct_change *change));
+
 /* Converts text to an option's type. The message starts with a verb: "is not a number". */
 ct_status ct_value_parse(const ct_option *option, const char *text, const char *folder,
                          ct_value *value);

@@ -1,0 +1,75 @@
+/* Compares a configuration with the one that a checkpoint recorded. */
+#include "core/config/config.h"
+
+#include <string.h>
+
+typedef struct comparison {
+    const ct_config *given;  /* as the user wrote it */
+    ct_config *before, *now; /* both read back from their texts, defaults included */
+    void (*visit)(const ct_change *change);
+    int count;
+} comparison;
+
+static const ct_options *find_section(const ct_config *config, const char *name) {
+    for (int i = 0; i < config->section_count; i++)
+        if (!strcmp(config->sections[i]->name, name))
+            return config->sections[i];
+    return NULL;
+}
+
+static const char *value_in(const ct_config *config, const char *section, const char *key) {
+    const ct_options *options = find_section(config, section);
+    const ct_entry *entry = options ? ct_options_entry(options, key) : NULL;
+    return entry && *entry->value ? entry->value : NULL;
+}
+
+static void compare_key(comparison *c, const char *section, const char *key) {
+    ct_change change = {.section = section,
+                        .key = key,
+                        .was = value_in(c->before, section, key),
+                        .now = value_in(c->now, section, key),
+                        .whole_section =
+                            !find_section(c->before, section) || !find_section(c->now, section)};
+    bool same = change.was && change.now && !strcmp(change.was, change.now);
+    bool new_default = !change.was && !value_in(c->given, section, key);
+    if (same || new_default)
+        return;
+    c->count++;
+    if (c->visit)
+        c->visit(&change);
+}
+
+static void compare_present_keys(comparison *c) {
+    for (int i = 0; i < c->now->section_count; i++) {
+        const ct_options *section = c->now->sections[i];
+        for (int j = 0; j < section->entry_count; j++)
+            compare_key(c, section->name, section->entries[j].key);
+    }
+}
+
+static void compare_dropped_keys(comparison *c) {
+    for (int i = 0; i < c->before->section_count; i++) {
+        const ct_options *section = c->before->sections[i];
+        for (int j = 0; j < section->entry_count; j++)
+            if (!value_in(c->now, section->name, section->entries[j].key))
+                compare_key(c, section->name, section->entries[j].key);
+    }
+}
+
+int ct_config_changes(const ct_config *config, const char *recorded,
+                      void (*visit)(const ct_change *change)) {
+    CT_SCOPED char *text = ct_config_text(config);
+    if (!strcmp(text, recorded))
+        return 0;
+    comparison c = {
+        .given = config, .before = ct_config_create(), .now = ct_config_create(), .visit = visit};
+    bool readable = *recorded && ct_config_parse(c.before, recorded, "", ".") == CT_OK &&
+                    ct_config_parse(c.now, text, "", ".") == CT_OK;
+    if (readable) {
+        compare_present_keys(&c);
+        compare_dropped_keys(&c);
+    }
+    ct_config_destroy(c.before);
+    ct_config_destroy(c.now);
+    return readable ? c.count : -1;
+}
