@@ -107,6 +107,25 @@ static void try_nan(rig *r) {
     RIG_REQUIRE(r, isnan(rig_read(r, total)[0]), "the loss hides it");
 }
 
+/* All but the last two logits are so low that those two share the whole probability. */
+static void try_masked(rig *r, double low) {
+    enum { COLUMNS = 104 };
+    tensor *logits = rig_vector(r, COLUMNS, r->dtype, 0), *target = rig_vector(r, 1, CT_I32, 0);
+    tensor *statistics = rig_vector(r, 1, CT_F32, 0), *total = rig_vector(r, 1, CT_F64, 0);
+    for (int i = 0; i < COLUMNS - 2; i++)
+        logits->values[i] = low * (1 + i / 256.0);
+    target->values[0] = COLUMNS - 1;
+    rig_upload(r, logits);
+    rig_upload(r, target);
+    RIG_KERNEL(r, loss, ct_loss_args, .logits = logits->matrix, .targets = target->matrix.data,
+               .steps = ALL_STEPS, .statistics = statistics->matrix.data, .parts = 1,
+               .gradient_scale = GRADIENT_SCALE, .total = total->matrix.data);
+    double *gradient = rig_doubles(r, COLUMNS);
+    total->values[0] = score_row(gradient, logits->values, COLUMNS, COLUMNS - 1);
+    rig_expect(r, "total", total, total->values, TIGHT);
+    rig_expect(r, "the gradient", logits, gradient, TIGHT);
+}
+
 void check_loss(rig *r) {
     static const loss_case cases[] = {
         {1, 1, 1, 3},      {7, 5, 1, 3},     {0, 16, 1, 3},     {33, 257, 1, 200},
@@ -121,6 +140,10 @@ void check_loss(rig *r) {
     }
     if (rig_next(r, "a NaN among the logits"))
         try_nan(r);
+    static const double lows[] = {-1e30, -2.4e38, -INFINITY};
+    for (int i = 0; i < CT_COUNT(lows); i++)
+        if (rig_next(r, "logits masked with %g", lows[i]))
+            try_masked(r, lows[i]);
 }
 
 /* All rows but the last are zero. It starts past 2^31 elements, where 32-bit indices wrap. */

@@ -9,9 +9,11 @@ typedef struct norm_shape {
     int64_t rows, runs, width;
 } norm_shape;
 
-static const norm_shape shapes[] = {{1, 1, 1},    {5, 1, 7},    {37, 1, 131}, {19, 3, 10},
-                                    {0, 1, 16},   {64, 4, 64},  {33, 2, 128}, {570, 1, 576},
-                                    {8, 1, 4096}, {3, 1, 16384}};
+/* A GPU has a kernel for each range of widths, and these reach them all in both types. */
+static const norm_shape shapes[] = {{1, 1, 1},     {5, 1, 7},    {37, 1, 131},  {19, 3, 10},
+                                    {6, 1, 2051},  {0, 1, 16},   {41, 7, 24},   {64, 4, 64},
+                                    {33, 2, 128},  {35, 1, 456}, {570, 1, 576}, {35, 1, 896},
+                                    {14, 1, 1544}, {8, 1, 4096}, {3, 1, 16384}, {1, 1, 16392}};
 
 static void for_each_shape(rig *r, void (*attempt)(rig *r, norm_shape shape, int form)) {
     for (int i = 0; i < CT_COUNT(shapes); i++)

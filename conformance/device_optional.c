@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* More tensors than one launch is likely to take: empty, short, odd and long ones. */
-enum { TENSORS = 150 };
+enum { TENSORS = 250 };
 
 static int64_t length_of(int index) {
     static const int64_t first[] = {4099, 0, 1, 7, 70001, 2048, 0, 8, 16384};
@@ -169,8 +169,9 @@ static void try_norm_backward_largest(rig *r, head_shape s, bool above) {
 }
 
 void check_largest(rig *r) {
-    static const head_shape shapes[] = {{1, 1, 2},    {0, 2, 16},   {9, 3, 6},
-                                        {37, 4, 128}, {70, 1, 576}, {9, 1, 4096}};
+    static const head_shape shapes[] = {{1, 1, 2},   {0, 2, 16},   {9, 3, 6},   {5, 3, 32},
+                                        {5, 2, 64},  {37, 4, 128}, {3, 1, 512}, {70, 1, 576},
+                                        {3, 1, 896}, {2, 1, 2050}, {9, 1, 4096}};
     if (!ct_device_finds_largest(r->device))
         rig_keep(r, ct_fail(CT_NOT_FOUND, "the device lacks the optional slot raise_largest"));
     for (int i = 0; i < 2 * CT_COUNT(shapes); i++) {

@@ -18,7 +18,7 @@
 #undef __shared__
 #define __shared__ thread_local
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #undef __grid_constant__
 #define __grid_constant__
 
@@ -63,8 +63,11 @@ template <class V> V __shfl_xor_sync(unsigned, V value, int step) {
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fmul_ru(float a, float b) {
+    float nearest = a * b;
+    return nearest < (double)a * b ? nextafterf(nearest, INFINITY) : nearest;
+}
 inline float __fdividef(float a, float b) { return a / b; }
-#define __expf expf
 inline void atomicMax(unsigned *place, unsigned value) { *place = max(*place, value); }
 
 inline uint4 __ldca(const uint4 *from) {

@@ -37,19 +37,23 @@ ct_status gpu_norm(void *self, void *stream, const ct_norm_args *args) {
     RUN("norm", 0, launch_norm(stream, args), 2 * (bytes_of(args->x) + bytes_of(args->branch)));
 }
 
-ct_status gpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args) {
-    /* A block sums the weight's gradient in shared memory. */
-    int64_t widest = (((gpu *)self)->limits.shared_bytes - 1024) / (int64_t)sizeof(float);
-    if (args->weight.columns > widest)
-        return ct_fail(CT_INVALID, "this GPU can normalise a width of %lld at most, not %lld",
-                       (long long)widest, (long long)args->weight.columns);
+ct_status gpu_norm_backward_largest(void *self, void *stream, const ct_norm_backward_args *args,
+                                    float *largest) {
     RUN("norm backward", norm_backward_scratch_bytes(device->limits, args),
-        launch_norm_backward(stream, device->limits, args, device->scratch),
+        launch_norm_backward(stream, device->limits, args, largest, device->scratch),
         3 * bytes_of(args->x) + bytes_of(args->d_residual));
 }
 
+ct_status gpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args) {
+    return gpu_norm_backward_largest(self, stream, args, NULL);
+}
+
+ct_status gpu_rope_largest(void *self, void *stream, const ct_rope_args *args, float *largest) {
+    RUN("rope", 0, launch_rope(stream, args, largest), 2 * bytes_of(args->x));
+}
+
 ct_status gpu_rope(void *self, void *stream, const ct_rope_args *args) {
-    RUN("rope", 0, launch_rope(stream, args), 2 * bytes_of(args->x));
+    return gpu_rope_largest(self, stream, args, NULL);
 }
 
 ct_status gpu_swiglu(void *self, void *stream, const ct_swiglu_args *args) {
@@ -66,16 +70,30 @@ ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args) {
         passes * bytes_of(args->logits));
 }
 
+ct_status gpu_sum_squares_many(void *self, void *stream, const ct_sum_squares_args *each,
+                               int32_t count) {
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < count; i++)
+        bytes += each[i].count * ct_dtype_size(each[i].dtype);
+    RUN("sum of squares", sum_squares_scratch_bytes(count),
+        launch_sum_squares(stream, each, count, device->scratch), (double)bytes);
+}
+
 ct_status gpu_sum_squares(void *self, void *stream, const ct_sum_squares_args *args) {
-    RUN("sum of squares", sum_squares_scratch_bytes(),
-        launch_sum_squares(stream, args, device->scratch),
-        (double)(args->count * ct_dtype_size(args->dtype)));
+    return gpu_sum_squares_many(self, stream, args, 1);
+}
+
+ct_status gpu_adamw_many(void *self, void *stream, const ct_adamw_args *each, int32_t count) {
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < count; i++)
+        bytes += each[i].count * (7 * ct_dtype_size(each[i].dtype) +
+                                  (each[i].rounded ? ct_dtype_size(CT_BF16) : 0));
+    profile_saw_update(((gpu *)self)->profile);
+    RUN("adamw", 0, launch_adamw(stream, each, count), (double)bytes);
 }
 
 ct_status gpu_adamw(void *self, void *stream, const ct_adamw_args *args) {
-    int64_t each = 7 * ct_dtype_size(args->dtype) + (args->rounded ? ct_dtype_size(CT_BF16) : 0);
-    profile_saw_update(((gpu *)self)->profile);
-    RUN("adamw", 0, launch_adamw(stream, args), (double)(args->count * each));
+    return gpu_adamw_many(self, stream, args, 1);
 }
 
 ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args) {
@@ -86,28 +104,4 @@ ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args) {
 
 ct_status gpu_raise_largest(void *self, void *stream, const ct_matrix *x, float *largest) {
     RUN("largest", 0, launch_raise_largest(stream, *x, largest), bytes_of(*x));
-}
-
-ct_status gpu_sum_squares_many(void *self, void *stream, const ct_sum_squares_args *each,
-                               int32_t count) {
-    for (int32_t i = 0; i < count; i++)
-        CT_TRY(gpu_sum_squares(self, stream, &each[i]));
-    return CT_OK;
-}
-
-ct_status gpu_adamw_many(void *self, void *stream, const ct_adamw_args *each, int32_t count) {
-    for (int32_t i = 0; i < count; i++)
-        CT_TRY(gpu_adamw(self, stream, &each[i]));
-    return CT_OK;
-}
-
-ct_status gpu_norm_backward_largest(void *self, void *stream, const ct_norm_backward_args *args,
-                                    float *largest) {
-    CT_TRY(gpu_norm_backward(self, stream, args));
-    return gpu_raise_largest(self, stream, &args->d_x, largest);
-}
-
-ct_status gpu_rope_largest(void *self, void *stream, const ct_rope_args *args, float *largest) {
-    CT_TRY(gpu_rope(self, stream, args));
-    return gpu_raise_largest(self, stream, &args->x, largest);
 }

@@ -4,16 +4,43 @@ CUDA_KERNELS += \
 	plugins/device/cuda/kernels/embed.cu \
 	plugins/device/cuda/kernels/loss.cu \
 	plugins/device/cuda/kernels/norm.cu \
+	plugins/device/cuda/kernels/norm_backward.cu \
 	plugins/device/cuda/kernels/plain_gemm.cu \
 	plugins/device/cuda/kernels/quantize.cu \
 	plugins/device/cuda/kernels/sums.cu
 CUDA_KERNEL_INCLUDES += \
 	plugins/device/cuda/kernels/common.cuh \
-	plugins/device/cuda/kernels/launch.h
+	plugins/device/cuda/kernels/launch.h \
+	plugins/device/cuda/kernels/norm.cuh \
+	plugins/device/cuda/kernels/tensors.cuh
 
 # The host side of a .cu file uses nothing of the C++ run time, so the plugin links as C.
+# ptxas's report on each kernel is kept beside the object, and all other messages are shown.
 .cu.lo:
 	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) -std=c++17 $(CUDA_TARGETS) \
 		-forward-unknown-to-host-compiler -fno-exceptions -fno-threadsafe-statics \
 		$(patsubst -Werror,-Werror=all-warnings,$(filter -Wall -Wextra -Werror,$(WARNINGS))) \
-		-Wno-missing-field-initializers -I$(top_srcdir)/core/include $(NVCCFLAGS) -c -o $@ $<
+		-Wno-missing-field-initializers -I$(top_srcdir)/core/include $(NVCCFLAGS) -Xptxas=-v \
+		-c -o $@ $< 2>$(@:.lo=.ptxas); \
+	status=$$?; grep -v -e '^ptxas info' -e 'bytes stack frame' $(@:.lo=.ptxas) >&2; exit $$status
+
+if WITH_CUDA
+CLEANFILES += $(CUDA_KERNELS:.cu=.ptxas) plugins/device/cuda/kernels/all.ptxas
+plugins/device/cuda/kernels/all.ptxas: $(CUDA_KERNELS:.cu=.lo)
+	$(AM_V_GEN)cat $(CUDA_KERNELS:.cu=.ptxas) >$@.new && mv $@.new $@
+
+if WITH_CHECK
+check_PROGRAMS += tests/cuda_registers_test
+TESTS += tests/cuda_registers_test
+tests_cuda_registers_test_LDADD = $(TEST_LIBS)
+EXTRA_tests_cuda_registers_test_DEPENDENCIES = plugins/device/cuda/kernels/all.ptxas
+
+if WITH_CUDNN
+check_PROGRAMS += tests/cuda_launches_test
+TESTS += tests/cuda_launches_test
+tests_cuda_launches_test_SOURCES = tests/cuda_launches_test.c tests/cuda_rig.h
+tests_cuda_launches_test_LDADD = $(TEST_LIBS)
+EXTRA_tests_cuda_launches_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
+endif
+endif
+endif

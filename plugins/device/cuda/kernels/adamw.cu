@@ -1,10 +1,19 @@
 /* AdamW in one pass over its state, bound by memory bandwidth. */
-#include "common.cuh"
+#include "tensors.cuh"
 
 /* The step's constants, worked out in double on the host. */
 struct Factors {
-    float gradient, beta1, rest1, beta2, rest2, shrink, step, correction, epsilon;
+    float gradient, beta1, rest1, beta2, rest2, step, correction, epsilon;
+};
+
+/* What differs from one tensor to the next. */
+struct AdamwTensor {
+    void *master, *first_moment, *second_moment;
+    const void *gradient;
+    bf16 *rounded;
+    int64_t count;
     uint64_t key;
+    float shrink;
 };
 
 /* SplitMix64's output function. */
@@ -25,37 +34,50 @@ template <class T> static DEVICE T round_state(float value, uint16_t noise) {
 }
 
 template <class T, int N>
-static __global__ void adamw(ct_adamw_args args, Factors factors, int64_t first, int64_t end) {
-    T *masters = static_cast<T *>(args.master);
-    T *first_moments = static_cast<T *>(args.first_moment);
-    T *second_moments = static_cast<T *>(args.second_moment);
-    int64_t step = (int64_t)gridDim.x * THREADS * N;
-    first += ((int64_t)blockIdx.x * THREADS + threadIdx.x) * N;
-    for (int64_t index = first; index < end; index += step) {
-        Pack<T, N> gradient = load<N>(static_cast<const T *>(args.gradient) + index);
-        Pack<T, N> master = load<N>(masters + index);
-        Pack<T, N> mean = load<N>(first_moments + index), square = load<N>(second_moments + index);
-        float weights[N];
+static DEVICE void update(const AdamwTensor &tensor, const Factors &factors, int64_t index) {
+    T *masters = static_cast<T *>(tensor.master) + index;
+    T *first_moments = static_cast<T *>(tensor.first_moment) + index;
+    T *second_moments = static_cast<T *>(tensor.second_moment) + index;
+    Pack<T, N> gradient = load<N>(static_cast<const T *>(tensor.gradient) + index);
+    Pack<T, N> master = load<N>(masters);
+    Pack<T, N> mean = load<N>(first_moments), square = load<N>(second_moments);
+    float weights[N];
 #pragma unroll
-        for (int i = 0; i < N; i++) {
-            float g = factors.gradient * gradient[i];
-            float m = factors.beta1 * mean[i] + factors.rest1 * g;
-            float v = factors.beta2 * square[i] + factors.rest2 * g * g;
-            /* A float cannot hold 1 - shrink for a small decay. */
-            float change = factors.step * (m / (sqrtf(v) * factors.correction + factors.epsilon));
-            float w = master[i] - (factors.shrink * master[i] + change);
-            uint64_t noise = scramble(factors.key + (uint64_t)(index + i) * 0x9e3779b97f4a7c15u);
-            master.items[i] = round_state<T>(w, (uint16_t)noise);
-            mean.items[i] = round_state<T>(m, (uint16_t)(noise >> 16));
-            square.items[i] = round_state<T>(v, (uint16_t)(noise >> 32));
-            weights[i] = master[i];
-        }
-        store(masters + index, master);
-        store(first_moments + index, mean);
-        store(second_moments + index, square);
-        if (args.rounded)
-            store(static_cast<bf16 *>(args.rounded) + index, pack<bf16>(weights));
+    for (int i = 0; i < N; i++) {
+        float g = factors.gradient * gradient[i];
+        float m = factors.beta1 * mean[i] + factors.rest1 * g;
+        float v = factors.beta2 * square[i] + factors.rest2 * g * g;
+        /* A float cannot hold 1 - shrink for a small decay. */
+        float change = factors.step * (m / (sqrtf(v) * factors.correction + factors.epsilon));
+        float w = master[i] - (tensor.shrink * master[i] + change);
+        uint64_t noise = scramble(tensor.key + (uint64_t)(index + i) * 0x9e3779b97f4a7c15u);
+        master.set(i, round_state<T>(w, (uint16_t)noise));
+        mean.set(i, round_state<T>(m, (uint16_t)(noise >> 16)));
+        square.set(i, round_state<T>(v, (uint16_t)(noise >> 32)));
+        weights[i] = master[i];
     }
+    store(masters, master);
+    store(first_moments, mean);
+    store(second_moments, square);
+    if (tensor.rounded)
+        store(tensor.rounded + index, pack<bf16>(weights));
+}
+
+template <class T>
+static __global__ void __launch_bounds__(THREADS, 3)
+    adamw(const __grid_constant__ Table<AdamwTensor> table, Factors factors) {
+    for_chunks(table, [&](const AdamwTensor &tensor, int64_t first, int count) {
+        int body = wide_count((uintptr_t)tensor.master | (uintptr_t)tensor.first_moment |
+                                  (uintptr_t)tensor.second_moment | (uintptr_t)tensor.gradient |
+                                  (uintptr_t)tensor.rounded,
+                              count);
+#pragma unroll 1
+        for (int i = threadIdx.x * WIDE; i < body; i += THREADS * WIDE)
+            update<T, WIDE>(tensor, factors, first + i);
+#pragma unroll 1
+        for (int i = body + threadIdx.x; i < count; i += THREADS)
+            update<T, 1>(tensor, factors, first + i);
+    });
 }
 
 static Factors factors_of(const ct_adamw_args &args) {
@@ -65,25 +87,31 @@ static Factors factors_of(const ct_adamw_args &args) {
     factors.rest1 = 1 - args.beta1;
     factors.beta2 = args.beta2;
     factors.rest2 = 1 - args.beta2;
-    factors.shrink = args.rate * args.decay;
     factors.step = args.rate / (1 - pow(args.beta1, (double)args.step));
     factors.correction = 1 / sqrt(1 - pow(args.beta2, (double)args.step));
     factors.epsilon = args.epsilon;
-    factors.key = scramble(args.seed);
     return factors;
 }
 
-cudaError_t launch_adamw(cudaStream_t stream, const ct_adamw_args *args) {
-    auto update = [&](bool wide, int64_t first, int64_t end) {
-        return for_format(args->dtype, wide, [&](auto type, auto n) {
-            return launch(adamw<decltype(type), n()>, stream, blocks_for((end - first) / n()),
-                          THREADS, *args, factors_of(*args), first, end);
+static AdamwTensor tensor_of(const ct_adamw_args &args) {
+    AdamwTensor tensor = {};
+    tensor.master = args.master;
+    tensor.first_moment = args.first_moment;
+    tensor.second_moment = args.second_moment;
+    tensor.gradient = args.gradient;
+    tensor.rounded = static_cast<bf16 *>(args.rounded);
+    tensor.count = args.count;
+    tensor.key = scramble(args.seed);
+    tensor.shrink = args.rate * args.decay;
+    return tensor;
+}
+
+cudaError_t launch_adamw(cudaStream_t stream, const ct_adamw_args *each, int32_t count) {
+    auto describe = [&](int32_t index) { return tensor_of(each[index]); };
+    return for_tables(count, describe, [&](const Table<AdamwTensor> &table) {
+        return for_type(each->dtype, [&](auto type) {
+            return launch(adamw<decltype(type)>, stream, table.chunks, THREADS, table,
+                          factors_of(*each));
         });
-    };
-    bool aligned = is_aligned(args->master) && is_aligned(args->first_moment) &&
-                   is_aligned(args->second_moment) && is_aligned(args->gradient) &&
-                   is_aligned(args->rounded);
-    int64_t body = aligned ? args->count - args->count % WIDE : 0;
-    LAUNCH_TRY(update(true, 0, body));
-    return update(false, body, args->count);
+    });
 }

@@ -40,30 +40,55 @@ template <class T> DEVICE T narrow(float value) {
         return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
 }
 
-/* The hardware's approximation is far finer than BF16, but too coarse for F32. */
+constexpr float LOG2_E = 1.4426950408889634f;
+
+/* 2^x in one instruction, with 0 for a subnormal result. It is far finer than BF16, but too coarse
+ * for F32. */
+DEVICE float fast_exp2(float x) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return x < -126 ? 0 : exp2f(x);
+#endif
+}
+
 template <class T> DEVICE float exponential(float x) {
-    return std::is_same_v<T, float> ? expf(x) : __expf(x);
+    return std::is_same_v<T, float> ? expf(x) : fast_exp2(x * LOG2_E);
 }
 
 /* N elements in registers, as they are stored. */
 template <class T, int N> struct Pack {
     T items[N];
-    DEVICE float operator[](int index) const { return widen(items[index]); }
+    DEVICE float operator[](int index) const { return items[index]; }
+    DEVICE void set(int index, T item) { items[index] = item; }
+};
+
+/* Two to a word. The compiler would unpack 16-bit fields straight after a conditional load, and so
+ * wait for that load before it issued the next. */
+template <int N> struct Pack<bf16, N> {
+    uint32_t words[(N + 1) / 2];
+    DEVICE float operator[](int index) const {
+        return __uint_as_float(index % 2 ? words[index / 2] & 0xffff0000u : words[index / 2] << 16);
+    }
+    DEVICE void set(int index, bf16 item) {
+        uint32_t &word = words[index / 2], bits = item.bits;
+        word = index % 2 ? (word & 0xffffu) | bits << 16 : (word & 0xffff0000u) | bits;
+    }
 };
 
 template <class T, int N> DEVICE Pack<T, N> pack(const float (&values)[N]) {
-    Pack<T, N> packed;
+    Pack<T, N> packed = {};
     if constexpr (std::is_same_v<T, bf16> && N % 2 == 0) {
 #pragma unroll
         for (int i = 0; i < N; i += 2) {
             __nv_bfloat162_raw pair = __floats2bfloat162_rn(values[i], values[i + 1]);
-            packed.items[i] = {pair.x};
-            packed.items[i + 1] = {pair.y};
+            memcpy(&packed.words[i / 2], &pair, sizeof pair);
         }
     } else {
 #pragma unroll
         for (int i = 0; i < N; i++)
-            packed.items[i] = narrow<T>(values[i]);
+            packed.set(i, narrow<T>(values[i]));
     }
     return packed;
 }
@@ -71,9 +96,9 @@ template <class T, int N> DEVICE Pack<T, N> pack(const float (&values)[N]) {
 /* Global memory: one element, or whole 16-byte words at an aligned address. The intrinsics have the
  * default cache policy; they keep the compiler from splitting a word. */
 template <int N, class T> DEVICE Pack<T, N> load(const T *from) {
-    Pack<T, N> packed;
+    Pack<T, N> packed = {};
     if constexpr (N == 1) {
-        packed.items[0] = *from;
+        packed.set(0, *from);
     } else {
         uint4 words[sizeof packed / 16];
 #pragma unroll
@@ -86,7 +111,9 @@ template <int N, class T> DEVICE Pack<T, N> load(const T *from) {
 
 template <class T, int N> DEVICE void store(T *to, const Pack<T, N> &packed) {
     if constexpr (N == 1) {
-        *to = packed.items[0];
+        T item;
+        memcpy(&item, &packed, sizeof item);
+        *to = item;
     } else {
         uint4 words[sizeof packed / 16];
         memcpy(words, &packed, sizeof packed);

@@ -71,9 +71,10 @@ cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value) {
 }
 
 /* A row's heads share one row of the table, which the cache serves. */
-template <class T, int N> static __global__ void rope(ct_rope_args args) {
+template <class T, int N, bool FINDS_LARGEST>
+static __global__ void rope(ct_rope_args args, float *largest) {
     int half = (int)args.table.columns / 2;
-    float sign = args.inverse ? -1.0f : 1.0f;
+    float sign = args.inverse ? -1.0f : 1.0f, magnitude = 0;
     for_packs<N>(args.x.rows, args.x.columns / 2, [&](int64_t row, int64_t pair) {
         int index = (int)pair % half;
         T *x = at<T>(args.x, row, 2 * (pair - index) + index);
@@ -87,16 +88,24 @@ template <class T, int N> static __global__ void rope(ct_rope_args args) {
             new_low[i] = low[i] * cosines[i] - high[i] * sine;
             new_high[i] = high[i] * cosines[i] + low[i] * sine;
         }
-        store(x, pack<T>(new_low));
-        store(x + half, pack<T>(new_high));
+        low = pack<T>(new_low);
+        high = pack<T>(new_high);
+        store(x, low);
+        store(x + half, high);
+        if constexpr (FINDS_LARGEST)
+            magnitude = largest_of(low, largest_of(high, magnitude));
     });
+    if constexpr (FINDS_LARGEST)
+        publish_largest(largest, magnitude);
 }
 
-cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args) {
+cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, float *largest) {
     bool wide = is_wide(args->x) && is_wide(args->table) && args->table.columns % (2 * WIDE) == 0;
     return for_format(args->x.dtype, wide, [&](auto type, auto n) {
-        return launch(rope<decltype(type), n()>, stream,
-                      blocks_for(args->x.rows * args->x.columns / 2 / n()), THREADS, *args);
+        using T = decltype(type);
+        return launch(largest ? rope<T, n(), true> : rope<T, n(), false>, stream,
+                      blocks_for(args->x.rows * args->x.columns / 2 / n()), THREADS, *args,
+                      largest);
     });
 }
 
@@ -116,7 +125,8 @@ template <class T, int N> static __global__ void swiglu(ct_swiglu_args args) {
             out[i] = gate[i] * sigmoid<T>(gate[i]) * up[i];
         Pack<T, N> packed = pack<T>(out);
         store(at<T>(args.out, row, column), packed);
-        largest = largest_of(packed, largest);
+        if (args.largest)
+            largest = largest_of(packed, largest);
     });
     publish_largest(args.largest, largest);
 }
@@ -138,7 +148,8 @@ template <class T, int N> static __global__ void swiglu_backward(ct_swiglu_args 
         up = pack<T>(d_up);
         store(gate_up, gate);
         store(gate_up + args.out.columns, up);
-        largest = largest_of(gate, largest_of(up, largest));
+        if (args.largest)
+            largest = largest_of(gate, largest_of(up, largest));
     });
     publish_largest(args.largest, largest);
 }

@@ -28,23 +28,25 @@ typedef struct gpu_limits {
 
 cudaError_t launch_combine(cudaStream_t stream, const ct_combine_args *args);
 cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value);
-cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args);
+/* `largest`, here and for the norm's gradient, is optional, and is raised rather than set. */
+cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, float *largest);
 cudaError_t launch_swiglu(cudaStream_t stream, const ct_swiglu_args *args);
 cudaError_t launch_swiglu_backward(cudaStream_t stream, const ct_swiglu_args *args);
 
-/* ---- norm.cu ---- */
+/* ---- norm.cu, norm_backward.cu ---- */
 
 cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args);
 int64_t norm_backward_scratch_bytes(gpu_limits limits, const ct_norm_backward_args *args);
 cudaError_t launch_norm_backward(cudaStream_t stream, gpu_limits limits,
-                                 const ct_norm_backward_args *args, void *scratch);
+                                 const ct_norm_backward_args *args, float *largest, void *scratch);
 
 /* ---- sums.cu ---- */
 
 int64_t column_sum_scratch_bytes(const ct_column_sum_args *args);
 cudaError_t launch_column_sum(cudaStream_t stream, const ct_column_sum_args *args, void *scratch);
-int64_t sum_squares_scratch_bytes(void);
-cudaError_t launch_sum_squares(cudaStream_t stream, const ct_sum_squares_args *args, void *scratch);
+int64_t sum_squares_scratch_bytes(int32_t count);
+cudaError_t launch_sum_squares(cudaStream_t stream, const ct_sum_squares_args *each, int32_t count,
+                               void *scratch);
 /* gradient[0, c] += scale * the sum over p of partials[p, c] */
 cudaError_t launch_add_partials(cudaStream_t stream, const float *partials, int count,
                                 ct_matrix gradient, float scale);
@@ -59,7 +61,7 @@ int64_t embed_backward_scratch_bytes(int64_t rows);
 cudaError_t launch_embed_backward(cudaStream_t stream, const ct_embed_args *args, void *scratch);
 int64_t loss_scratch_bytes(int64_t rows);
 cudaError_t launch_loss(cudaStream_t stream, const ct_loss_args *args, void *scratch);
-cudaError_t launch_adamw(cudaStream_t stream, const ct_adamw_args *args);
+cudaError_t launch_adamw(cudaStream_t stream, const ct_adamw_args *each, int32_t count);
 
 /* ---- quantize.cu, plain_gemm.cu ---- */
 

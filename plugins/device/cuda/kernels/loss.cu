@@ -1,74 +1,106 @@
-/* Softmax, loss and gradient in one kernel, a block to a row. It reads the row twice and writes it
- * once. The second reading goes backwards, to meet what the cache still holds of the first. */
+/* Softmax, loss and gradient in one kernel, a block to a row, bound by memory bandwidth. It reads
+ * the row twice and writes it once. The second reading goes backwards, to meet what the cache still
+ * holds of the first. Blocks share a multiprocessor, so that one computes while another loads. */
 #include "common.cuh"
+
+constexpr int LOSS_THREADS = 512;
 
 /* Packs that a thread asks for before it uses the first. */
 template <class T> constexpr int IN_FLIGHT = 8 / sizeof(T);
 
-/* A vocabulary may have any size, so the columns past the last whole pack go to a thread each. */
-template <class T, int N> static DEVICE float measure_row(const T *logits, int64_t all_columns) {
-    int64_t columns = all_columns - all_columns % N;
-    float most = -FLT_MAX, sum = 0;
-    if (columns + threadIdx.x < all_columns) {
-        float last = widen(logits[columns + threadIdx.x]);
-        most = fmaxf(most, last);
-        sum = exponential<T>(last - most);
+/* Exponents are to base e for F32. For BF16 they are to base 2, so that scaling and shifting a
+ * logit are one instruction, and its power another. */
+template <class T> struct Base {
+    static constexpr bool NATURAL = std::is_same_v<T, float>;
+    static constexpr float SCALE = NATURAL ? 1 : LOG2_E;
+
+    /* Rounded up, so that the logit's own weight cannot overflow, however large it is. */
+    static DEVICE float shift_for(float logit) { return __fmul_ru(logit, SCALE); }
+    static DEVICE float power(float exponent) {
+        return NATURAL ? expf(exponent) : fast_exp2(exponent);
     }
-    auto absorb = [&](const Pack<T, N> &values) {
-        float before = most;
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            most = fmaxf(most, values[i]);
-        sum *= exponential<T>(before - most);
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            sum += exponential<T>(values[i] - most);
-    };
-    int64_t step = blockDim.x * N;
-    for (int64_t column = threadIdx.x * N; column < columns; column += IN_FLIGHT<T> * step) {
-        Pack<T, N> values[IN_FLIGHT<T>];
+    static DEVICE float weight(float logit, float shift) {
+        return power(fmaf(logit, SCALE, -shift));
+    }
+};
+
+/* Calls visit(column, pack) for this thread's packs, going forwards (1) or backwards (-1). */
+template <int N, int DIRECTION, class T, class Visit>
+static DEVICE void for_row(const T *logits, int columns, Visit visit) {
+    int step = blockDim.x * N;
+    auto column_at = [&](int offset) { return DIRECTION > 0 ? offset : columns - N - offset; };
+    for (int offset = threadIdx.x * N; offset < columns; offset += IN_FLIGHT<T> * step) {
+        Pack<T, N> values[IN_FLIGHT<T>] = {};
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT<T>; i++)
-            if (column + i * step < columns)
-                values[i] = load<N>(logits + column + i * step);
+            if (offset + i * step < columns)
+                values[i] = load<N>(logits + column_at(offset + i * step));
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT<T>; i++)
-            if (column + i * step < columns)
-                absorb(values[i]);
+            if (offset + i * step < columns)
+                visit(column_at(offset + i * step), values[i]);
     }
-    float row_most = reduce(most, blockDim.x, Max());
-    return row_most + logf(reduce(sum * expf(most - row_most), blockDim.x, Sum()));
 }
 
+/* A vocabulary may have any size, so the columns past the last whole pack go to a thread each. */
+template <class T, int N> static DEVICE float measure_row(const T *logits, int columns) {
+    int body = columns - columns % N, last = body + threadIdx.x;
+    float shift = -FLT_MAX, sum = 0;
+    if (last < columns) {
+        shift = fmaxf(shift, Base<T>::shift_for(widen(logits[last])));
+        sum = Base<T>::weight(widen(logits[last]), shift);
+    }
+    for_row<N, 1>(logits, body, [&](int, const Pack<T, N> &values) {
+        float most = values[0], before = shift;
+#pragma unroll
+        for (int i = 1; i < N; i++)
+            most = fmaxf(most, values[i]);
+        shift = fmaxf(shift, Base<T>::shift_for(most));
+        sum *= Base<T>::power(before - shift);
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            sum += Base<T>::weight(values[i], shift);
+    });
+    float row_shift = reduce(shift, blockDim.x, Max());
+    sum = reduce(sum * Base<T>::power(shift - row_shift), blockDim.x, Sum());
+    return row_shift / Base<T>::SCALE + logf(sum);
+}
+
+/* `target` may be outside the row. It is mended last, which keeps a comparison out of the loop. */
 template <class T, int N>
-static DEVICE void write_gradient(T *logits, int64_t columns, int64_t target, float log_sum_exp,
+static DEVICE void write_gradient(T *logits, int columns, int64_t target, float log_sum_exp,
                                   float scale) {
-    auto overwrite = [&](int64_t column, const Pack<T, N> &values) {
-        int place = target >= column && target < column + N ? (int)(target - column) : -1;
+    bool mends = threadIdx.x == 0 && target >= 0 && target < columns;
+    float target_logit = mends ? widen(logits[target]) : 0;
+    float shift = Base<T>::shift_for(log_sum_exp);
+    __syncthreads();
+    int body = columns - columns % N, last = body + threadIdx.x;
+    if (last < columns)
+        logits[last] = narrow<T>(scale * Base<T>::weight(widen(logits[last]), shift));
+    for_row<N, -1>(logits, body, [&](int column, const Pack<T, N> &values) {
         float gradient[N];
 #pragma unroll
         for (int i = 0; i < N; i++)
-            gradient[i] = scale * (exponential<T>(values[i] - log_sum_exp) - (i == place));
+            gradient[i] = scale * Base<T>::weight(values[i], shift);
         store(logits + column, pack<T>(gradient));
-    };
-    int64_t step = blockDim.x * N;
-    for (int64_t column = columns - (threadIdx.x + 1) * N; column >= 0;
-         column -= IN_FLIGHT<T> * step) {
-        Pack<T, N> values[IN_FLIGHT<T>];
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT<T>; i++)
-            if (column - i * step >= 0)
-                values[i] = load<N>(logits + column - i * step);
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT<T>; i++)
-            if (column - i * step >= 0)
-                overwrite(column - i * step, values[i]);
-    }
+    });
+    __syncthreads();
+    if (mends)
+        logits[target] = narrow<T>(scale * (expf(target_logit - log_sum_exp) - 1));
+}
+
+template <class T, int N> static DEVICE void write_zeros(T *logits, int columns) {
+    int body = columns - columns % N, last = body + threadIdx.x;
+    if (last < columns)
+        logits[last] = T{};
+    for (int column = threadIdx.x * N; column < body; column += blockDim.x * N)
+        store(logits + column, Pack<T, N>{});
 }
 
 template <class T, int N>
-static __global__ void __launch_bounds__(MOST_THREADS) loss(ct_loss_args args, double *terms) {
-    int64_t row = blockIdx.x, columns = args.logits.columns;
+static __global__ void __launch_bounds__(LOSS_THREADS, 2) loss(ct_loss_args args, double *terms) {
+    int64_t row = blockIdx.x;
+    int columns = args.logits.columns;
     T *logits = at<T>(args.logits, row, 0);
     float log_sum_exp = -INFINITY;
     if (args.steps & CT_LOSS_MEASURE) {
@@ -91,16 +123,10 @@ static __global__ void __launch_bounds__(MOST_THREADS) loss(ct_loss_args args, d
     }
     if (!(args.steps & CT_LOSS_GRADIENT))
         return;
-    __syncthreads(); /* the target's logit has been read */
-    int64_t body = columns - columns % N, last = body + threadIdx.x;
-    if (last < columns) {
-        float gradient = exponential<T>(widen(logits[last]) - log_sum_exp) - (last == target);
-        logits[last] = narrow<T>(scored ? args.gradient_scale * gradient : 0);
-    }
     if (scored)
-        return write_gradient<T, N>(logits, body, target, log_sum_exp, args.gradient_scale);
-    for (int64_t column = threadIdx.x * N; column < body; column += blockDim.x * N)
-        store(logits + column, Pack<T, N>{});
+        write_gradient<T, N>(logits, columns, target, log_sum_exp, args.gradient_scale);
+    else
+        write_zeros<T, N>(logits, columns);
 }
 
 int64_t loss_scratch_bytes(int64_t rows) { return rows * (int64_t)sizeof(double); }
@@ -112,7 +138,7 @@ cudaError_t launch_loss(cudaStream_t stream, const ct_loss_args *args, void *scr
         int64_t wanted =
             ct_round_up(args->logits.columns / (IN_FLIGHT<decltype(type)> * n()) + 1, WARP);
         return launch(loss<decltype(type), n()>, stream, args->logits.rows,
-                      ct_min(wanted, MOST_THREADS), *args, terms);
+                      ct_min(wanted, LOSS_THREADS), *args, terms);
     }));
     if (!(args->steps & CT_LOSS_SCORE))
         return cudaSuccess;

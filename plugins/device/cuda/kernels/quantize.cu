@@ -36,7 +36,7 @@ static DEVICE Pack<T, RUN> load_run(const ct_matrix &x, int64_t row, int64_t col
 #pragma unroll
         for (int i = 0; i < RUN; i++)
             if (column + i < x.columns)
-                values.items[i] = *at<T>(x, row, column + i);
+                values.set(i, *at<T>(x, row, column + i));
     }
     return values;
 }

@@ -1,6 +1,6 @@
 /* Sums that give the same bits on every run: blocks leave partial sums, and a second kernel adds
  * those in a fixed order. Bound by memory bandwidth. */
-#include "common.cuh"
+#include "tensors.cuh"
 
 constexpr int COLUMN_PARTS = 128, SQUARE_PARTS = 2048;
 constexpr int ROW_LANES = THREADS / WARP;
@@ -96,34 +96,53 @@ cudaError_t launch_add_terms(cudaStream_t stream, const double *terms, int64_t c
                   count, total);
 }
 
-template <class T, int N>
-static __global__ void sum_squares(const T *x, int64_t count, double *terms) {
-    int64_t thread = (int64_t)blockIdx.x * blockDim.x + threadIdx.x, body = count - count % N;
+struct SquaredTensor {
+    const void *x;
+    int64_t count;
+};
+
+template <class T>
+static __global__ void __launch_bounds__(THREADS, 4)
+    sum_squares(const __grid_constant__ Table<SquaredTensor> table, double *terms) {
     double sum = 0;
-#pragma unroll 2
-    for (int64_t first = thread * N; first < body; first += (int64_t)gridDim.x * blockDim.x * N) {
-        Pack<T, N> values = load<N>(x + first);
+    for_chunks(table, [&](const SquaredTensor &tensor, int64_t first, int count) {
+        const T *x = static_cast<const T *>(tensor.x) + first;
+        int body = wide_count((uintptr_t)x, count);
+        Pack<T, WIDE> packs[CHUNK_PACKS] = {};
 #pragma unroll
-        for (int i = 0; i < N; i++)
-            sum += (double)values[i] * values[i];
-    }
-    if (body + thread < count)
-        sum += (double)widen(x[body + thread]) * widen(x[body + thread]);
-    sum = reduce(sum, blockDim.x, Sum());
+        for (int k = 0; k < CHUNK_PACKS; k++)
+            if (int index = (k * THREADS + threadIdx.x) * WIDE; index < body)
+                packs[k] = load<WIDE>(x + index);
+#pragma unroll
+        for (int k = 0; k < CHUNK_PACKS; k++)
+#pragma unroll
+            for (int i = 0; i < WIDE; i++)
+                sum += (double)packs[k][i] * packs[k][i];
+#pragma unroll 4
+        for (int i = body + threadIdx.x; i < count; i += THREADS)
+            sum += (double)widen(x[i]) * widen(x[i]);
+    });
+    sum = reduce(sum, THREADS, Sum());
     if (threadIdx.x == 0)
         terms[blockIdx.x] = sum;
 }
 
-int64_t sum_squares_scratch_bytes(void) { return SQUARE_PARTS * sizeof(double); }
+int64_t sum_squares_scratch_bytes(int32_t count) {
+    return ct_divide_up(count, Table<SquaredTensor>::CAPACITY) * SQUARE_PARTS * sizeof(double);
+}
 
-cudaError_t launch_sum_squares(cudaStream_t stream, const ct_sum_squares_args *args,
+cudaError_t launch_sum_squares(cudaStream_t stream, const ct_sum_squares_args *each, int32_t count,
                                void *scratch) {
     double *terms = static_cast<double *>(scratch);
-    int parts = ct_min(ct_divide_up(args->count, THREADS * WIDE), SQUARE_PARTS);
-    LAUNCH_TRY(for_format(args->dtype, is_aligned(args->x), [&](auto type, auto n) {
-        using T = decltype(type);
-        return launch(sum_squares<T, n()>, stream, parts, THREADS, static_cast<const T *>(args->x),
-                      args->count, terms);
+    int64_t written = 0;
+    auto describe = [&](int32_t index) { return SquaredTensor{each[index].x, each[index].count}; };
+    LAUNCH_TRY(for_tables(count, describe, [&](const Table<SquaredTensor> &table) {
+        int parts = ct_min(table.chunks, SQUARE_PARTS);
+        double *own_terms = terms + written;
+        written += parts;
+        return for_type(each->dtype, [&](auto type) {
+            return launch(sum_squares<decltype(type)>, stream, parts, THREADS, table, own_terms);
+        });
     }));
-    return launch_add_terms(stream, terms, parts, args->total);
+    return written ? launch_add_terms(stream, terms, written, each->total) : cudaSuccess;
 }
