@@ -139,6 +139,7 @@ static ct_status start(void *self, const ct_plan *plan) {
     d->users = ct_allocate(plan->parameter_count, sizeof *d->users);
     d->finished_users = ct_allocate(plan->parameter_count, sizeof *d->finished_users);
     d->arrived = ct_allocate(plan->unit_count, sizeof *d->arrived);
+    d->next_gather = plan->unit_count;
     for (int32_t u = 0; u < plan->unit_count; u++) {
         const ct_unit *unit = plan->units[u];
         if (unit->chunk < 0)

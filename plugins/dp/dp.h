@@ -35,9 +35,10 @@ typedef struct dp {
 
     dp_windows weights, gradients;
     ct_stream *stream;
-    ct_transfer *batch; /* room for one transfer for each parameter */
-    int64_t *offsets;   /* likewise, for ct_unit_layout */
-    ct_event **arrived; /* [unit]: its resident weights are gathered */
+    ct_transfer *batch;  /* room for one transfer for each parameter */
+    int64_t *offsets;    /* likewise, for ct_unit_layout */
+    ct_event **arrived;  /* [unit]: its resident weights are gathered */
+    int32_t next_gather; /* the first unit whose gather has not been queued since the update */
 
     /* Gradients that are complete, and wait for more to share their transfer. */
     ct_parameter **bucket;

@@ -7,27 +7,38 @@ static ct_transfer gather(const dp *d, const ct_parameter *parameter, void *to) 
                          ct_box_count(parameter->box)};
 }
 
-/* The units arrive in the order of the next forward pass, which starts when the first has. */
-static ct_status gather_resident(dp *d) {
-    CT_TRY(ct_stream_follow(d->stream, d->plan->stream));
-    for (int32_t u = 0; u < d->plan->unit_count; u++) {
-        const ct_unit *unit = d->plan->units[u];
+/* Queues the gathers still due of the units up to `last`, which include the home of any parameter
+ * that it shares. All shards run one schedule, so they queue the same ones at the same point. */
+static ct_status gather_resident(dp *d, int32_t last) {
+    for (; d->next_gather <= last; d->next_gather++) {
+        const ct_unit *unit = d->plan->units[d->next_gather];
         if (unit->chunk < 0)
             continue;
         int32_t count = 0;
         for (int32_t i = 0; i < unit->parameter_count; i++)
-            if (unit->parameters[i]->home == u)
+            if (unit->parameters[i]->home == unit->index)
                 d->batch[count++] = gather(d, unit->parameters[i], unit->parameters[i]->weight);
         CT_TRY(ct_group_transfer(d->shards, d->stream, d->batch, count));
-        CT_TRY(ct_event_record(d->stream, d->arrived[u]));
+        CT_TRY(ct_event_record(d->stream, d->arrived[unit->index]));
     }
     return CT_OK;
 }
 
+static bool gathers_resident(const dp *d) { return d->zero == 1 || d->zero == 2; }
+
+/* Only the first unit is gathered now, and each other when the one before it is about to run. NCCL
+ * starts the transfers of all axes in the order that they were queued, so with a longer queue here
+ * a unit's tp, cp or pp transfers would wait for weights that it does not need. */
 ct_status dp_weights_publish(void *self) {
     dp *d = self;
     d->weights.ends[0].unit = d->weights.ends[1].unit = NULL;
-    return d->zero == 1 || d->zero == 2 ? gather_resident(d) : CT_OK;
+    if (!gathers_resident(d))
+        return CT_OK;
+    d->next_gather = 0;
+    while (d->plan->units[d->next_gather]->chunk < 0)
+        d->next_gather++;
+    CT_TRY(ct_stream_follow(d->stream, d->plan->stream));
+    return gather_resident(d, d->next_gather);
 }
 
 static bool present(const dp_windows *windows, const ct_unit *unit) {
@@ -48,14 +59,22 @@ static ct_status gather_into_window(dp *d, const ct_unit *unit) {
 
 ct_status dp_weights_prefetch(void *self, const ct_unit *unit, unsigned needs) {
     dp *d = self;
-    bool wanted = d->zero == 3 && needs & CT_NEEDS_WEIGHTS && !present(&d->weights, unit);
+    if (!(needs & CT_NEEDS_WEIGHTS))
+        return CT_OK;
+    if (gathers_resident(d))
+        return gather_resident(d, unit->index);
+    bool wanted = d->zero == 3 && !present(&d->weights, unit);
     return wanted && dp_windows_fit(&d->weights, unit) ? gather_into_window(d, unit) : CT_OK;
 }
 
 ct_status dp_weights_acquire(dp *d, const ct_unit *unit) {
     dp_windows *windows = &d->weights;
-    if (d->zero < 3)
-        return d->zero ? ct_event_wait(d->plan->stream, d->arrived[unit->index]) : CT_OK;
+    if (!d->zero)
+        return CT_OK;
+    if (gathers_resident(d)) {
+        CT_TRY(gather_resident(d, unit->index));
+        return ct_event_wait(d->plan->stream, d->arrived[unit->index]);
+    }
     if (!present(windows, unit))
         CT_TRY(gather_into_window(d, unit));
     windows->current = windows->ends[1].unit == unit;
