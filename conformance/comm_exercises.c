@@ -180,19 +180,22 @@ static ct_status side_streams(comm_rank *rank) {
     return CT_OK;
 }
 
+/* On a group of its own, as in training: a plugin may give the world less. */
 static ct_status bandwidth(comm_rank *rank) {
     enum { BYTES = 32 << 20, SHORT_ROUNDS = 50, LONG_ROUNDS = 4 };
     char *data;
     CT_TRY(comm_allocate(rank, BYTES, &data));
     ct_transfer sum = {CT_ALL_REDUCE, CT_F32, data, data, BYTES / sizeof(float)};
-    CT_TRY(comm_run(rank, rank->world, &sum, 1));
+    comm_team all;
+    CT_TRY(split(rank, 1, -1, &all));
+    CT_TRY(comm_run(rank, all, &sum, 1));
     double start = ct_now();
     for (int i = 0; i < LONG_ROUNDS; i++)
-        CT_TRY(comm_run(rank, rank->world, &sum, 1));
+        CT_TRY(comm_run(rank, all, &sum, 1));
     double middle = ct_now();
     sum.count = 1;
     for (int i = 0; i < SHORT_ROUNDS; i++)
-        CT_TRY(comm_run(rank, rank->world, &sum, 1));
+        CT_TRY(comm_run(rank, all, &sum, 1));
     ct_note("    all-reduce on %d ranks: %s in %.2f ms, one number in %.1f us", rank->world.size,
             ct_figure_bytes(BYTES).text, (middle - start) / LONG_ROUNDS * 1e3,
             (ct_now() - middle) / SHORT_ROUNDS * 1e6);

@@ -7,6 +7,7 @@
 #SBATCH --job-name=ctrain
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
+# Not --gpus-per-task: NCCL needs each task to see all of its node's GPUs.
 #SBATCH --gpus-per-node=8
 #SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00

@@ -110,6 +110,8 @@ static bool hear(watch_hub *hub, connection *from) {
     } else if (message->kind == WIRE_ABORT) {
         CT_SCOPED char *text = ct_format("rank %d on %s failed", from->rank, rank->host);
         give_verdict(hub, -1, text);
+    } else if (message->kind == WIRE_SHARE && from->rank == 0) {
+        broadcast(hub, *message);
     } else if (message->kind == WIRE_GOODBYE) {
         rank->presence = HUB_LEFT;
     } else if (hub->complainer < 0 &&

@@ -33,7 +33,9 @@ struct watch {
     _Atomic ct_status status;
     role part; /* this and `failure` are written once, before `status` */
     char failure[WIRE_TEXT_BYTES];
-    pthread_mutex_t lock; /* for failing, for sending, and for what follows */
+    atomic_bool has_shared;
+    unsigned char shared[WATCH_SHARE_BYTES]; /* written before `has_shared` */
+    pthread_mutex_t lock;                    /* for failing, for sending, and for what follows */
     char activity[160];
     wire_message complaint; /* this rank's first */
 };
@@ -102,6 +104,9 @@ static void *listen_to_hub(void *argument) {
             fail_for_dead_hub(self);
         } else if (result == WIRE_RECEIVED && message->kind == WIRE_VERDICT) {
             fail(self, reporter_is(self, message->rank), message->text);
+        } else if (result == WIRE_RECEIVED && message->kind == WIRE_SHARE) {
+            memcpy(self->shared, message->shared, sizeof self->shared);
+            self->has_shared = true;
         } else if (result == WIRE_RECEIVED) {
             answered = true;
         } else if (answered) {
@@ -228,6 +233,24 @@ void watch_close(watch *self) {
         poll(NULL, 0, BYSTANDER_MILLISECONDS);
     pthread_mutex_destroy(&self->lock);
     free(self);
+}
+
+ct_status watch_share(watch *self, void *bytes) {
+    if (self->rank == 0) {
+        wire_message message = {.kind = WIRE_SHARE};
+        memcpy(message.shared, bytes, sizeof message.shared);
+        tell_hub(self, message);
+    }
+    watch_wait wait = {
+        .watch = self, .what = "start-up", .where = "all ranks", .limit = self->timeout};
+    ct_status status = CT_OK;
+    watch_enter(&wait);
+    while (!self->has_shared && (status = watch_idle(&wait, 0)) == CT_OK)
+        poll(NULL, 0, RETRY_MILLISECONDS);
+    watch_leave(&wait);
+    if (status == CT_OK)
+        memcpy(bytes, self->shared, sizeof self->shared);
+    return status;
 }
 
 ct_status watch_status(watch *self) {

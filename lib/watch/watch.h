@@ -29,6 +29,11 @@ ct_status watch_open(const ct_comm_setup *setup, const watch_address *address, i
 /* Takes NULL. Unless the job has failed, rank 0 stays until the others have closed too. */
 void watch_close(watch *self);
 
+enum { WATCH_SHARE_BYTES = 128 };
+
+/* Collective, once at most. Gives every rank the WATCH_SHARE_BYTES at rank 0's `bytes`. */
+ct_status watch_share(watch *self, void *bytes);
+
 /* Any thread may call the rest. */
 
 /* CT_OK, or the job's failure as <ctrain/comm.h> describes it. The first failure stays. */

@@ -5,7 +5,7 @@
 #include "lib/watch/watch.h"
 
 /* "CTW" and a version. A peer with the other byte order fails to match it too. */
-enum { WIRE_MAGIC = 0x43545701, WIRE_HOST_BYTES = 72, WIRE_TEXT_BYTES = 672 };
+enum { WIRE_MAGIC = 0x43545702, WIRE_HOST_BYTES = 72, WIRE_TEXT_BYTES = 672 };
 
 typedef enum wire_kind {
     /* To the hub. */
@@ -20,6 +20,8 @@ typedef enum wire_kind {
     WIRE_START = 8,    /* every rank has joined */
     WIRE_PONG = 9,     /* a rank has one ping out at most, so no socket ever fills */
     WIRE_VERDICT = 10, /* rank: the one that reports, or -1; text: the message */
+    /* From rank 0 to the hub, and on to every rank. */
+    WIRE_SHARE = 11, /* shared: any bytes */
 } wire_kind;
 
 typedef struct wire_message {
@@ -27,6 +29,7 @@ typedef struct wire_message {
     int32_t rank, value;
     double seconds;
     char host[WIRE_HOST_BYTES], text[WIRE_TEXT_BYTES];
+    unsigned char shared[WATCH_SHARE_BYTES];
 } wire_message;
 
 typedef struct wire {

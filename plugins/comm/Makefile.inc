@@ -23,7 +23,8 @@ endif
 
 if WITH_NCCL
 commplugin_LTLIBRARIES += plugins/comm/nccl/nccl.la
-plugins_comm_nccl_nccl_la_SOURCES = plugins/comm/nccl/calls.c plugins/comm/nccl/job.h \
+plugins_comm_nccl_nccl_la_SOURCES = plugins/comm/nccl/calls.c plugins/comm/nccl/environment.c \
+	plugins/comm/nccl/job.h plugins/comm/nccl/memory.c plugins/comm/nccl/memory.h \
 	plugins/comm/nccl/monitor.c plugins/comm/nccl/nccl.c plugins/comm/nccl/transfers.c
 plugins_comm_nccl_nccl_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
 plugins_comm_nccl_nccl_la_LDFLAGS = $(PLUGIN_LDFLAGS)
@@ -60,5 +61,38 @@ tests_cuda_monitor_test_SOURCES = tests/cuda_monitor_test.c plugins/comm/nccl/ca
 	plugins/comm/nccl/monitor.c
 tests_cuda_monitor_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
 tests_cuda_monitor_test_LDADD = lib/watch/libwatch.la $(TEST_LIBS)
+endif
+endif
+
+# The emulated nccl plugin is the plugin's own objects over a stand-in for NCCL. It links to the
+# emulated device, whose streams it uses.
+EMULATED_NCCL_PARTS = tests/cuda_emulator/nccl.cc tests/cuda_emulator/nccl_mesh.cc \
+	tests/cuda_emulator/nccl_transfers.cc
+EXTRA_DIST += $(EMULATED_NCCL_PARTS) tests/cuda_emulator/nccl_parts.h
+
+if WITH_CHECK
+if WITH_NCCL
+if WITH_CUDNN
+check_PROGRAMS += tests/nccl_test
+TESTS += tests/nccl_test
+tests_nccl_test_SOURCES = tests/nccl_test.c
+tests_nccl_test_LDADD = $(TEST_LIBS)
+EXTRA_tests_nccl_test_DEPENDENCIES = tests/cuda_emulator/nccl.so
+
+emulated_nccl_objects = $(EMULATED_NCCL_PARTS:.cc=.emulated.o)
+CLEANFILES += $(emulated_nccl_objects) tests/cuda_emulator/nccl.so
+
+$(emulated_nccl_objects): %.emulated.o: %.cc tests/cuda_emulator/nccl_parts.h $(EMULATOR_INCLUDES)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CC) -x c++ -std=c++17 -fPIC -fno-strict-aliasing \
+		$(EMULATOR_FLAGS) $(CPPFLAGS) $(CUDA_CFLAGS) -c -o $@ $<
+
+tests/cuda_emulator/nccl.so: $(emulated_nccl_objects) $(plugins_comm_nccl_nccl_la_OBJECTS) \
+		$(COMM_LIBS) tests/cuda_emulator/cuda.so
+	$(AM_V_GEN)$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic -o $@ \
+		$(emulated_nccl_objects) \
+		$(subst /nccl_la-,/.libs/nccl_la-,$(plugins_comm_nccl_nccl_la_OBJECTS:.lo=.o)) \
+		lib/comm/.libs/libtransfer.a lib/watch/.libs/libwatch.a \
+		$(abs_top_builddir)/tests/cuda_emulator/cuda.so -lstdc++ -lm
+endif
 endif
 endif

@@ -8,6 +8,7 @@
 
 #include "lib/comm/transfer.h"
 #include "lib/watch/watch.h"
+#include "plugins/comm/nccl/memory.h"
 
 #include <cuda_runtime_api.h>
 #include <nccl.h>
@@ -33,6 +34,9 @@ typedef struct nccl_group {
 typedef struct nccl_job {
     watch *watch;
     int device;
+    int version;       /* of the library in use, as NCCL_VERSION gives it */
+    int joined_groups; /* besides the world */
+    nccl_memory memory;
     nccl_group *world;
     pthread_mutex_t calls;      /* around calls to NCCL */
     pthread_mutex_t lists;      /* for the flights; never held in a call that can block */
@@ -43,6 +47,11 @@ typedef struct nccl_job {
     atomic_bool closing, inspected; /* the inspector is to end; it has */
     bool aborted, stuck; /* the monitor's results: it aborted NCCL; not all of it came back */
 } nccl_job;
+
+/* Before the first call to NCCL. */
+void nccl_set_environment(const ct_comm_setup *setup);
+/* For a rank that is in several groups. */
+void nccl_warn_if_unordered(int version);
 
 /* CT_OK for success, and for work still in progress. */
 ct_status nccl_check(ncclResult_t result, const char *what);

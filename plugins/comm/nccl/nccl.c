@@ -3,7 +3,13 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+
+static const ct_option options[] = {
+    {"group_memory", CT_OPTION_BYTES, NULL,
+     "GPU memory to leave to NCCL for each group of ranks; by default an estimate for this card.",
+     .low = 0, .high = 1e12},
+    {0},
+};
 
 /* A rank's own error fails the whole job, unless a peer's death turns out to be its cause. */
 static ct_status shared_fate(nccl_job *job, ct_status status) {
@@ -28,30 +34,22 @@ static ct_status finish_group(nccl_job *job, nccl_group *group, const char *what
     return nccl_check(result, what);
 }
 
-/* NCCL takes these only from the environment. A user's own choices stay, but for the address. */
-static void configure(const ct_comm_setup *setup) {
-    /* With an address, every rank can make the job's unique id by itself. */
-    CT_SCOPED char *address =
-        ct_format(strchr(setup->host, ':') ? "[%s]:%d" : "%s:%d", setup->host, setup->port);
-    setenv("NCCL_COMM_ID", address, 1);
-    /* Kernels of two communicators could otherwise start in different orders on two GPUs. */
-    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
-    if (!setup->share_device)
-        return;
-    /* NCCL refuses two ranks on one GPU, unless it takes them for two hosts. */
-    CT_SCOPED char *identity = ct_format("ctrain-rank-%d", setup->rank);
-    setenv("NCCL_HOSTID", identity, 1);
-    if (setup->local_ranks == setup->ranks) {
-        setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-        setenv("NCCL_IB_DISABLE", "1", 0);
-    }
+/* Non-blocking mode costs a thread for each call, but NCCL fixes the mode when it makes a
+ * communicator, and any transfer may be the one that has to connect to a lost peer. */
+static ncclConfig_t non_blocking(void) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    return config;
 }
 
 static ct_status connect_world(nccl_job *job, const ct_comm_setup *setup) {
-    ncclUniqueId id;
-    CT_TRY(nccl_check(ncclGetUniqueId(&id), "start-up"));
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
+    ncclUniqueId id = {0};
+    _Static_assert(sizeof id == WATCH_SHARE_BYTES, "the watch carries NCCL's id");
+    if (setup->rank == 0)
+        CT_TRY(nccl_check(ncclGetUniqueId(&id), "start-up"));
+    CT_TRY(watch_share(job->watch, &id));
+    ncclConfig_t config = non_blocking();
+    config.maxCTAs = WORLD_CHANNELS;
     job->world = add_group(job, "all ranks");
     CT_TRY(nccl_lock(job));
     ncclResult_t result =
@@ -61,12 +59,21 @@ static ct_status connect_world(nccl_job *job, const ct_comm_setup *setup) {
     return finish_group(job, job->world, "start-up");
 }
 
+static ct_status start_nccl(nccl_job *job, const ct_options *settings, const ct_comm_setup *setup) {
+    CT_TRY(nccl_check(ncclGetVersion(&job->version), "start-up"));
+    CT_TRY(nccl_memory_before(&job->memory, settings, setup, job->device));
+    CT_TRY(connect_world(job, setup));
+    return nccl_memory_after(&job->memory);
+}
+
 static ct_status split_world(nccl_job *job, int32_t color, nccl_group *group) {
     static const char what[] = "forming a group";
+    /* Without a config of its own, a group would inherit the world's few channels. */
+    ncclConfig_t config = non_blocking();
     CT_TRY(nccl_lock(job));
     ncclResult_t result =
         ncclCommSplit(job->world->communicator, color < 0 ? NCCL_SPLIT_NOCOLOR : color,
-                      job->world->rank, &group->communicator, NULL);
+                      job->world->rank, &group->communicator, &config);
     nccl_unlock(job);
     CT_TRY(nccl_check(result, what));
     CT_TRY(nccl_settle(job, job->world, what, watch_timeout(job->watch)));
@@ -74,9 +81,17 @@ static ct_status split_world(nccl_job *job, int32_t color, nccl_group *group) {
 }
 
 static ct_status split(void *self, int32_t color, const char *name, void **result) {
-    nccl_group *group = add_group(self, color < 0 ? "" : name);
+    nccl_job *job = self;
+    nccl_group *group = add_group(job, color < 0 ? "" : name);
     *result = color < 0 ? NULL : group;
-    return shared_fate(self, split_world(self, color, group));
+    if (color >= 0 && ++job->joined_groups == 2)
+        nccl_warn_if_unordered(job->version);
+    return shared_fate(job, split_world(job, color, group));
+}
+
+static int64_t group_bytes(void *self, int32_t ranks, bool world) {
+    const nccl_memory *memory = &((nccl_job *)self)->memory;
+    return world ? nccl_world_bytes(memory) : nccl_group_bytes(memory, ranks);
 }
 
 static ct_status poll_job(void *self) {
@@ -151,15 +166,14 @@ static ct_status check_setup(const ct_comm_setup *setup) {
     return CT_OK;
 }
 
-static ct_status open_job(const ct_options *options, const ct_comm_setup *setup, void **self,
+static ct_status open_job(const ct_options *settings, const ct_comm_setup *setup, void **self,
                           void **world) {
-    (void)options;
     CT_TRY(check_setup(setup));
     int device;
     CT_TRY(nccl_check_cuda(cudaGetDevice(&device), "start-up"));
-    configure(setup);
+    nccl_set_environment(setup);
     /* The watch comes first: it names a missing rank, where NCCL would only wait. */
-    watch_address address = {setup->host, setup->port + 1};
+    watch_address address = {setup->host, setup->port};
     watch *watcher;
     if (setup->rank == 0)
         CT_TRY(watch_listen(setup, &address));
@@ -173,7 +187,7 @@ static ct_status open_job(const ct_options *options, const ct_comm_setup *setup,
     if (status != CT_OK) {
         watch_abort(watcher);
         destroy(job);
-    } else if ((status = shared_fate(job, connect_world(job, setup))) != CT_OK) {
+    } else if ((status = shared_fate(job, start_nccl(job, settings, setup))) != CT_OK) {
         close_job(job);
     } else {
         *self = job;
@@ -202,7 +216,8 @@ static const ct_comm_ops ops = {
     .poll = poll_job,
     .set_timeout = set_timeout,
     .set_activity = set_activity,
+    .group_bytes = group_bytes,
 };
 
 CT_PLUGIN(.kind = CT_KIND_COMM, .name = "nccl", .version = PACKAGE_VERSION,
-          .summary = "NCCL, for GPU ranks on one host or many", .ops = &ops)
+          .summary = "NCCL, for GPU ranks on one host or many", .options = options, .ops = &ops)
