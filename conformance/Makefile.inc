@@ -8,6 +8,8 @@ conformance_libconformance_la_LIBADD = $(LIBCTRAIN) $(JANSSON_LIBS) -lm
 noinst_LTLIBRARIES += conformance/libkernels.la
 conformance_libkernels_la_SOURCES = \
 	conformance/device_attention.c \
+	conformance/device_attention.h \
+	conformance/device_attention_cases.c \
 	conformance/device_gemm.c \
 	conformance/device_loss.c \
 	conformance/device_norm.c \

@@ -14,9 +14,11 @@ START_TEST(all_that_cudnn_accepts_conforms_on_a_gpu) {
 }
 END_TEST
 
+/* An H100 takes ragged graphs, and an RTX 4090 padded ones. */
 START_TEST(all_that_cudnn_accepts_conforms_on_the_emulator) {
+    setenv("EMULATED_CAPABILITY", _i ? "89" : "90", 1);
     setenv("EMULATED_SMALL", "1", 1); /* the rest then runs in smaller tiles */
-    run_rig(emulator(), (const char *[]){"attention=cudnn", "self_check=false", NULL}, true,
+    run_rig(emulator(), (const char *[]){"attention=cudnn", "self_check=false", NULL}, _i,
             check_bf16_attention);
 }
 END_TEST
@@ -26,31 +28,46 @@ END_TEST
 typedef struct shape {
     int count, length, heads, kv_heads, head_size, window;
     bool ragged;        /* lengths are random, up to `length` */
-    bool ring;          /* unmasked and accumulating, in every other run of rows */
+    bool ring;          /* earlier keys and accumulating, in every other run of rows */
     bool deterministic; /* cuDNN then takes the heads or segments in parts, if they are large */
 } shape;
 
+/* A shape costs two plans of 1 to 3 s; where it is padded, two for each length of place. */
 static const shape training_shapes[] = {
     {4, 2048, 9, 3, 64},
-    {2, 1024, 32, 32, 64},
     {4, 1024, 12, 2, 128},
-    {1, 8192, 8, 2, 128},
     {2, 2048, 8, 2, 128, .window = 500},
-    {2, 1000, 8, 2, 64},
     {4, 512, 12, 2, 128, .ring = true},
-    {5, 2048, 9, 3, 64, .ragged = true},
     {20, 512, 12, 2, 128, .ragged = true},
-    {150, 128, 4, 4, 64, .ragged = true},
+    {6, 512, 8, 2, 128, .window = 100, .ragged = true},
+    {4, 512, 12, 2, 128, .window = 1500, .ring = true},
     {4, 1024, 12, 2, 128, .deterministic = true},
+    {12, 512, 12, 2, 128, .ragged = true, .deterministic = true},
+};
+
+static const shape more_shapes[] = {
+    {2, 1024, 32, 32, 64},
+    {1, 8192, 8, 2, 128},
+    {2, 1000, 8, 2, 64},
+    {5, 2048, 9, 3, 64, .ragged = true},
+    {150, 128, 4, 4, 64, .ragged = true},
+    {4, 192, 14, 2, 64, .ring = true},
+    {10, 512, 12, 2, 128, .ragged = true, .ring = true},
     {2, 8192, 16, 4, 64, .deterministic = true},
+    {2, 1024, 8, 4, 256},
+    {6, 512, 4, 1, 256, .ragged = true},
 };
 
 static const shape small_shapes[] = {
     {2, 64, 4, 2, 16},
     {2, 64, 2, 2, 8, .window = 20},
     {2, 64, 4, 2, 16, .ring = true},
+    {2, 64, 4, 2, 16, .window = 200, .ring = true},
     {9, 96, 4, 2, 16, .ragged = true},
+    {12, 300, 2, 1, 16, .window = 50, .ragged = true},
+    {5, 96, 2, 1, 16, .ragged = true, .ring = true},
     {2, 64, 4, 2, 16, .deterministic = true},
+    {5, 96, 2, 1, 16, .ragged = true, .deterministic = true},
 };
 
 static struct {
@@ -129,8 +146,11 @@ static void compare_kernels(const char *plugin, shape s) {
             attend_and_compare);
     run_rig(plugin, (const char *[]){"profile=true", "self_check=false", NULL}, s.deterministic,
             attend_and_compare);
-    if (strstr(messages, "docs/gpu.md") || !strstr(messages, "cuDNN"))
-        test_skip("cuDNN is not used for this shape, on this card or in this build");
+    assert_contains(messages, "attention, cuDNN");
+    if (s.head_size > 128 && strstr(messages, "docs/gpu-attention.md"))
+        test_skip("this card has cuDNN's forward pass for such heads, but not its backward");
+    if (s.deterministic && strstr(messages, "docs/gpu-attention.md"))
+        test_skip("cuDNN's backward is not known to be deterministic on this card");
     ck_assert_msg(!strstr(messages, "built-in"), "%s", messages);
     assert_contains(messages, "attention backward, cuDNN");
 }
@@ -138,17 +158,26 @@ static void compare_kernels(const char *plugin, shape s) {
 START_TEST(cudnn_agrees_on_a_gpu) { compare_kernels("cuda", training_shapes[_i]); }
 END_TEST
 
-START_TEST(cudnn_agrees_on_the_emulator) { compare_kernels(emulator(), small_shapes[_i]); }
+START_TEST(cudnn_agrees_on_more_shapes_on_a_gpu) { compare_kernels("cuda", more_shapes[_i]); }
+END_TEST
+
+START_TEST(cudnn_agrees_on_the_emulator) {
+    setenv("EMULATED_CAPABILITY", _i % 2 ? "80" : "90", 1);
+    compare_kernels(emulator(), small_shapes[_i / 2]);
+}
 END_TEST
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("cuda attention");
     TCase *tests = test_case(suite, "gpu");
     tcase_add_loop_test(tests, cudnn_agrees_on_a_gpu, 0, CT_COUNT(training_shapes));
+
+    tests = test_case(suite, "gpu-more");
+    tcase_add_loop_test(tests, cudnn_agrees_on_more_shapes_on_a_gpu, 0, CT_COUNT(more_shapes));
     tcase_add_loop_test(tests, all_that_cudnn_accepts_conforms_on_a_gpu, 0, 2);
 
     tests = test_case(suite, "emulator");
-    tcase_add_test(tests, all_that_cudnn_accepts_conforms_on_the_emulator);
-    tcase_add_loop_test(tests, cudnn_agrees_on_the_emulator, 0, CT_COUNT(small_shapes));
+    tcase_add_loop_test(tests, all_that_cudnn_accepts_conforms_on_the_emulator, 0, 2);
+    tcase_add_loop_test(tests, cudnn_agrees_on_the_emulator, 0, 2 * CT_COUNT(small_shapes));
     return suite;
 }

@@ -1,6 +1,7 @@
 /* cuDNN's backend API as an interpreter: it computes what a graph says, an operation and a batch at
- * a time. That tests the graphs' maths, strides and offsets, but not that cuDNN has an engine. */
-#include "cuda_runtime.h"
+ * a time. That tests the graphs' maths, strides and offsets, but not that cuDNN has an engine:
+ * tests/cuda_engines_test.c does that. */
+#include "cudnn_bugs.h"
 
 #include <cudnn.h>
 #include <map>
@@ -9,6 +10,7 @@
 namespace {
 
 constexpr cudnnStatus_t SUCCESS = CUDNN_STATUS_SUCCESS;
+constexpr int WORKSPACE_BYTES = 4096;
 
 struct Descriptor {
     cudnnBackendDescriptorType_t type;
@@ -60,12 +62,42 @@ float apply(int64_t mode, float x, float b, float condition) {
     } /* clang-format on */
 }
 
+Form form_of(const std::vector<int64_t> &operations) {
+    Form form = {};
+    int products = 0;
+    for (int64_t operation : operations) {
+        Descriptor *node = (Descriptor *)operation;
+        if (Descriptor *how = node->link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR))
+            form.causal |= how->get(CUDNN_ATTR_POINTWISE_MODE) == CUDNN_POINTWISE_CMP_GE;
+        Descriptor *k = node->link(CUDNN_ATTR_OPERATION_MATMUL_BDESC);
+        if (!k || products++) /* the first product is of queries and keys */
+            continue;
+        form.batches = k->extent(0);
+        form.head_size = k->extent(2);
+        form.keys = k->extent(3);
+        form.has_lengths = node->link(CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
+        form.ragged = k->link(CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
+    }
+    form.backward = products > 2;
+    return form;
+}
+
 struct Execution {
     std::vector<int64_t> operations;
     std::map<int64_t, void *> pointers; /* by id */
     std::map<int64_t, float> scalars;   /* read at the call */
     std::map<Descriptor *, Values> known;
     int64_t batch;
+    Form form;
+    bool dirty_workspace, read_nan;
+    float least_input;
+
+    /* The real kernels load padding too, so a NaN there spreads. */
+    float error_factor() const {
+        if ((read_nan && !form.ragged) || form.gives_nan(dirty_workspace, least_input))
+            return NAN;
+        return form.has_planted_fault() ? 1.25f : 1;
+    }
 
     void *memory(Descriptor *tensor) { return pointers[tensor->get(CUDNN_ATTR_TENSOR_UNIQUE_ID)]; }
 
@@ -109,6 +141,10 @@ struct Execution {
         if (!known.count(tensor)) {
             fresh(tensor);
             transfer(tensor, false);
+            for (float value : known[tensor].data) {
+                read_nan |= std::isnan(value);
+                least_input = min(least_input, value);
+            }
         }
         return known[tensor];
     }
@@ -185,9 +221,10 @@ struct Execution {
             : node->type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR    ? matmul(node)
             : node->type == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR ? reduce(node)
                                                                          : transpose(node);
+        float factor = out->get(CUDNN_ATTR_TENSOR_IS_VIRTUAL) ? 1 : error_factor();
         if (out->get(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16)
             for (float &value : known[out].data)
-                value = __nv_bfloat16(value);
+                value = __nv_bfloat16(factor * value);
         if (!out->get(CUDNN_ATTR_TENSOR_IS_VIRTUAL))
             transfer(out, true);
         return true;
@@ -199,7 +236,7 @@ Descriptor *latest_graph;
 
 } // namespace
 
-size_t cudnnGetVersion() { return CUDNN_VERSION; }
+size_t cudnnGetVersion() { return emulated_cudnn_version(); }
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) { return *handle = nullptr, SUCCESS; }
 cudnnStatus_t cudnnDestroy(cudnnHandle_t) { return SUCCESS; }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t, cudaStream_t stream) {
@@ -249,9 +286,10 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t, int64_t, int64_t *count,
                                        void *values) {
-    *count = 1;
+    *count = name != CUDNN_ATTR_ENGINEHEUR_RESULTS ||
+             form_of(latest_graph->attributes[CUDNN_ATTR_OPERATIONGRAPH_OPS]).has_engine();
     if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)
-        *(int64_t *)values = 4096;
+        *(int64_t *)values = WORKSPACE_BYTES;
     return SUCCESS;
 }
 
@@ -266,16 +304,20 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t, cudnnBackendDescriptor_t plan,
         emulator::require(pointer && emulator::aligned(pointer, 16),
                           "every tensor has aligned data");
     }
-    int64_t batches = 0;
+    Form form = execution.form = form_of(execution.operations);
+    emulator::log("cudnn %s %s %d x %d", form.layout().c_str(), form.pass().c_str(),
+                  (int)form.batches, (int)form.keys);
+    char *workspace = (char *)pack->get(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     for (int64_t node : execution.operations) {
-        if (Descriptor *a = ((Descriptor *)node)->link(CUDNN_ATTR_OPERATION_MATMUL_ADESC))
-            batches = a->extent(0);
         Descriptor *b = ((Descriptor *)node)->link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
         if (b && b->get(CUDNN_ATTR_TENSOR_IS_BY_VALUE))
             execution.scalars[b->get(CUDNN_ATTR_TENSOR_UNIQUE_ID)] = *(float *)execution.memory(b);
     }
     emulator::enqueue(library_stream, [=]() mutable {
-        for (execution.batch = 0; execution.batch < batches; execution.batch++) {
+        execution.dirty_workspace =
+            std::count(workspace, workspace + WORKSPACE_BYTES, 0) < WORKSPACE_BYTES;
+        memset(workspace, 0xff, WORKSPACE_BYTES);
+        for (execution.batch = 0; execution.batch < form.batches; execution.batch++) {
             execution.known.clear();
             for (int64_t node : execution.operations)
                 if (!execution.run((Descriptor *)node))

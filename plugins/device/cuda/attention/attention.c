@@ -4,19 +4,6 @@
 
 #include <math.h>
 
-typedef enum mask { NOTHING_SEEN, CAUSAL, UNMASKED, IRREGULAR, MASKS } mask;
-
-static mask mask_of(const ct_segment *segment, int32_t window) {
-    int64_t ahead = (int64_t)segment->query_position - segment->key_position;
-    int64_t nearest = ahead - (segment->key_count - 1), farthest = ahead + segment->query_count - 1;
-    if (!segment->query_count || !segment->key_count || farthest < 0 ||
-        (window && nearest >= window))
-        return NOTHING_SEEN;
-    if (ahead == 0 && segment->query_count == segment->key_count)
-        return CAUSAL;
-    return nearest >= 0 && (!window || farthest < window) ? UNMASKED : IRREGULAR;
-}
-
 /* The least run that holds every query row, or key row, that no kernel will write. */
 static ct_range idle_rows(const ct_attention_args *args, bool keys) {
     int64_t rows = keys ? args->k.rows : args->q.rows, first = rows, end = 0, next = 0;
@@ -24,7 +11,7 @@ static ct_range idle_rows(const ct_attention_args *args, bool keys) {
         ct_range run = {rows, 0};
         if (i < args->segment_count) {
             const ct_segment *segment = &args->segments[i];
-            if (mask_of(segment, args->window) == NOTHING_SEEN)
+            if (!segment->query_count)
                 continue;
             run = keys ? (ct_range){segment->key_row, segment->key_count}
                        : (ct_range){segment->query_row, segment->query_count};
@@ -59,25 +46,6 @@ static ct_status clear_idle_rows(const gpu *device, cudaStream_t stream,
     return fill_rows(device, stream, statistics, queries, -INFINITY);
 }
 
-/* `chosen` has room for all the segments. */
-static attention_job job_of(const ct_attention_args *args, mask wanted, ct_segment *chosen) {
-    attention_job job = {.args = *args,
-                         .heads = (int32_t)(args->q.columns / args->head_size),
-                         .kv_heads = (int32_t)(args->k.columns / args->head_size)};
-    job.statistics_stride = job.heads;
-    job.args.segments = chosen;
-    job.args.segment_count = 0;
-    for (int32_t i = 0; i < args->segment_count; i++) {
-        const ct_segment *segment = &args->segments[i];
-        if (mask_of(segment, args->window) != wanted)
-            continue;
-        chosen[job.args.segment_count++] = *segment;
-        job.longest_query = (int32_t)ct_max(job.longest_query, segment->query_count);
-        job.longest_key = (int32_t)ct_max(job.longest_key, segment->key_count);
-    }
-    return job;
-}
-
 static int64_t table_bytes(int64_t segments) {
     return ct_round_up(segments * (int64_t)sizeof(ct_segment), 256);
 }
@@ -98,8 +66,8 @@ static ct_status run_builtin(gpu *device, cudaStream_t stream, attention_job job
     return gpu_check(device, error, "attention");
 }
 
-/* An irregular segment counts as half its rectangle. */
-static work work_of(const attention_job *job, mask kind, bool backward, bool fused) {
+/* A shifted or cut segment counts as half its rectangle. */
+static work work_of(const attention_job *job, attention_mask kind, bool backward, bool fused) {
     static const char *const names[2][2] = {
         {"attention, built-in", "attention, cuDNN"},
         {"attention backward, built-in", "attention backward, cuDNN"}};
@@ -113,20 +81,21 @@ static work work_of(const attention_job *job, mask kind, bool backward, bool fus
                   (backward ? 10 : 4) * pairs * (double)job->args.q.columns};
 }
 
-static ct_status attend(gpu *device, cudaStream_t stream, const ct_attention_args *args,
-                        bool backward) {
-    if (!args->accumulate)
-        CT_TRY(clear_idle_rows(device, stream, args, backward));
-    CT_SCOPED ct_segment *chosen = ct_allocate(args->segment_count + 1, sizeof *chosen);
-    for (mask kind = CAUSAL; kind < MASKS; kind++) {
-        attention_job job = job_of(args, kind, chosen);
+static ct_status attend(gpu *device, cudaStream_t stream, ct_attention_args args, bool backward) {
+    CT_SCOPED ct_segment *visible = ct_allocate(args.segment_count + 1, sizeof *visible);
+    CT_SCOPED ct_segment *chosen = ct_allocate(args.segment_count + 1, sizeof *chosen);
+    for (int32_t i = 0; i < args.segment_count; i++)
+        visible[i] = visible_part(args.segments[i], args.window);
+    args.segments = visible;
+    if (!args.accumulate)
+        CT_TRY(clear_idle_rows(device, stream, &args, backward));
+    for (attention_mask kind = CAUSAL; kind < MASKS; kind++) {
+        attention_job job = job_of(&args, kind, chosen);
         if (!job.args.segment_count || !job.heads)
             continue;
         bool fused = false;
-        ct_status status = CT_OK;
         profile_begin(device->profile, stream);
-        if (kind != IRREGULAR)
-            status = fused_attend(device, stream, &job, kind == CAUSAL, backward, &fused);
+        ct_status status = fused_attend(device, stream, &job, kind, backward, &fused);
         if (status == CT_OK && !fused)
             status = run_builtin(device, stream, job, backward);
         profile_end(device->profile, stream, work_of(&job, kind, backward, fused));
@@ -136,11 +105,11 @@ static ct_status attend(gpu *device, cudaStream_t stream, const ct_attention_arg
 }
 
 ct_status gpu_attention(void *self, void *stream, const ct_attention_args *args) {
-    return attend(self, stream, args, false);
+    return attend(self, stream, *args, false);
 }
 
 ct_status gpu_attention_backward(void *self, void *stream, const ct_attention_args *args) {
-    return attend(self, stream, args, true);
+    return attend(self, stream, *args, true);
 }
 
 int64_t attention_scratch_bytes(const ct_workload *workload) {

@@ -1,38 +1,41 @@
-/* Runs attention through cuDNN: keeps a plan for each shape, and moves what the library cannot read
- * or write in place. */
+/* Gives a job to the fastest form of cuDNN's attention that has an engine and passes its
+ * self-check, and keeps the plans and the verdicts. */
 #include "fused.h"
 
+#include "fused_check.h"
+#include "fused_run.h"
 #include "fused_shape.h"
+#include "graph.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The oldest version on which the graphs are known to be right. */
+/* fused_form.c knows the bugs from this version on. */
 enum { OLDEST_KNOWN = 91400 };
 
-typedef struct fused_plan {
-    attention_shape shape;
-    graph *graph; /* NULL if cuDNN has no engine for it */
-    int64_t workspace_bytes;
-} fused_plan;
+typedef struct verdict {
+    fused_form form;
+    bool right;
+} verdict;
 
 struct fused_attention {
     cudnnHandle_t library;
-    bool eager, warned;
+    bool even_if_short, warned;
+    const fused_form *only; /* in a self-check, which borrows the library */
+    int64_t job_count;
     fused_plan *plans;
-    int plan_count;
+    verdict *verdicts;
+    int plan_count, verdict_count;
 };
 
 ct_status fused_open(gpu *device, const ct_options *options) {
-    bool eager = ct_option_is(options, "attention", "cudnn");
+    bool insists = ct_option_is(options, "attention", "cudnn");
     if (ct_option_is(options, "attention", "builtin"))
         return CT_OK;
-    if (!eager && cudnnGetVersion() < OLDEST_KNOWN) {
-        ct_warn(
-            "cuDNN %zu is older than 9.14, so attention uses the slower built-in kernel (or set "
-            "device.attention = cudnn)",
-            cudnnGetVersion());
+    if (!insists && cudnnGetVersion() < OLDEST_KNOWN) {
+        ct_warn("cuDNN %zu is older than 9.14, so attention uses the built-in kernel, which is "
+                "probably ten times slower or worse (or set device.attention = cudnn)",
+                cudnnGetVersion());
         return CT_OK;
     }
     cudnnHandle_t library;
@@ -41,40 +44,46 @@ ct_status fused_open(gpu *device, const ct_options *options) {
         return ct_fail(CT_FAILED, "cannot start cuDNN: %s (device.attention = builtin needs none)",
                        cudnnGetErrorString(status));
     device->fused = ct_allocate(1, sizeof *device->fused);
-    *device->fused = (fused_attention){library, eager};
+    *device->fused = (fused_attention){.library = library, .even_if_short = insists};
     return CT_OK;
+}
+
+fused_attention *fused_restricted(const fused_attention *fused, const fused_form *form) {
+    fused_attention *restricted = ct_allocate(1, sizeof *restricted);
+    *restricted = (fused_attention){.library = fused->library, .only = form};
+    return restricted;
 }
 
 void fused_close(fused_attention *fused) {
     if (!fused)
         return;
-    for (int i = 0; i < fused->plan_count; i++)
+    for (int i = 0; i < fused->plan_count; i++) {
         graph_destroy(fused->plans[i].graph);
-    cudnnDestroy(fused->library);
+        free(fused->plans[i].refusal);
+    }
+    if (!fused->only)
+        cudnnDestroy(fused->library);
     free(fused->plans);
+    free(fused->verdicts);
     free(fused);
 }
 
 size_t fused_version(void) { return cudnnGetVersion(); }
 
-static void warn_once(fused_attention *fused, const char *reason) {
-    if (!fused->warned)
-        ct_warn("some attention uses the built-in kernel, which is several times slower: %s",
-                reason);
-    fused->warned = true;
-}
+int64_t fused_job_count(const fused_attention *fused) { return fused->job_count; }
 
+/* The pointer lasts until the next call. */
 static const fused_plan *find_plan(fused_attention *fused, const attention_shape *shape) {
     for (int i = 0; i < fused->plan_count; i++)
         if (memcmp(&fused->plans[i].shape, shape, sizeof *shape) == 0)
             return &fused->plans[i];
-    fused_plan plan = {*shape, attention_graph(shape)};
+    fused_plan plan = {.shape = *shape, .graph = attention_graph(shape)};
     if (graph_compile(plan.graph, fused->library, &plan.workspace_bytes) != CT_OK) {
-        ct_error_prefix("cuDNN cannot plan %lld %s segments of %lld with %lld/%lld heads of %lld",
-                        (long long)shape->count, shape->ragged ? "ragged" : "dense",
-                        (long long)shape->length, (long long)shape->heads,
-                        (long long)shape->kv_heads, (long long)shape->head_size);
-        warn_once(fused, ct_error());
+        plan.refusal =
+            ct_format("cuDNN cannot plan %lld %s segments of %lld with %lld/%lld heads of %lld: %s",
+                      (long long)shape->count, layout_name(shape->layout), (long long)shape->length,
+                      (long long)shape->heads, (long long)shape->kv_heads,
+                      (long long)shape->head_size, ct_error());
         graph_destroy(plan.graph);
         plan.graph = NULL;
     }
@@ -82,121 +91,97 @@ static const fused_plan *find_plan(fused_attention *fused, const attention_shape
     return &fused->plans[fused->plan_count - 1];
 }
 
-/* The part of a job that one run of the plan takes. */
-static attention_job piece_of(attention_job job, const attention_shape *shape,
-                              int32_t first_segment, int32_t first_kv_head) {
-    ct_attention_args *args = &job.args;
-    int64_t first_head = (int64_t)first_kv_head * (job.heads / job.kv_heads),
-            size = args->head_size;
-    ct_matrix *by_query[] = {&args->q, &args->out, &args->d_out, &args->d_q};
-    ct_matrix *by_key[] = {&args->k, &args->v, &args->d_k, &args->d_v};
-    for (int i = 0; i < CT_COUNT(by_query); i++) {
-        *by_query[i] = ct_matrix_columns(*by_query[i], first_head * size, shape->heads * size);
-        *by_key[i] = ct_matrix_columns(*by_key[i], first_kv_head * size, shape->kv_heads * size);
+/* NULL if every run has a plan. That must be known before the first, since runs may accumulate. */
+static const char *refusal_of(fused_attention *fused, const fused_schedule *schedule) {
+    if (!schedule->run_count)
+        return "cuDNN's deterministic backward would need more than 4 GiB";
+    for (int i = 0; i < schedule->run_count; i++) {
+        const fused_plan *plan = find_plan(fused, &schedule->runs[i].shape);
+        if (plan->refusal)
+            return plan->refusal;
     }
-    args->log_sum_exp += first_head;
-    args->segments += first_segment;
-    args->segment_count = (int32_t)ct_min(shape->count, args->segment_count - first_segment);
-    job.heads = (int32_t)shape->heads;
-    job.kv_heads = (int32_t)shape->kv_heads;
-    return job;
+    return NULL;
 }
 
-/* What cuDNN reads or writes for one of the caller's matrices: that, or its place in the scratch.
- */
-static ct_matrix operand(const scratch_layout *scratch, int slot, ct_matrix given) {
-    void *staged = scratch->slots[slot];
-    return staged ? ct_matrix_of(staged, given.rows, given.columns, CT_BF16) : given;
-}
-
-static ct_status execute(const gpu *device, const fused_plan *plan, const ct_attention_args *args,
-                         const scratch_layout *scratch) {
-    const ct_matrix given[] = {
-        [SLOT_Q] = args->q,     [SLOT_K] = args->k,         [SLOT_V] = args->v,
-        [SLOT_OUT] = args->out, [SLOT_D_OUT] = args->d_out, [SLOT_D_Q] = args->d_q,
-        [SLOT_D_K] = args->d_k, [SLOT_D_V] = args->d_v};
-    void *pointers[SLOTS];
-    memcpy(pointers, scratch->slots, sizeof pointers);
-    for (int slot = 0; slot < CT_COUNT(given); slot++) {
-        bool keys = slot == SLOT_K || slot == SLOT_V || slot == SLOT_D_K || slot == SLOT_D_V;
-        int64_t top = keys ? args->segments[0].key_row : args->segments[0].query_row;
-        ct_matrix matrix = operand(scratch, slot, given[slot]);
-        pointers[slot] = ct_matrix_rows(matrix, plan->shape.ragged ? 0 : top, 0).data;
-    }
-    _Alignas(16) float scalars[][4] = {{args->scale}, {1}, {-INFINITY}, {(float)args->window}};
-    for (int i = 0; i < CT_COUNT(scalars); i++)
-        pointers[SLOT_SCALE + i] = scalars[i];
-    if (graph_run(plan->graph, device->fused->library, pointers, scratch->workspace) != CT_OK)
-        return ct_fail_in(CT_FAILED, "GPU %d: cuDNN attention", device->index);
-    return CT_OK;
-}
-
-static cudaError_t stage_inputs(cudaStream_t stream, const attention_shape *shape,
-                                const attention_job *piece, const scratch_layout *scratch) {
-    staged_statistics statistics = {scratch->slots[SLOT_STATISTICS], shape->ragged};
-    cudaError_t error = launch_upload_segments(stream, scratch->segments, piece->args.segments,
-                                               piece->args.segment_count);
-    if (error == cudaSuccess && shape->ragged)
-        error = launch_ragged_tables(stream, piece, &scratch->tables);
-    if (error == cudaSuccess && shape->backward)
-        error = launch_stage_statistics(stream, piece, statistics);
-    return error;
-}
-
-static cudaError_t collect_results(cudaStream_t stream, const attention_shape *shape,
-                                   const attention_job *piece, const scratch_layout *scratch) {
-    const ct_attention_args *args = &piece->args;
-    if (!shape->backward) {
-        staged_statistics statistics = {scratch->slots[SLOT_STATISTICS], shape->ragged};
-        ct_matrix out = shape->staged ? operand(scratch, SLOT_OUT, args->out) : (ct_matrix){0};
-        return launch_collect_output(stream, piece, out, statistics);
-    }
-    const ct_matrix gradients[] = {args->d_q, args->d_k, args->d_v};
-    cudaError_t error = cudaSuccess;
-    for (int i = 0; i < CT_COUNT(gradients) && shape->staged && error == cudaSuccess; i++)
-        error = launch_collect_rows(stream, piece, i > 0,
-                                    operand(scratch, SLOT_D_Q + i, gradients[i]), gradients[i]);
-    return error;
-}
-
-static ct_status run_plan(gpu *device, cudaStream_t stream, const fused_plan *plan,
-                          const attention_job *job) {
-    const attention_shape *shape = &plan->shape;
-    int64_t query_rows = job->args.q.rows, key_rows = job->args.k.rows;
-    CT_TRY(gpu_reserve(device, lay_out_scratch(shape, query_rows, key_rows, NULL).bytes +
-                                   plan->workspace_bytes + 256));
-    scratch_layout scratch = lay_out_scratch(shape, query_rows, key_rows, device->scratch);
-    for (int32_t segment = 0; segment < job->args.segment_count; segment += (int32_t)shape->count) {
-        for (int32_t head = 0; head < job->kv_heads; head += (int32_t)shape->kv_heads) {
-            attention_job piece = piece_of(*job, shape, segment, head);
-            piece.segments = scratch.segments;
-            CT_TRY(gpu_check(device, stage_inputs(stream, shape, &piece, &scratch), "attention"));
-            CT_TRY(execute(device, plan, &piece.args, &scratch));
-            CT_TRY(
-                gpu_check(device, collect_results(stream, shape, &piece, &scratch), "attention"));
+static ct_status check_once(gpu *device, const fused_form *form, const fused_form *next,
+                            bool *right) {
+    fused_attention *fused = device->fused;
+    for (int i = 0; i < fused->verdict_count; i++) {
+        if (memcmp(&fused->verdicts[i].form, form, sizeof *form) == 0) {
+            *right = fused->verdicts[i].right;
+            return CT_OK;
         }
     }
+    CT_TRY(check_form(device, form, next, right));
+    CT_APPEND(fused->verdicts, fused->verdict_count, (verdict){.form = *form, .right = *right});
     return CT_OK;
 }
 
-ct_status fused_attend(gpu *device, cudaStream_t stream, const attention_job *job, bool causal,
-                       bool backward, bool *done) {
+static ct_status run_schedule(gpu *device, cudaStream_t stream, const fused_form *form,
+                              const fused_schedule *schedule, attention_job job) {
     fused_attention *fused = device->fused;
-    attention_shape shape;
-    *done = false;
-    if (!fused || job->args.q.dtype != CT_BF16)
-        return CT_OK;
-    if (!choose_shape(device,
-                      (shape_request){job, causal, backward, cudnnGetVersion(), fused->eager},
-                      &shape)) {
-        if (job->longest_query >= 256) /* where the difference starts to show */
-            warn_once(fused, "docs/gpu.md lists the cases that cuDNN takes");
-        return CT_OK;
-    }
     cudnnStatus_t status = cudnnSetStream(fused->library, stream);
     if (status != CUDNN_STATUS_SUCCESS)
         return ct_fail(CT_FAILED, "GPU %d: cuDNN: %s", device->index, cudnnGetErrorString(status));
-    const fused_plan *plan = find_plan(fused, &shape);
-    *done = plan->graph != NULL;
-    return *done ? run_plan(device, stream, plan, job) : CT_OK;
+    for (const fused_run *run = schedule->runs; run < schedule->runs + schedule->run_count; run++) {
+        job.args.segments = schedule->segments + run->first;
+        job.args.segment_count = run->count;
+        CT_TRY(run_plan(device, stream, fused->library, form, find_plan(fused, &run->shape), &job));
+    }
+    fused->job_count++;
+    return CT_OK;
+}
+
+/* Leaves in `refusal` NULL if the job is done, or else why it is not. */
+static ct_status try_form(gpu *device, cudaStream_t stream, const fused_request *request,
+                          const fused_form *form, const fused_form *next, const char **refusal) {
+    __attribute__((cleanup(free_schedule))) fused_schedule schedule = schedule_runs(request, form);
+    *refusal = refusal_of(device->fused, &schedule);
+    if (*refusal)
+        return CT_OK;
+    bool right;
+    CT_TRY(check_once(device, form, next, &right));
+    if (right)
+        return run_schedule(device, stream, form, &schedule, *request->job);
+    *refusal = "cuDNN fails its self-check";
+    return CT_OK;
+}
+
+static ct_status give_up(fused_attention *fused, const attention_job *job, const char *reason) {
+    if (fused->only)
+        return ct_fail(CT_FAILED, "the check did not reach this form: %s", reason);
+    if (fused->warned || job->longest_query < 256) /* where the difference starts to show */
+        return CT_OK;
+    ct_warn("some attention uses the built-in kernel, which is probably ten times slower than "
+            "cuDNN or worse: %s",
+            reason);
+    fused->warned = true;
+    return CT_OK;
+}
+
+ct_status fused_attend(gpu *device, cudaStream_t stream, const attention_job *job,
+                       attention_mask mask, bool backward, bool *done) {
+    fused_attention *fused = device->fused;
+    *done = false;
+    if (!fused || job->args.q.dtype != CT_BF16)
+        return CT_OK;
+    fused_request request = {.job = job,
+                             .mask = mask,
+                             .backward = backward,
+                             .deterministic = device->deterministic,
+                             .even_if_short = fused->even_if_short,
+                             .capability = device->capability,
+                             .version = cudnnGetVersion(),
+                             .sequence = device->sequence};
+    fused_form forms[LAYOUTS];
+    int count = list_forms(&request, forms);
+    const char *refusal = "docs/gpu-attention.md lists the cases that cuDNN takes";
+    for (int i = 0; i < count && refusal; i++) {
+        if (fused->only && memcmp(fused->only, &forms[i], sizeof forms[i]) != 0)
+            continue;
+        const fused_form *next = i + 1 < count ? &forms[i + 1] : NULL;
+        CT_TRY(try_form(device, stream, &request, &forms[i], next, &refusal));
+    }
+    *done = !refusal;
+    return refusal ? give_up(fused, job, refusal) : CT_OK;
 }

@@ -17,9 +17,9 @@ int64_t fused_scratch_bytes(const ct_workload *workload) {
     return 0;
 }
 
-ct_status fused_attend(gpu *device, cudaStream_t stream, const attention_job *job, bool causal,
-                       bool backward, bool *done) {
-    (void)device, (void)stream, (void)job, (void)causal, (void)backward;
+ct_status fused_attend(gpu *device, cudaStream_t stream, const attention_job *job,
+                       attention_mask mask, bool backward, bool *done) {
+    (void)device, (void)stream, (void)job, (void)mask, (void)backward;
     *done = false;
     return CT_OK;
 }

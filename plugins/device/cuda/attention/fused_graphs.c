@@ -3,6 +3,8 @@
  * but in 9.19 that has neither a causal mask nor a working backward. */
 #include "fused_graphs.h"
 
+#include "graph.h"
+
 #define F32 CUDNN_DATA_FLOAT
 #define BF16 CUDNN_DATA_BFLOAT16
 
@@ -11,7 +13,7 @@ enum { ROWS = 2, COLUMNS = 3 };
 typedef struct builder {
     graph *graph;
     const attention_shape *shape;
-    tensor query_lengths, key_lengths; /* absent unless ragged */
+    tensor query_lengths, key_lengths; /* absent if dense */
 } builder;
 
 /* ---- Tensors ---- */
@@ -36,12 +38,12 @@ static tensor scalar(const builder *self, int slot) {
 }
 
 static tensor table(const builder *self, cudnnDataType_t type, int64_t count, int slot) {
-    if (!self->shape->ragged)
-        return (tensor){0};
     return graph_tensor(self->graph, (tensor){type, {count, 1, 1, 1}, {1, 1, 1, 1}, slot});
 }
 
 static cudnnBackendDescriptor_t offsets(const builder *self, ragged_kind kind) {
+    if (self->shape->layout != RAGGED)
+        return NULL;
     return table(self, CUDNN_DATA_INT64, self->shape->count + 1, SLOT_OFFSETS + (int)kind).handle;
 }
 
@@ -77,7 +79,7 @@ static tensor transposed_matrix(const builder *self, ragged_kind kind, int slot)
 
 static tensor statistics(const builder *self, int slot, cudnnBackendDescriptor_t starts) {
     const attention_shape *shape = self->shape;
-    if (!shape->ragged)
+    if (shape->layout != RAGGED)
         return packed(self, F32, 1, slot);
     return graph_tensor(self->graph, (tensor){F32,
                                               {shape->count, shape->heads, shape->length, 1},
@@ -136,7 +138,7 @@ static tensor mask_unless(const builder *self, tensor scores, tensor seen) {
 }
 
 static tensor mask_padding(const builder *self, tensor scores) {
-    if (!self->shape->ragged)
+    if (self->shape->layout == DENSE)
         return scores;
     tensor query = index_of(self, scores, ROWS, CUDNN_DATA_INT32, CUDNN_DATA_INT32);
     tensor key = index_of(self, scores, COLUMNS, CUDNN_DATA_INT32, CUDNN_DATA_INT32);
@@ -188,7 +190,7 @@ static void key_gradient(const builder *self, tensor weights, tensor by_query, i
     const attention_shape *shape = self->shape;
     int64_t group = shape->heads / shape->kv_heads;
     tensor result = matrix(self, RAGGED_D_KV, slot), each_head = result;
-    if (group > 1 && shape->ragged) {
+    if (group > 1 && shape->layout == RAGGED) {
         each_head.extents[1] = shape->heads;
         each_head.strides[0] *= group;
         each_head.strides[ROWS] *= group;
@@ -213,8 +215,8 @@ static void query_gradient(const builder *self, tensor d_scores, tensor k) {
     }
     sum.type = F32;
     sum.slot = SLOT_D_Q_SUM;
-    sum = self->shape->ragged ? graph_tensor(self->graph, sum)
-                              : packed(self, F32, self->shape->head_size, SLOT_D_Q_SUM);
+    sum = self->shape->layout == RAGGED ? graph_tensor(self->graph, sum)
+                                        : packed(self, F32, self->shape->head_size, SLOT_D_Q_SUM);
     apply_into(self, CUDNN_POINTWISE_IDENTITY, sum_over_keys(self, d_scores, k, sum), none, d_q);
 }
 
@@ -245,8 +247,10 @@ static void backward(const builder *self) {
 
 graph *attention_graph(const attention_shape *shape) {
     builder self = {graph_create(), shape};
-    self.query_lengths = table(&self, CUDNN_DATA_INT32, shape->count, SLOT_QUERY_LENGTHS);
-    self.key_lengths = table(&self, CUDNN_DATA_INT32, shape->count, SLOT_KEY_LENGTHS);
+    if (shape->layout != DENSE) {
+        self.query_lengths = table(&self, CUDNN_DATA_INT32, shape->count, SLOT_QUERY_LENGTHS);
+        self.key_lengths = table(&self, CUDNN_DATA_INT32, shape->count, SLOT_KEY_LENGTHS);
+    }
     if (shape->backward)
         backward(&self);
     else

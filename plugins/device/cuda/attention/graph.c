@@ -152,15 +152,19 @@ tensor graph_reshape(graph *self, tensor x, tensor out) {
     return add_operation(self, node, out);
 }
 
-static int64_t find_engines(graph *self, cudnnHandle_t library, descriptor engines[MOST_ENGINES]) {
+/* For the library's own card, unless `card` describes one. */
+static int64_t find_engines(graph *self, cudnnHandle_t library, descriptor card,
+                            descriptor engines[MOST_ENGINES]) {
     descriptor whole = create(self, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    set(self, whole, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &library);
+    if (!card)
+        set(self, whole, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &library);
     set(self, whole, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
         self->operation_count, self->operations);
     descriptor heuristics = create(self, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     cudnnBackendHeurMode_t mode = CUDNN_HEUR_MODE_A;
     refer(self, heuristics, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, finish(self, whole));
     set(self, heuristics, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
+    refer(self, heuristics, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, card);
     finish(self, heuristics);
     for (int i = 0; i < MOST_ENGINES; i++)
         engines[i] = create(self, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
@@ -169,12 +173,23 @@ static int64_t find_engines(graph *self, cudnnHandle_t library, descriptor engin
         check(self, cudnnBackendGetAttribute(heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                              CUDNN_TYPE_BACKEND_DESCRIPTOR, MOST_ENGINES, &count,
                                              engines));
+    if (!self->failure && !count)
+        self->failure = ct_format("no engine takes the graph");
     return self->failure ? 0 : ct_min(count, MOST_ENGINES);
+}
+
+ct_status graph_probe(graph *self, descriptor card, int64_t *workspace_bytes) {
+    descriptor engines[MOST_ENGINES];
+    int64_t answers;
+    if (find_engines(self, NULL, card, engines))
+        check(self, cudnnBackendGetAttribute(engines[0], CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE,
+                                             CUDNN_TYPE_INT64, 1, &answers, workspace_bytes));
+    return status_of(self);
 }
 
 ct_status graph_compile(graph *self, cudnnHandle_t library, int64_t *workspace_bytes) {
     descriptor engines[MOST_ENGINES];
-    int64_t count = find_engines(self, library, engines), answers;
+    int64_t count = find_engines(self, library, NULL, engines), answers;
     for (int64_t i = 0; i < count && (i == 0 || self->failure); i++) {
         free(self->failure);
         self->failure = NULL;
@@ -184,8 +199,6 @@ ct_status graph_compile(graph *self, cudnnHandle_t library, int64_t *workspace_b
         finish(self, self->plan);
     }
     CT_TRY(status_of(self));
-    if (!count)
-        return ct_fail(CT_FAILED, "no engine takes the graph");
     check(self, cudnnBackendGetAttribute(self->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
                                          CUDNN_TYPE_INT64, 1, &answers, workspace_bytes));
     return status_of(self);

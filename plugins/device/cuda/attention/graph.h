@@ -46,6 +46,9 @@ tensor graph_reshape(graph *self, tensor x, tensor out);
 
 /* Takes the first engine that the heuristics offer and that compiles: seconds, for a new shape. */
 ct_status graph_compile(graph *self, cudnnHandle_t library, int64_t *workspace_bytes);
+/* Needs no card and compiles nothing: the workspace of the first engine that the heuristics offer
+ * for a card with these CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR properties. */
+ct_status graph_probe(graph *self, cudnnBackendDescriptor_t card, int64_t *workspace_bytes);
 ct_status graph_run(graph *self, cudnnHandle_t library, void *const *pointers, void *workspace);
 
 #endif

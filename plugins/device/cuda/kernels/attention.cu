@@ -1,6 +1,10 @@
 /* Attention for every case of the contract, in linear memory and to the same bits on every run. A
  * block owns one tile of one head's queries, or keys, and walks over the tiles that it meets. All
- * tiles live in shared memory, whose bandwidth is the bound: expect a fraction of cuDNN's rate. */
+ * tiles live in shared memory, whose bandwidth is the bound: expect a tenth of cuDNN's rate or
+ * less.
+ *
+ * The kernels have no launch bounds, with which ptxas spills to save registers. A block of THREADS
+ * fits however many each thread has. */
 #include "launch_attention.h"
 #include "tiles.cuh"
 
@@ -135,8 +139,7 @@ static DEVICE void write_output(const attention_job &job, const Block &block,
         *statistic = merged;
 }
 
-template <class T>
-static __global__ void __launch_bounds__(THREADS) forward(attention_job job, int size, float *) {
+template <class T> static __global__ void forward(attention_job job, int size, float *) {
     Block block(job, job.longest_query, size);
     if (block.first >= block.segment.query_count)
         return;
@@ -194,8 +197,7 @@ static DEVICE void write_gradient(const Block &block, const Tile<float> &sums, c
 
 /* Also leaves the row terms, dot(d_out, out), for key_gradients. */
 template <class T>
-static __global__ void __launch_bounds__(THREADS)
-    query_gradient(attention_job job, int size, float *row_terms) {
+static __global__ void query_gradient(attention_job job, int size, float *row_terms) {
     const ct_attention_args &args = job.args;
     Block block(job, job.longest_query, size);
     if (block.first >= block.segment.query_count)
@@ -230,8 +232,7 @@ static __global__ void __launch_bounds__(THREADS)
 }
 
 template <class T>
-static __global__ void __launch_bounds__(THREADS)
-    key_gradients(attention_job job, int size, float *row_terms) {
+static __global__ void key_gradients(attention_job job, int size, float *row_terms) {
     const ct_attention_args &args = job.args;
     Block block(job, job.longest_key, size);
     if (block.first >= block.segment.key_count)

@@ -28,20 +28,43 @@ cudaError_t launch_attention_backward(cudaStream_t stream, gpu_limits limits,
 cudaError_t launch_upload_segments(cudaStream_t stream, ct_segment *to, const ct_segment *from,
                                    int32_t count);
 
-/* Log-sum-exps as cuDNN has them: [row, head] if ragged, else [segment, head, row in it]. */
-typedef struct staged_statistics {
-    float *data;
-    bool ragged;
-} staged_statistics;
+/* How cuDNN finds a run's segments. */
+typedef enum fused_layout {
+    DENSE,  /* where they are: of one length, and at equal steps */
+    RAGGED, /* where they are, through tables of offsets and lengths */
+    PADDED, /* copied to places of one length, with a table of their own lengths */
+    LAYOUTS
+} fused_layout;
 
-cudaError_t launch_stage_statistics(cudaStream_t stream, const attention_job *job,
-                                    staged_statistics staged);
-/* Stores or merges them, as job->args.accumulate says, and `out` too if it is present. */
-cudaError_t launch_collect_output(cudaStream_t stream, const attention_job *job, ct_matrix out,
-                                  staged_statistics staged);
-/* The segments' query or key rows of `from`, BF16: copied if `to` is BF16, added if it is F32. */
-cudaError_t launch_collect_rows(cudaStream_t stream, const attention_job *job, bool keys,
-                                ct_matrix from, ct_matrix to);
+/* Unless padded, a staged row has the same number as the caller's. A padded place starts with
+ * query_position queries of zeros, and has more zeros after the segment's queries and keys. */
+typedef struct staging {
+    fused_layout layout;
+    int32_t count, length; /* of the places, which may outnumber the job's segments */
+    bool reversed;         /* a padded segment's rows come last to first */
+    float *statistics;     /* log-sum-exps: [row, head] if ragged, else [place, head, row in it] */
+} staging;
+
+typedef struct staged_matrix {
+    ct_matrix given, staged; /* the second is BF16 */
+    bool keys;               /* its rows are keys, not queries */
+} staged_matrix;
+
+typedef struct staged_matrices {
+    int32_t count;
+    staged_matrix each[5];
+} staged_matrices;
+
+/* Fills every row of every padded place. */
+cudaError_t launch_pad_rows(cudaStream_t stream, const attention_job *job, staging places,
+                            const staged_matrices *inputs);
+cudaError_t launch_stage_statistics(cudaStream_t stream, const attention_job *job, staging places);
+/* Copies the segments' rows back; or, if job->args.accumulate, adds them to F32 matrices. */
+cudaError_t launch_collect_rows(cudaStream_t stream, const attention_job *job, staging places,
+                                const staged_matrices *results);
+/* Stores or merges the statistics, as job->args.accumulate says, and the output if it is staged. */
+cudaError_t launch_collect_output(cudaStream_t stream, const attention_job *job, staging places,
+                                  const staged_matrices *out);
 
 /* The tensors of a ragged batch that have their own row stride, and so their own offsets. */
 typedef enum ragged_kind {
@@ -56,15 +79,15 @@ typedef enum ragged_kind {
     RAGGED_KINDS
 } ragged_kind;
 
-typedef struct ragged_tables {
-    int32_t count; /* as planned; the places past the job's segments get empty ones */
+typedef struct segment_tables {
+    int32_t *query_lengths, *key_lengths; /* [places] */
+    /* If ragged: */
     int64_t strides[RAGGED_KINDS];
-    int64_t *offsets[RAGGED_KINDS];       /* [count + 1], in elements */
-    int32_t *query_lengths, *key_lengths; /* [count] */
-} ragged_tables;
+    int64_t *offsets[RAGGED_KINDS]; /* [places + 1], in elements */
+} segment_tables;
 
-cudaError_t launch_ragged_tables(cudaStream_t stream, const attention_job *job,
-                                 const ragged_tables *tables);
+cudaError_t launch_segment_tables(cudaStream_t stream, const attention_job *job, staging places,
+                                  const segment_tables *tables);
 
 CT_END_DECLARATIONS
 #endif
