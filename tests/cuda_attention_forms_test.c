@@ -138,6 +138,17 @@ START_TEST(an_accumulating_form_has_its_own_verdict) {
 }
 END_TEST
 
+/* Fine-tuning on an A100. A check has two problems, each of two runs. */
+START_TEST(right_forms_pass_in_silence) {
+    static const attention_case c = {"", 128, 128, 1, 1, 128, 0, 2, {SELF(0, 70), SELF(70, 9)}};
+    setenv("EMULATED_CAPABILITY", "80", 1);
+    const char *graphs = graphs_run(&c, false, NULL);
+    ck_assert_str_eq(messages, "");
+    ck_assert_int_eq(count_in(graphs, "padded backward 2 x 256"), 4);
+    assert_contains(graphs, "padded backward 1 x 128");
+}
+END_TEST
+
 /* Random segments reach every mask, and every way in which one can lose rows. */
 static void solve_random_segments(rig *r) {
     r->dtype = CT_BF16;
@@ -171,6 +182,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_wrong_form_is_replaced_and_the_verdict_is_remembered, 0,
                         CT_COUNT(faults));
     tcase_add_test(tests, an_accumulating_form_has_its_own_verdict);
+    tcase_add_test(tests, right_forms_pass_in_silence);
     tcase_add_test(tests, any_segment_can_be_padded);
     return suite;
 }

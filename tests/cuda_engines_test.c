@@ -12,7 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* From NVIDIA's data sheets and its table of compute capabilities. */
+#ifndef NVCC /* the build names the one that it was configured with */
+#define NVCC "nvcc"
+#endif
+
+/* The properties that tell these cards apart. */
 static const struct card {
     const char *name;
     int capability, multiprocessors, blocks, threads, shared_kib, cache_mib, memory_gib;

@@ -1,31 +1,12 @@
 /* cuDNN's backend API as an interpreter: it computes what a graph says, an operation and a batch at
  * a time. That tests the graphs' maths, strides and offsets, but not that cuDNN has an engine:
  * tests/cuda_engines_test.c does that. */
-#include "cudnn_bugs.h"
-
-#include <cudnn.h>
-#include <map>
-#include <vector>
+#include "cudnn_forms.h"
 
 namespace {
 
 constexpr cudnnStatus_t SUCCESS = CUDNN_STATUS_SUCCESS;
 constexpr int WORKSPACE_BYTES = 4096;
-
-struct Descriptor {
-    cudnnBackendDescriptorType_t type;
-    std::map<int, std::vector<int64_t>> attributes;
-    Descriptor *first_user; /* of ragged offsets: the tensor whose elements they count */
-
-    int64_t get(int name, int index = 0) const {
-        auto found = attributes.find(name);
-        return found == attributes.end() ? 0 : found->second[index];
-    }
-    Descriptor *link(int name) const { return (Descriptor *)get(name); }
-    int64_t extent(int axis) const { return get(CUDNN_ATTR_TENSOR_DIMENSIONS, axis); }
-    int64_t stride(int axis) const { return get(CUDNN_ATTR_TENSOR_STRIDES, axis); }
-    int token_axis() const { return stride(2) == 1 && extent(3) > 1 ? 3 : 2; }
-};
 
 /* One batch of a tensor. An extent of 1 is broadcast. */
 struct Values {
@@ -60,26 +41,6 @@ float apply(int64_t mode, float x, float b, float condition) {
     case CUDNN_POINTWISE_BINARY_SELECT: return condition ? x : b;
     default: return x;
     } /* clang-format on */
-}
-
-Form form_of(const std::vector<int64_t> &operations) {
-    Form form = {};
-    int products = 0;
-    for (int64_t operation : operations) {
-        Descriptor *node = (Descriptor *)operation;
-        if (Descriptor *how = node->link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR))
-            form.causal |= how->get(CUDNN_ATTR_POINTWISE_MODE) == CUDNN_POINTWISE_CMP_GE;
-        Descriptor *k = node->link(CUDNN_ATTR_OPERATION_MATMUL_BDESC);
-        if (!k || products++) /* the first product is of queries and keys */
-            continue;
-        form.batches = k->extent(0);
-        form.head_size = k->extent(2);
-        form.keys = k->extent(3);
-        form.has_lengths = node->link(CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
-        form.ragged = k->link(CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
-    }
-    form.backward = products > 2;
-    return form;
 }
 
 struct Execution {

@@ -32,8 +32,8 @@ else
 CUDA_HOST_SOURCES += plugins/device/cuda/attention/fused_absent.c
 endif
 
-EXTRA_DIST += tests/cuda_emulator/cudnn_bugs.h
-tests/cuda_emulator/cudnn.cc.emulated.o: tests/cuda_emulator/cudnn_bugs.h
+EXTRA_DIST += tests/cuda_emulator/cudnn_forms.h
+tests/cuda_emulator/cudnn.cc.emulated.o: tests/cuda_emulator/cudnn_forms.h
 
 if WITH_CHECK
 if WITH_CUDNN
