@@ -137,12 +137,23 @@ static void advise(const ct_job *job) {
     }
 }
 
+static ct_status check_room(const ct_job *job) {
+    int64_t available = available_bytes(job);
+    int64_t for_comm = ct_device_describe(job->device)->memory_bytes - available;
+    if (ct_rank_bytes(job->rank) <= available)
+        return CT_OK;
+    ct_status status = ct_rank_too_large(job->rank, available);
+    if (!for_comm)
+        return status;
+    return ct_fail(status, "%s (another %s is kept for %s; `ctrain plugins %s` lists its options)",
+                   ct_error(), ct_figure_bytes((double)for_comm).text, job->comm->plugin->name,
+                   job->comm->plugin->name);
+}
+
 ct_status ct_job_start(ct_job *job, const ct_feed *feed) {
     ct_rank *rank = job->rank;
     CT_TRY(check_same_settings(job, feed));
-    int64_t available = available_bytes(job);
-    CT_TRY(ct_comm_agree(
-        job->comm, ct_rank_bytes(rank) > available ? ct_rank_too_large(rank, available) : CT_OK));
+    CT_TRY(ct_comm_agree(job->comm, check_room(job)));
     advise(job);
     CT_TRY(ct_comm_agree(job->comm, ct_rank_allocate(rank, job->device)));
     CT_TRY(ct_comm_connect(job->comm, rank->groups, rank->group_count));

@@ -33,7 +33,7 @@ in_shards() {
 list_device() {
     local file
     if [[ $device != cuda && $device != cpu ]]; then
-        quick "the device suite" skip "it runs on cuda and cpu (for another device, see ctrain check)"
+        quick "the device suite" skip "it runs on cuda and cpu (for another device, see ctrain plugins --check)"
         return
     fi
     in_shards quick "" device_test "$device"

@@ -21,7 +21,7 @@ CUDA_KERNEL_INCLUDES += \
 		-forward-unknown-to-host-compiler -fno-exceptions -fno-threadsafe-statics \
 		$(patsubst -Werror,-Werror=all-warnings,$(filter -Wall -Wextra -Werror,$(WARNINGS))) \
 		-Wno-missing-field-initializers -I$(top_srcdir)/core/include $(NVCCFLAGS) -Xptxas=-v \
-		-c -o $@ $< 2>$(@:.lo=.ptxas); \
+		-Xfatbin=-compress-all -c -o $@ $< 2>$(@:.lo=.ptxas); \
 	status=$$?; grep -v -e '^ptxas info' -e 'bytes stack frame' $(@:.lo=.ptxas) >&2; exit $$status
 
 if WITH_CUDA
