@@ -58,17 +58,11 @@ static const char *read_report(void) {
     return test_read(test_built("plugins/device/cuda/kernels/all.ptxas"));
 }
 
-/* Two kernels of the built-in attention spill a word or two. */
-static bool is_excused(kernel one) {
-    bool known = strstr(one.name, "_Z7forwardI") || strstr(one.name, "_Z14query_gradientI");
-    return known && one.stack_bytes <= 8;
-}
-
 START_TEST(no_kernel_uses_local_memory) {
     const char *report = read_report(), *faults = "";
     int count = 0;
     for (kernel one; next_kernel(&report, &one); count++)
-        if ((one.stack_bytes || one.spilled_bytes) && !is_excused(one))
+        if (one.stack_bytes || one.spilled_bytes)
             faults = test_format("%s\n%s has %ld bytes of stack, and moves %ld in spills", faults,
                                  one.name, one.stack_bytes, one.spilled_bytes);
     ck_assert_int_gt(count, 0);
