@@ -71,7 +71,7 @@ void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype) {
         expected[i] = scale * (factor * expected[i] + (bias ? bias->values[i % c.n] : 0)) +
                       (addend ? addend->values[i] : 0);
     /* FP8 tensor cores keep about 13 bits of their running sums. */
-    rig_expect(r, "out", out, expected, fp8 ? 2e-3 : SUMMED);
+    rig_expect(r, "out", out, expected, (fp8 ? 2e-3 : SUMMED) + (c.may_round_twice ? 0x1p-8 : 0));
 }
 
 /* Forward, input gradient and weight gradient, as a model asks for them; then many panels. */

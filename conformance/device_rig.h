@@ -106,6 +106,9 @@ typedef struct gemm_case {
     addend_kind addend;
     bool forward;  /* through ct_forward_gemm */
     bool unscaled; /* `scale` is 1; otherwise that is left to chance */
+    /* The product may be rounded to BF16 before the rest is added. That is harmless in training, so
+     * a device's check of itself allows it; the suite does not. */
+    bool may_round_twice;
 } gemm_case;
 void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype);
 

@@ -92,7 +92,7 @@ END_TEST
 static const struct {
     const char *fault;
     const attention_case *problem;
-    const char *form, *replacement, *graphs; /* the last once the verdicts are known */
+    const char *form, *replacement, *graphs; /* the last: those of the calls, not the checks */
 } faults[] = {
     {"cudnn:dense-backward", &odd_batch,
      "cuDNN's dense attention backward (causal, grouped heads of 16, partial last tile) fails",
@@ -105,22 +105,15 @@ static const struct {
      "so the built-in kernel runs", "padded backward 1 x 128\n"},
 };
 
-static int count_in(const char *text, const char *part) {
-    int count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
-START_TEST(a_wrong_form_is_replaced_and_the_verdict_is_remembered) {
+START_TEST(a_wrong_form_is_replaced) {
     setenv("EMULATED_FAULT", faults[_i].fault, 1);
-    for (int run = 0; run < 2; run++) {
-        const char *graphs = graphs_run(faults[_i].problem, false, NULL);
-        assert_contains(messages, faults[_i].form);
-        assert_contains(messages, faults[_i].replacement);
-        ck_assert_msg(count_in(messages, "warning") == 1, "%s", messages);
-        ck_assert_msg((strcmp(graphs, faults[_i].graphs) == 0) == (run == 1), "%s", graphs);
-    }
+    const char *graphs = graphs_run(faults[_i].problem, false, NULL);
+    assert_contains(messages, faults[_i].form);
+    assert_contains(messages, faults[_i].replacement);
+    ck_assert_msg(count_in(messages, "warning") == 1, "%s", messages);
+    char *rest, *expected = (char *)test_format("%s", faults[_i].graphs);
+    for (char *line = strtok_r(expected, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        assert_contains(graphs, line);
 }
 END_TEST
 
@@ -146,6 +139,7 @@ START_TEST(right_forms_pass_in_silence) {
     ck_assert_str_eq(messages, "");
     ck_assert_int_eq(count_in(graphs, "padded backward 2 x 256"), 4);
     assert_contains(graphs, "padded backward 1 x 128");
+    ck_assert_int_eq(count_in(graphs_run(&c, false, NULL), "2 x 256"), 0); /* and are remembered */
 }
 END_TEST
 
@@ -179,8 +173,7 @@ Suite *test_suite(void) {
                         CT_COUNT(routes));
     tcase_add_test(tests, a_form_without_an_engine_is_passed_over);
     tcase_add_test(tests, long_segments_on_the_builtin_kernel_get_a_warning);
-    tcase_add_loop_test(tests, a_wrong_form_is_replaced_and_the_verdict_is_remembered, 0,
-                        CT_COUNT(faults));
+    tcase_add_loop_test(tests, a_wrong_form_is_replaced, 0, CT_COUNT(faults));
     tcase_add_test(tests, an_accumulating_form_has_its_own_verdict);
     tcase_add_test(tests, right_forms_pass_in_silence);
     tcase_add_test(tests, any_segment_can_be_padded);

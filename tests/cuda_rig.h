@@ -34,4 +34,11 @@ static inline int lines_in(const char *file, const char *pattern) {
     return (int)strtol(test_shell("cat %s | grep -c '%s'", file, pattern).out, NULL, 10);
 }
 
+static inline int count_in(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
 #endif

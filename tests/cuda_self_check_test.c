@@ -77,13 +77,6 @@ static void multiply_twice(rig *r) {
     try_gemm(r, larger, planted->operands, planted->operands);
 }
 
-static int count_of_text(const char *text, const char *part) {
-    int count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 START_TEST(a_wrong_gemm_is_replaced) {
     const char *const settings[] = {"tuning_cache=cache", NULL};
     planted = &faults[_i];
@@ -93,15 +86,29 @@ START_TEST(a_wrong_gemm_is_replaced) {
     assert_fails(rig_run(&unchecked, false, multiply_twice), CT_FAILED, "out[");
 
     run_rig(emulator(), settings, false, multiply_twice);
-    ck_assert_msg(count_of_text(messages, planted->warning) == 1, "%s", messages);
+    ck_assert_msg(count_in(messages, planted->warning) == 1, "%s", messages);
 
-    /* The verdict holds for this card and these libraries, and each run says so. */
+    /* A fault that has passed slows no later run. */
     unsetenv("EMULATED_FAULT");
     run_rig(emulator(), settings, false, multiply_twice);
-    ck_assert_int_eq(count_of_text(messages, planted->warning), 2);
+    ck_assert_int_eq(count_in(messages, planted->warning), 1);
+
+    /* That pass says nothing of another card. */
+    setenv("EMULATED_FAULT", planted->name, 1);
     setenv("EMULATED_CAPABILITY", "89", 1);
     run_rig(emulator(), settings, false, multiply_twice);
-    ck_assert_int_eq(count_of_text(messages, planted->warning), 2);
+    ck_assert_int_eq(count_in(messages, planted->warning), 2);
+}
+END_TEST
+
+START_TEST(a_form_that_crashes_the_card_is_not_tried_again) {
+    setenv("EMULATED_FAULT", "gemm:crash", 1);
+    test_result run = train("");
+    assert_exit(run, 1);
+    assert_contains(run.err, "added in place crashed GPU 0 in its self-check");
+    run = train("");
+    assert_exit(run, 0);
+    assert_contains(run.err, "it crashed an earlier run (delete ");
 }
 END_TEST
 
@@ -139,6 +146,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_wrong_kernel_stops_the_run_before_step_1);
     tcase_add_test(tests, a_kernel_is_checked_where_it_is_needed);
     tcase_add_loop_test(tests, a_wrong_gemm_is_replaced, 0, CT_COUNT(faults));
+    tcase_add_test(tests, a_form_that_crashes_the_card_is_not_tried_again);
     tcase_add_test(tests, a_cache_that_cannot_be_written_costs_only_time);
     tcase_add_test(tests, verify_sees_a_wrong_device_against_the_cpu);
     return suite;

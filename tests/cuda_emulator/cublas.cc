@@ -1,5 +1,6 @@
 /* cuBLASLt as its manual describes it: column-major, and refusing what its tables do not list. The
- * faults "gemm:fast", "gemm:bias" and "gemm:in-place" make those forms drop their first term. */
+ * faults "gemm:fast", "gemm:bias" and "gemm:in-place" make those forms drop their first term, and
+ * "gemm:crash" makes the last of them crash the card. */
 #include "cuda_runtime.h"
 
 #include <cublasLt.h>
@@ -212,6 +213,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t how, const 
     bool faulty = (fast && emulator::planted("gemm:fast")) ||
                   (asked[CUBLASLT_MATMUL_DESC_BIAS_POINTER] && emulator::planted("gemm:bias")) ||
                   (kept && c == d && emulator::planted("gemm:in-place"));
+    if (kept && c == d && emulator::planted("gemm:crash"))
+        emulator::crash();
     int64_t inner = asked[CUBLASLT_MATMUL_DESC_TRANSA] ? all[0].rows : all[0].columns;
     emulator::log("gemm %s %ld %ld %ld%s", all[0].is_fp8() ? "fp8" : "wide", all[3].rows,
                   all[3].columns, inner, fast ? " fast" : "");

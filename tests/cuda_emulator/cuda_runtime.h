@@ -36,6 +36,8 @@ bool planted(const char *fault);
 /* Adds a line to the file that EMULATED_LOG names, if any. */
 void log(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int capability();
+/* As after an illegal address: every later wait for a stream fails. */
+void crash();
 uint64_t shuffle(uint64_t bits, int step);
 
 inline bool aligned(const void *pointer, int bytes) { return (uintptr_t)pointer % bytes == 0; }

@@ -48,6 +48,9 @@ int emulator::capability() {
     return given ? atoi(given) : 90;
 }
 
+static cudaError_t sticky_error = cudaSuccess;
+void emulator::crash() { sticky_error = cudaErrorIllegalAddress; }
+
 bool emulator::planted(const char *fault) {
     const char *given = getenv("EMULATED_FAULT");
     return given && !strcmp(given, fault);
@@ -155,7 +158,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     std::unique_lock held(stream->lock);
     stream->changed.wait(held, [&] { return stream->queue.empty(); });
-    return cudaSuccess;
+    return sticky_error;
 }
 
 /* ---- Events ---- */

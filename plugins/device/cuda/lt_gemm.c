@@ -40,6 +40,7 @@ struct gemm_planner {
     bool fast_fp8;
     gemm_plan **plans; /* the latest used first */
     int plan_count;
+    const gemm_plan *last_run; /* for the self-check */
 };
 
 ct_status lt_open(gpu *device, const ct_options *options) {
@@ -209,7 +210,14 @@ typedef struct gemm_form {
 
 static void check_form(rig *r) {
     const gemm_form *form = r->form;
+    gemm_planner *planner = self_check_twin()->gemms;
+    planner->last_run = NULL;
     try_gemm(r, form->small, form->a, form->b);
+    const gemm_plan *ran = planner->last_run;
+    RIG_REQUIRE(r,
+                ran && ran->shape.has_bias == form->small.bias &&
+                    ran->shape.fast_sums == form->small.forward,
+                "cuBLASLt refuses this form at the check's size");
 }
 
 static ct_status check_once(gpu *device, gemm_plan *plan, const ct_gemm_args *args) {
@@ -228,7 +236,9 @@ static ct_status check_once(gpu *device, gemm_plan *plan, const ct_gemm_args *ar
                              .wide = args->out.dtype == CT_F32,
                              .addend = args->addend.data ? addend : NO_ADDEND,
                              .forward = fast,
-                             .unscaled = args->bias.data};
+                             .unscaled = args->bias.data,
+                             .may_round_twice = args->out.dtype == CT_BF16 &&
+                                                (args->bias.data || args->addend.data)};
     CT_SCOPED char *name = ct_format(
         "cuBLASLt's GEMM of %s%s by %s%s into %s%s%s%s", args->transpose_a ? "transposed " : "",
         ct_dtype_name(form.a), args->transpose_b ? "transposed " : "", ct_dtype_name(form.b),
@@ -293,11 +303,13 @@ static ct_status try_form(gpu *device, cudaStream_t stream, const ct_gemm_args *
         }
     }
     cublasStatus_t status = run_plan(device, stream, plan, args);
-    if (status == CUBLAS_STATUS_SUCCESS)
-        *outcome = LT_DONE;
-    else if (!is_refusal(status))
+    if (is_refusal(status))
+        return CT_OK;
+    if (status != CUBLAS_STATUS_SUCCESS)
         return ct_fail(CT_FAILED, "GPU %d: GEMM: %s", device->index,
                        cublasLtGetStatusString(status));
+    device->gemms->last_run = plan;
+    *outcome = LT_DONE;
     return CT_OK;
 }
 

@@ -71,6 +71,8 @@ void notebook_close(notebook *book) {
     free(book);
 }
 
+const char *notebook_path(const notebook *book) { return book->path; }
+
 const char *notebook_find(const notebook *book, const char *key) {
     for (int i = book->count - 1; i >= 0; i--)
         if (strcmp(book->entries[i].key, key) == 0)

@@ -10,6 +10,8 @@ typedef struct notebook notebook;
 notebook *notebook_open(const char *folder, const char *name);
 void notebook_close(notebook *book); /* takes NULL */
 
+const char *notebook_path(const notebook *book); /* NULL without a home folder */
+
 /* The latest value, or NULL. It lasts until the notebook is closed. */
 const char *notebook_find(const notebook *book, const char *key);
 void notebook_add(notebook *book, const char *key, const char *value);

@@ -9,13 +9,15 @@
 #include <string.h>
 #include <xxhash.h>
 
-static const char passed[] = "right";
+/* What the notebook keeps. A wrong result is tried again by the next run: it may have come from one
+ * bad card of a cluster, or from a lack of memory, and its replacement is slow. */
+static const char passed[] = "right", crashed[] = "crashed";
 
 struct self_checker {
-    notebook *verdicts; /* `passed`, or what was wrong */
+    notebook *verdicts;
     ct_device_ops twin_ops;
-    char **warned; /* the names of forms */
-    int warned_count;
+    char **wrong; /* the names of the forms that this run has replaced */
+    int wrong_count;
 };
 
 /* ---- The twin. cudaFree would wait for every stream, so its memory comes and goes in order. ----
@@ -63,9 +65,8 @@ static ct_status run_on_twin(gpu *twin, ct_device *opened, trial what, bool *ali
     return verdict;
 }
 
-/* Adds the verdict to the notebook. A failure means that there is none, or that the run must end.
- */
-static ct_status find_verdict(const gpu *device, trial what) {
+/* Leaves in `fault` what was wrong, for the caller to free, or NULL. A failure ends the run. */
+static ct_status run_trial(const gpu *device, trial what, char **fault) {
     gpu twin = *device;
     twin.compute = NULL;
     twin.scratch = NULL;
@@ -78,49 +79,55 @@ static ct_status find_verdict(const gpu *device, trial what) {
     CT_TRY(ct_device_open(&plugin, NULL, &setup.common, &opened));
     bool alive;
     ct_status verdict = run_on_twin(&twin, opened, what, &alive);
-    CT_SCOPED char *reason = ct_format("%s", verdict == CT_OK ? passed : ct_error());
+    *fault = verdict == CT_OK ? NULL : ct_format("%s", ct_error());
     ct_device_close(opened);
-    if (verdict != CT_OK && verdict != CT_FAILED) /* out of memory, say */
-        return ct_fail(verdict, "cannot check %s: %s", what.name, reason);
-    notebook_add(device->checker->verdicts, what.name, reason);
-    if (!alive && what.replacement)
-        return ct_fail(CT_FAILED,
-                       "%s crashed the GPU in its self-check (%s); the next run will use %s",
-                       what.name, reason, what.replacement);
-    return CT_OK;
+    if (verdict == CT_OK)
+        notebook_add(device->checker->verdicts, what.name, passed);
+    else if (verdict != CT_FAILED) /* out of memory, say */
+        return ct_fail(verdict, "cannot check %s: %s", what.name, *fault);
+    if (alive || !*fault || !what.replacement)
+        return CT_OK;
+    notebook_add(device->checker->verdicts, what.name, crashed);
+    return ct_fail(CT_FAILED,
+                   "%s crashed GPU %d in its self-check (%s); in the next run, %s runs instead",
+                   what.name, device->index, *fault, what.replacement);
 }
 
 /* ---- Verdicts ---- */
 
-static bool is_news(self_checker *checker, const char *name) {
-    for (int i = 0; i < checker->warned_count; i++)
-        if (strcmp(checker->warned[i], name) == 0)
-            return false;
-    CT_APPEND(checker->warned, checker->warned_count, ct_format("%s", name));
-    return true;
+static bool is_known_wrong(const self_checker *checker, const char *name) {
+    for (int i = 0; i < checker->wrong_count; i++)
+        if (strcmp(checker->wrong[i], name) == 0)
+            return true;
+    return false;
+}
+
+static ct_status reject(const gpu *device, trial what, const char *fault) {
+    if (!what.replacement)
+        return ct_fail(CT_FAILED,
+                       "%s fails its self-check on GPU %d (%s), and nothing can replace it: %s "
+                       "(device.self_check = false trains regardless)",
+                       what.name, device->index, device->name, fault);
+    CT_APPEND(device->checker->wrong, device->checker->wrong_count, ct_format("%s", what.name));
+    ct_warn("%s fails its self-check on %s, so %s runs instead, more slowly: %s", what.name,
+            device->name, what.replacement, fault);
+    return CT_OK;
 }
 
 ct_status self_check(gpu *device, trial what, bool *right) {
     self_checker *checker = device->checker;
-    *right = true;
-    if (!checker)
+    const char *known = checker ? notebook_find(checker->verdicts, what.name) : passed;
+    *right = known && strcmp(known, passed) == 0;
+    if (*right || is_known_wrong(checker, what.name))
         return CT_OK;
-    const char *verdict = notebook_find(checker->verdicts, what.name);
-    /* A failure that stops the run gets another try, since its cause may have been mended. */
-    if (!verdict || (!what.replacement && strcmp(verdict, passed) != 0)) {
-        CT_TRY(find_verdict(device, what));
-        verdict = notebook_find(checker->verdicts, what.name);
-    }
-    *right = strcmp(verdict, passed) == 0;
-    if (!*right && !what.replacement)
-        return ct_fail(CT_FAILED,
-                       "%s fails its self-check on GPU %d (%s), and nothing can replace it: %s "
-                       "(device.self_check = false trains regardless)",
-                       what.name, device->index, device->name, verdict);
-    if (!*right && is_news(checker, what.name))
-        ct_warn("%s fails its self-check on %s, so %s runs instead, more slowly: %s", what.name,
-                device->name, what.replacement, verdict);
-    return CT_OK;
+    CT_SCOPED char *fault = NULL;
+    if (known && strcmp(known, crashed) == 0)
+        fault = ct_format("it crashed an earlier run (delete %s to try it again)",
+                          notebook_path(checker->verdicts));
+    else
+        CT_TRY(run_trial(device, what, &fault));
+    *right = !fault;
+    return fault ? reject(device, what, fault) : CT_OK;
 }
 
 /* Of this plugin's file, which holds the kernels and the checks. */
@@ -156,9 +163,9 @@ void self_check_open(gpu *device, const ct_device_ops *ops, const char *folder,
 void self_check_close(self_checker *checker) {
     if (!checker)
         return;
-    for (int i = 0; i < checker->warned_count; i++)
-        free(checker->warned[i]);
-    free(checker->warned);
+    for (int i = 0; i < checker->wrong_count; i++)
+        free(checker->wrong[i]);
+    free(checker->wrong);
     notebook_close(checker->verdicts);
     free(checker);
 }

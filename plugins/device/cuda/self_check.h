@@ -20,8 +20,7 @@ typedef struct trial {
     const void *form; /* the rig's */
 } trial;
 
-/* Sets `right`, and warns once if it is false. Without a replacement, wrong is a failure. The
- * libraries' handles may be left on another stream. */
+/* Sets `right`, and warns once if it is false. Without a replacement, wrong is a failure. */
 ct_status self_check(gpu *device, trial what, bool *right);
 
 /* The twin that a check is running on. A check may change its fields. */

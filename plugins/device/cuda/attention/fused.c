@@ -61,7 +61,9 @@ void fused_close(fused_attention *fused) {
         graph_destroy(fused->plans[i].graph);
         free(fused->plans[i].refusal);
     }
-    if (!fused->only)
+    if (fused->only) /* the stream that it had is about to go */
+        cudnnSetStream(fused->library, NULL);
+    else
         cudnnDestroy(fused->library);
     free(fused->plans);
     free(fused->verdicts);

@@ -34,8 +34,8 @@ int64_t place_length(int64_t longest, int64_t sequence) {
     return longest <= enough ? ct_min(length, enough) : length;
 }
 
-/* Each length has one count, and so one plan. Only a call's last run has empty places, and runs of
- * about half its rows keep those few. */
+/* Each length has one count for each power of two of rows, and so few plans. Only a call's last run
+ * has empty places, and runs of about half its rows keep those few. */
 int64_t padded_count(int64_t length, int64_t rows) {
     return ct_max(1, ct_min(doubled_to(1, rows) / 2, MOST_PADDED_ROWS) / length);
 }
