@@ -129,6 +129,14 @@ static void show(const char *name, double got, double wanted, double size, diffe
         *worst = (difference){name, .relative = error};
 }
 
+/* Adds the side's device, where the other's is not the same. */
+static char *name_side(const char *name, const side *own, const side *other) {
+    const ct_plugin *device = own->job->device->plugin;
+    if (device == other->job->device->plugin)
+        return ct_format("%s", name);
+    return ct_format("%s on %s", name, device->name);
+}
+
 static ct_status judge(const side *got, const side *wanted, difference *all, double tolerance) {
     const ct_job *job = got->job;
     int count = job->rank->plan.parameter_count;
@@ -148,12 +156,8 @@ static ct_status judge(const side *got, const side *wanted, difference *all, dou
     for (int i = 0; i < ct_min(count, SHOWN); i++)
         printf("  %-54s  %.1e\n", all[i].name, all[i].relative);
     CT_SCOPED char *layout = ct_spec_layout(job->spec);
-    const char *here = job->device->plugin->name, *there = wanted->job->device->plugin->name;
-    bool one_device = job->device->plugin == wanted->job->device->plugin;
-    CT_SCOPED char *name = ct_format("%s%s%s", *layout ? layout : "the layout",
-                                     one_device ? "" : " on ", one_device ? "" : here);
-    CT_SCOPED char *plain =
-        ct_format("one plain rank%s%s", one_device ? "" : " on ", one_device ? "" : there);
+    CT_SCOPED char *name = name_side(*layout ? layout : "the layout", got, wanted);
+    CT_SCOPED char *plain = name_side("one plain rank", wanted, got);
     if (worst.relative > tolerance)
         return ct_fail(CT_FAILED, "%s differs from %s: %s is off by %.1e (allowed %.0e)%s", name,
                        plain, worst.name, worst.relative, tolerance,

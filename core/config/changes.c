@@ -10,15 +10,8 @@ typedef struct comparison {
     int count;
 } comparison;
 
-static const ct_options *find_section(const ct_config *config, const char *name) {
-    for (int i = 0; i < config->section_count; i++)
-        if (!strcmp(config->sections[i]->name, name))
-            return config->sections[i];
-    return NULL;
-}
-
 static const char *value_in(const ct_config *config, const char *section, const char *key) {
-    const ct_options *options = find_section(config, section);
+    const ct_options *options = ct_config_find(config, section);
     const ct_entry *entry = options ? ct_options_entry(options, key) : NULL;
     return entry && *entry->value ? entry->value : NULL;
 }
@@ -28,8 +21,8 @@ static void compare_key(comparison *c, const char *section, const char *key) {
                         .key = key,
                         .was = value_in(c->before, section, key),
                         .now = value_in(c->now, section, key),
-                        .whole_section =
-                            !find_section(c->before, section) || !find_section(c->now, section)};
+                        .whole_section = !ct_config_find(c->before, section) ||
+                                         !ct_config_find(c->now, section)};
     bool same = change.was && change.now && !strcmp(change.was, change.now);
     bool new_default = !change.was && !value_in(c->given, section, key);
     if (same || new_default)

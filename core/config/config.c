@@ -25,13 +25,20 @@ static char *normal_name(const char *text, size_t length) {
 
 ct_config *ct_config_create(void) { return ct_allocate(1, sizeof(ct_config)); }
 
-ct_options *ct_config_section(ct_config *config, const char *name) {
+ct_options *ct_config_find(const ct_config *config, const char *name) {
     CT_SCOPED char *wanted = normal_name(name, strlen(name));
     for (int i = 0; i < config->section_count; i++)
         if (!strcmp(config->sections[i]->name, wanted))
             return config->sections[i];
-    ct_options *section = ct_allocate(1, sizeof *section);
-    section->name = ct_format("%s", wanted);
+    return NULL;
+}
+
+ct_options *ct_config_section(ct_config *config, const char *name) {
+    ct_options *section = ct_config_find(config, name);
+    if (section)
+        return section;
+    section = ct_allocate(1, sizeof *section);
+    section->name = normal_name(name, strlen(name));
     CT_APPEND(config->sections, config->section_count, section);
     return section;
 }

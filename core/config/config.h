@@ -46,7 +46,8 @@ ct_status ct_config_parse(ct_config *config, const char *text, const char *origi
 ct_status ct_config_set(ct_config *config, const char *format, ...) CT_PRINTF(2, 3);
 void ct_config_drop(ct_config *config, const char *section_prefix);
 
-ct_options *ct_config_section(ct_config *config, const char *name); /* adds it if need be */
+ct_options *ct_config_find(const ct_config *config, const char *name); /* a section, or NULL */
+ct_options *ct_config_section(ct_config *config, const char *name);    /* adds it if need be */
 ct_entry *ct_options_entry(const ct_options *options, const char *key);
 /* Adds or replaces an entry. */
 void ct_options_put(ct_options *options, const char *key, const char *value, const char *place,

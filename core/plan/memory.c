@@ -98,9 +98,7 @@ ct_status ct_rank_too_large(const ct_rank *rank, int64_t available) {
 }
 
 ct_status ct_rank_allocate(ct_rank *rank, ct_device *device) {
-    int64_t available = ct_device_describe(device)->memory_bytes, bytes = 0;
-    if (ct_rank_bytes(rank) > available)
-        return ct_rank_too_large(rank, available);
+    int64_t bytes = 0;
     for (int i = 0; i < rank->reservation_count; i++)
         bytes += rank->reservations[i].bytes;
     rank->plan.device = device;

@@ -99,7 +99,7 @@ int64_t ct_rank_bytes(const ct_rank *rank);
 int64_t ct_plan_parameter_total(const ct_plan *plan);
 double ct_plan_token_flops(const ct_plan *plan); /* forward and backward */
 
-/* Allocates, or says by how much the rank does not fit. */
+/* The caller has checked that the rank fits. */
 ct_status ct_rank_allocate(ct_rank *rank, ct_device *device);
 /* After its groups are connected: starts the model and the strategies. */
 ct_status ct_rank_start(ct_rank *rank);
