@@ -32,6 +32,11 @@ typedef struct gpu {
 
 static inline bool gpu_has_fp8(const gpu *device) { return device->capability >= 89; }
 
+/* A workload of ABI version 1 does not say, and so may. */
+static inline bool may_train(const ct_workload *workload) {
+    return !CT_HAS(workload, forward_only) || !workload->forward_only;
+}
+
 /* ---- card.c ---- */
 
 /* Chooses this rank's card, makes it the thread's, and describes it. */

@@ -12,8 +12,7 @@
 #include "gpu.h"
 
 typedef struct trial {
-    const char
-        *name; /* one line that tells this form from all others, for the user and the cache */
+    const char *name;        /* one line, unlike any other form's: for the user and the cache */
     const char *replacement; /* what runs if it is wrong, as "the built-in kernel"; or NULL */
     rig_check check;
     ct_dtype dtype;   /* the rig's */

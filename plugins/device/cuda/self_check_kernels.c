@@ -47,10 +47,9 @@ static const struct kernel {
 };
 
 static bool is_needed(use when, const ct_workload *workload) {
-    bool says_more = CT_HAS(workload, forward_only);
     if (when == IN_FP8)
-        return says_more && workload->fp8;
-    return when == ALWAYS || !says_more || !workload->forward_only;
+        return CT_HAS(workload, fp8) && workload->fp8;
+    return when == ALWAYS || may_train(workload);
 }
 
 ct_status self_check_kernels(gpu *device, const ct_workload *workload) {

@@ -19,9 +19,9 @@ typedef struct verdict {
 } verdict;
 
 struct fused_attention {
-    cudnnHandle_t library;
+    cudnnHandle_t handle;
     bool even_if_short, warned;
-    const fused_form *only; /* in a self-check, which borrows the library */
+    const fused_form *only; /* in a self-check, which borrows the handle */
     int64_t job_count;
     fused_plan *plans;
     verdict *verdicts;
@@ -38,19 +38,19 @@ ct_status fused_open(gpu *device, const ct_options *options) {
                 cudnnGetVersion());
         return CT_OK;
     }
-    cudnnHandle_t library;
-    cudnnStatus_t status = cudnnCreate(&library);
+    cudnnHandle_t handle;
+    cudnnStatus_t status = cudnnCreate(&handle);
     if (status != CUDNN_STATUS_SUCCESS)
         return ct_fail(CT_FAILED, "cannot start cuDNN: %s (device.attention = builtin needs none)",
                        cudnnGetErrorString(status));
     device->fused = ct_allocate(1, sizeof *device->fused);
-    *device->fused = (fused_attention){.library = library, .even_if_short = insists};
+    *device->fused = (fused_attention){.handle = handle, .even_if_short = insists};
     return CT_OK;
 }
 
 fused_attention *fused_restricted(const fused_attention *fused, const fused_form *form) {
     fused_attention *restricted = ct_allocate(1, sizeof *restricted);
-    *restricted = (fused_attention){.library = fused->library, .only = form};
+    *restricted = (fused_attention){.handle = fused->handle, .only = form};
     return restricted;
 }
 
@@ -62,9 +62,9 @@ void fused_close(fused_attention *fused) {
         free(fused->plans[i].refusal);
     }
     if (fused->only) /* the stream that it had is about to go */
-        cudnnSetStream(fused->library, NULL);
+        cudnnSetStream(fused->handle, NULL);
     else
-        cudnnDestroy(fused->library);
+        cudnnDestroy(fused->handle);
     free(fused->plans);
     free(fused->verdicts);
     free(fused);
@@ -80,7 +80,7 @@ static const fused_plan *find_plan(fused_attention *fused, const attention_shape
         if (memcmp(&fused->plans[i].shape, shape, sizeof *shape) == 0)
             return &fused->plans[i];
     fused_plan plan = {.shape = *shape, .graph = attention_graph(shape)};
-    if (graph_compile(plan.graph, fused->library, &plan.workspace_bytes) != CT_OK) {
+    if (graph_compile(plan.graph, fused->handle, &plan.workspace_bytes) != CT_OK) {
         plan.refusal =
             ct_format("cuDNN cannot plan %lld %s segments of %lld with %lld/%lld heads of %lld: %s",
                       (long long)shape->count, layout_name(shape->layout), (long long)shape->length,
@@ -122,13 +122,13 @@ static ct_status check_once(gpu *device, const fused_form *form, const fused_for
 static ct_status run_schedule(gpu *device, cudaStream_t stream, const fused_form *form,
                               const fused_schedule *schedule, attention_job job) {
     fused_attention *fused = device->fused;
-    cudnnStatus_t status = cudnnSetStream(fused->library, stream);
+    cudnnStatus_t status = cudnnSetStream(fused->handle, stream);
     if (status != CUDNN_STATUS_SUCCESS)
         return ct_fail(CT_FAILED, "GPU %d: cuDNN: %s", device->index, cudnnGetErrorString(status));
     for (const fused_run *run = schedule->runs; run < schedule->runs + schedule->run_count; run++) {
         job.args.segments = schedule->segments + run->first;
         job.args.segment_count = run->count;
-        CT_TRY(run_plan(device, stream, fused->library, form, find_plan(fused, &run->shape), &job));
+        CT_TRY(run_plan(device, stream, fused->handle, form, find_plan(fused, &run->shape), &job));
     }
     fused->job_count++;
     return CT_OK;

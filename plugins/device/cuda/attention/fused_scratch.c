@@ -88,9 +88,8 @@ static int64_t pass_bytes(const ct_workload *workload, bool backward, fused_layo
 
 static int64_t bytes_for(const ct_workload *workload, fused_layout layout, int64_t count,
                          int64_t length) {
-    bool trains = !CT_HAS(workload, forward_only) || !workload->forward_only;
     return ct_max(pass_bytes(workload, false, layout, count, length),
-                  pass_bytes(workload, trains, layout, count, length));
+                  pass_bytes(workload, may_train(workload), layout, count, length));
 }
 
 int64_t fused_scratch_bytes(const ct_workload *workload) {
