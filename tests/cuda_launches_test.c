@@ -7,7 +7,7 @@ static int launches_of(rig_check body) {
     test_write("launches", "");
     setenv("EMULATED_LOG", "launches", 1);
     run_rig(emulator(), (const char *[]){"self_check=false", NULL}, false, body);
-    return (int)strtol(test_shell("grep -c '^kernel ' launches").out, NULL, 10);
+    return lines_in("launches", "^kernel ");
 }
 
 /* They overlap, so that little memory gives a launch more chunks than it has blocks. */

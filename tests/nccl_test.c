@@ -10,6 +10,7 @@ static const char *emulated_nccl(void) { return test_built("tests/cuda_emulator/
 static void emulate(void) {
     setenv("CTRAIN_PLUGIN_PATH", test_built("tests/cuda_emulator"), 1);
     unsetenv("CTRAIN_TEST_DEVICE");
+    setenv("CTRAIN_TEST_OMIT", "2^31", 1); /* the emulated card has 512 MiB */
 }
 
 static const char *on_gpus(const char *settings) {
@@ -160,9 +161,7 @@ Suite *test_suite(void) {
     TCase *conformance = emulated_case(suite, "conformance"),
           *start = emulated_case(suite, "start");
     TCase *training = emulated_case(suite, "training");
-    for (int i = 0; conformance_comm[i].name; i++)
-        if (!strstr(conformance_comm[i].name, "2^31")) /* the emulated card has 512 MiB */
-            tcase_add_loop_test(conformance, conforms, i, i + 1);
+    tcase_add_loop_test(conformance, conforms, 0, test_case_count(conformance_comm));
     tcase_add_test(start, one_rank_makes_the_id_and_only_the_world_is_narrow);
     tcase_add_test(start, harmful_variables_are_ignored_aloud);
     tcase_add_test(start, a_failure_to_make_the_id_is_reported_once);

@@ -35,6 +35,8 @@ void launch(const cudaLaunchConfig_t &config, const void *kernel, const char *si
 bool planted(const char *fault);
 /* Adds a line to the file that EMULATED_LOG names, if any. */
 void log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* A whole number from the environment. */
+int variable(const char *name, int fallback);
 int capability();
 /* As after an illegal address: every later wait for a stream fails. */
 void crash();

@@ -28,8 +28,7 @@ struct Descriptor {
 };
 
 inline size_t emulated_cudnn_version() {
-    const char *given = getenv("EMULATED_CUDNN");
-    return given ? atoi(given) : CUDNN_VERSION;
+    return emulator::variable("EMULATED_CUDNN", CUDNN_VERSION);
 }
 
 /* What a graph is, as the library would recognise it. */

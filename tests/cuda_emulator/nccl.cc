@@ -5,6 +5,7 @@
 #include <random>
 
 using emulator::require;
+using emulator::variable;
 
 /* ---- What the nccl plugin needs of CUDA, and the device does not ---- */
 
@@ -20,11 +21,6 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
 }
 
 /* ---- The library ---- */
-
-static int variable(const char *name, int fallback) {
-    const char *given = getenv(name);
-    return given ? atoi(given) : fallback;
-}
 
 ncclResult_t ncclGetVersion(int *version) {
     *version = variable("EMULATED_NCCL", NCCL_VERSION(2, 28, 9));

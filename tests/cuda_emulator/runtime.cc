@@ -43,10 +43,12 @@ void emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
     stream->changed.notify_all();
 }
 
-int emulator::capability() {
-    const char *given = getenv("EMULATED_CAPABILITY");
-    return given ? atoi(given) : 90;
+int emulator::variable(const char *name, int fallback) {
+    const char *given = getenv(name);
+    return given ? atoi(given) : fallback;
 }
+
+int emulator::capability() { return variable("EMULATED_CAPABILITY", 90); }
 
 static cudaError_t sticky_error = cudaSuccess;
 void emulator::crash() { sticky_error = cudaErrorIllegalAddress; }
@@ -90,8 +92,7 @@ cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int) { return answer(value, 1); }
 
 cudaError_t cudaGetDeviceCount(int *count) {
-    const char *given = getenv("EMULATED_GPUS");
-    return answer(count, given ? atoi(given) : 1);
+    return answer(count, emulator::variable("EMULATED_GPUS", 1));
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int index) {

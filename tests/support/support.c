@@ -21,8 +21,8 @@ static int kept_count;
 /* For scripts/gpu-check, which spreads a test case over processes:
  *
  *     CTRAIN_TEST_LIST=1     prints each case's number of tests and its name, and runs none
- *     CTRAIN_TEST_SHARD=2/5  runs the second test and every fifth after it, and says when each
- * starts CTRAIN_TEST_OMIT=TEXT  skips the conformance cases that have this in their names
+ *     CTRAIN_TEST_SHARD=2/5  runs the second test and every fifth after it, announcing each
+ *     CTRAIN_TEST_OMIT=TEXT  skips the conformance cases that have this in their names
  */
 static int shard = 1, shards = 1; /* shard 0 has no test */
 static bool sharded;
