@@ -7,7 +7,10 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
 
 # Every plugin links the same way, and exports one symbol.
 PLUGIN_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -export-symbols-regex '^ctrain_plugin_v'
+# For one that is never installed: an -rpath makes libtool build a shared object all the same.
+TEST_PLUGIN_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath /nowhere
 LIBCTRAIN = core/libctrain.la
+CORE_LIBS = lib/common/libcommon.la $(LIBCTRAIN)
 
 plugindir = $(libdir)/ctrain
 modelplugindir = $(plugindir)/model
@@ -31,32 +34,18 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 check_PROGRAMS =
 EXTRA_PROGRAMS =
-TESTS =
 CLEANFILES =
 PHONY_TARGETS =
-INTEROP_CHECKS =
 EXTRA_DIST = LICENSE README.md docs scripts
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = ctrain.pc
 
 include core/Makefile.inc
+include lib/Makefile.inc
+include plugins/Makefile.inc
 include conformance/Makefile.inc
-include tests/fuzz/Makefile.inc
 include cli/Makefile.inc
-include cli/iobench/Makefile.inc
-include plugins/model/llama/Makefile.inc
-include plugins/device/cpu/Makefile.inc
-include plugins/device/cuda/Makefile.inc
-include plugins/comm/Makefile.inc
-include plugins/tp/Makefile.inc
-include plugins/cp/Makefile.inc
-include plugins/dp/Makefile.inc
-include plugins/pp/Makefile.inc
-include plugins/ckpt/Makefile.inc
-include plugins/data/Makefile.inc
-include plugins/storage/Makefile.inc
-include plugins/log/Makefile.inc
 include tests/Makefile.inc
 include scripts/Makefile.inc
 include bench/Makefile.inc
@@ -72,11 +61,7 @@ all-local:
 # Plugins are linked again as they are installed, against the installed library.
 $(foreach kind,$(PLUGIN_KINDS),install-$(kind)pluginLTLIBRARIES): install-libLTLIBRARIES
 
-# Checks against other programs: PyTorch, transformers, TensorBoard and an S3 server.
-check-interop: all
-	$(top_srcdir)/tests/interop/run $(INTEROP_CHECKS)
-
-.PHONY: check-interop $(PHONY_TARGETS)
+.PHONY: $(PHONY_TARGETS)
 
 # For scripts/lint: the C files of this configuration, and flags that serve them all.
 lint-files:

@@ -1,1 +1,9 @@
-EXTRA_DIST += bench/checkpoint bench/packing bench/planner bench/runs.py
+EXTRA_DIST += bench/checkpoint bench/cpu bench/dp-scaling bench/gpu bench/gpu_children.py \
+	bench/gpu_runs.py bench/gpu_torch.py bench/iobench bench/models bench/packing \
+	bench/pipeline-idle bench/planner bench/runs.py bench/tokenizer.py \
+	bench/torch_baseline.py
+
+noinst_LTLIBRARIES += bench/sleeper.la
+bench_sleeper_la_SOURCES = bench/sleeper.c
+bench_sleeper_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+bench_sleeper_la_LIBADD = $(LIBCTRAIN)

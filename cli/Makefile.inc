@@ -1,12 +1,18 @@
 bin_PROGRAMS = ctrain
-ctrain_LDADD = conformance/libconformance.la $(LIBCTRAIN) $(JANSSON_LIBS) -lm
-ctrain_SOURCES = cli/arguments.c cli/cli.h cli/commands.c cli/console.c cli/console.h \
-	cli/estimate.c cli/estimate.h cli/eval.c cli/inspect.c cli/launch.h cli/main.c cli/options.c \
-	cli/options.h cli/plan.c cli/plugins.c cli/reshard.c cli/run.c cli/run.h cli/search.c \
-	cli/seed.c cli/stored.c cli/stored.h cli/train.c cli/verify.c
+ctrain_SOURCES = cli/arguments.c cli/cli.h cli/console.c cli/console.h cli/main.c cli/run.c cli/run.h
+ctrain_LDADD = cli/launch/liblaunch.la conformance/libconformance.la
 if WITH_TOKENIZER
-ctrain_SOURCES += cli/generate.c cli/sampler.c cli/sampler.h
+ctrain_LDADD += lib/chat/libchat.la $(INGEST_LIBS)
+else
+ctrain_LDADD += $(DATASET_LIBS)
 endif
+ctrain_LDADD += $(CORE_LIBS) $(JANSSON_LIBS) -lm
+
+include cli/commands/Makefile.inc
+include cli/iobench/Makefile.inc
+include cli/launch/Makefile.inc
+include cli/plan/Makefile.inc
+include cli/report/Makefile.inc
 
 dist_man_MANS = cli/ctrain.1
 completiondir = $(datadir)/bash-completion/completions

@@ -1,6 +1,6 @@
 #include "cli/console.h"
 
-#include "core/message.h"
+#include "core/base/message.h"
 
 #include <pthread.h>
 #include <stdarg.h>

@@ -1,9 +1,9 @@
 #include "cli/run.h"
 
 #include "cli/console.h"
-#include "cli/estimate.h"
 #include "cli/iobench/iobench.h"
-#include "core/storage.h"
+#include "cli/plan/estimate.h"
+#include "core/ports/storage.h"
 
 #include <stdlib.h>
 #include <string.h>

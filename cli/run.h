@@ -3,7 +3,7 @@
 #define CLI_RUN_H
 
 #include "cli/cli.h"
-#include "cli/launch.h"
+#include "cli/launch/launch.h"
 #include "core/train/job.h"
 
 enum { CLI_MOST_LOCAL_RANKS = 256 };

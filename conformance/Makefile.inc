@@ -1,8 +1,13 @@
 noinst_LTLIBRARIES += conformance/libconformance.la
-conformance_libconformance_la_SOURCES = conformance/suite.h conformance/checkpoint.c \
-	conformance/comm.c conformance/data.c conformance/device.c conformance/log.c \
-	conformance/model.c conformance/schedule.c conformance/storage.c conformance/strategy.c
-conformance_libconformance_la_LIBADD = $(LIBCTRAIN) $(JANSSON_LIBS) -lm
+conformance_libconformance_la_SOURCES = conformance/checkpoint.c conformance/checkpoint_rig.c \
+	conformance/checkpoint_rig.h conformance/comm.c conformance/comm_exercises.c \
+	conformance/comm_exercises.h conformance/comm_job.c conformance/comm_job.h \
+	conformance/comm_rank.c conformance/comm_special.c conformance/data.c \
+	conformance/device.c conformance/device_streams.c conformance/log.c conformance/model.c \
+	conformance/schedule.c conformance/storage.c conformance/strategy.c conformance/suite.h \
+	conformance/trial.c conformance/trial.h
+conformance_libconformance_la_LIBADD = conformance/libkernels.la lib/comm/libtransfer.la \
+	plugins/pp/libpipeline.la $(LIBCTRAIN) $(JANSSON_LIBS) -lm
 
 # The kernels' checks use the public headers alone, so that a device can run them on itself.
 noinst_LTLIBRARIES += conformance/libkernels.la
@@ -18,5 +23,3 @@ conformance_libkernels_la_SOURCES = \
 	conformance/device_rig.c \
 	conformance/device_rig.h \
 	conformance/device_rows.c
-conformance_libconformance_la_SOURCES += conformance/device_streams.c
-conformance_libconformance_la_LIBADD += conformance/libkernels.la

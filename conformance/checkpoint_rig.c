@@ -1,7 +1,7 @@
 #include "conformance/checkpoint_rig.h"
 
+#include "core/base/loader.h"
 #include "core/checkpoint/history.h"
-#include "core/loader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

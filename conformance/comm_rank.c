@@ -2,8 +2,9 @@
  */
 #include "conformance/comm_exercises.h"
 
-#include "core/comm.h"
+#include "core/ports/comm.h"
 #include "lib/comm/transfer.h"
+#include "lib/common/error.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -130,12 +131,12 @@ ct_status comm_exercise_run(const ct_plugin *plugin, const ct_options *options,
     for (; exercises->name && status == CT_OK; exercises++)
         if ((status = exercises->run(&rank)) == CT_OK)
             ct_note("ok  %s", exercises->name);
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     if (status != CT_OK)
         ct_comm_abort(comm);
     ct_comm_close(comm);
     for (int i = 0; i < rank.buffer_count; i++)
         ct_device_release(rank.device, rank.buffers[i], false);
     free(rank.buffers);
-    return ct_fail(status, "%s", message);
+    return status;
 }

@@ -1,6 +1,9 @@
 /* Moves matrices to and from a device with nothing but `allocate` and `copy`, and compares them. */
 #include "conformance/device_rig.h"
 
+#include "lib/common/dtypes.h"
+#include "lib/common/error.h"
+
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -64,10 +67,10 @@ ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_ch
     ct_status status = ct_device_open(subject->plugin, options, &setup, &device);
     if (status == CT_OK)
         status = rig_run_on((rig){.device = device}, body);
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     ct_device_close(device);
     ct_options_destroy(options);
-    return status == CT_OK ? CT_OK : ct_fail(status, "%s", message);
+    return status;
 }
 
 double rig_uniform(rig *r) {
@@ -86,8 +89,6 @@ static void *host_block(rig *r, int64_t count, size_t size) {
 double *rig_doubles(rig *r, int64_t count) { return host_block(r, count, sizeof(double)); }
 
 /* ---- FP8, from its definition ---- */
-
-static bool is_fp8(ct_dtype dtype) { return dtype == CT_E4M3 || dtype == CT_E5M2; }
 
 static double fp8_value(int code, ct_dtype dtype) {
     int bits = dtype == CT_E4M3 ? 3 : 2, bias = dtype == CT_E4M3 ? 7 : 15;

@@ -1,7 +1,7 @@
 /* Memory, streams and events. Tasks wait at gates that the check opens, so that work is known to be
  * pending; a device that would hang runs into a gate's time limit instead. */
 #include "conformance/device_rig.h"
-#include "core/device.h"
+#include "core/ports/device.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -18,10 +18,13 @@ pkginclude_HEADERS = \
 
 core_libctrain_la_CFLAGS = $(AM_CFLAGS) $(INIH_CFLAGS) $(XXHASH_CFLAGS) -ffp-contract=off \
 	-fno-math-errno -ftree-vectorize
-core_libctrain_la_LDFLAGS = -version-info 2:0:1 -Wl,-z,defs -export-symbols-regex '^ct_'
-core_libctrain_la_LIBADD = $(INIH_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) -ldl -lm
+core_libctrain_la_LDFLAGS = -version-info 2:0:1 -Wl,-z,defs \
+	-Wl,--version-script=$(top_srcdir)/core/libctrain.map
+EXTRA_core_libctrain_la_DEPENDENCIES = core/libctrain.map
+EXTRA_DIST += core/libctrain.map
+core_libctrain_la_LIBADD = lib/common/libcommon.la $(INIH_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) -ldl -lm
 core_libctrain_la_SOURCES = \
-	core/base.c \
+	core/base/base.c \
 	core/checkpoint/audit.c \
 	core/checkpoint/checkpoint.h \
 	core/checkpoint/collect.c \
@@ -45,14 +48,11 @@ core_libctrain_la_SOURCES = \
 	core/checkpoint/summed.c \
 	core/checkpoint/companions.c \
 	core/checkpoint/companions.h \
-	core/checkpoint/errand.c \
-	core/checkpoint/errand.h \
 	core/checkpoint/write.c \
 	core/checkpoint/write.h \
-	lib/tokenizer/file_names.h \
-	core/comm.c \
-	core/comm.h \
-	core/comm_host.c \
+	core/ports/comm.c \
+	core/ports/comm.h \
+	core/ports/comm_host.c \
 	core/config/changes.c \
 	core/config/config.c \
 	core/config/config.h \
@@ -60,13 +60,13 @@ core_libctrain_la_SOURCES = \
 	core/config/options.c \
 	core/config/spelling.c \
 	core/config/value.c \
-	core/device.c \
-	core/device.h \
-	core/dtype.c \
-	core/loader.c \
-	core/loader.h \
-	core/message.c \
-	core/message.h \
+	core/ports/device.c \
+	core/ports/device.h \
+	core/base/dtype.c \
+	core/base/loader.c \
+	core/base/loader.h \
+	core/base/message.c \
+	core/base/message.h \
 	core/plan/fit.c \
 	core/plan/fit.h \
 	core/plan/fp8.c \
@@ -80,9 +80,9 @@ core_libctrain_la_SOURCES = \
 	core/plan/seams.c \
 	core/plan/spec.c \
 	core/plan/spec.h \
-	core/storage.c \
-	core/storage.h \
-	core/trace.c \
+	core/ports/storage.c \
+	core/ports/storage.h \
+	core/ports/trace.c \
 	core/train/batches.c \
 	core/train/batches.h \
 	core/train/executor.c \

@@ -12,3 +12,5 @@ install-data-local:
 
 uninstall-local:
 	rm -f $(foreach file,$(example_files),"$(DESTDIR)$(docdir)/$(file)")
+
+include examples/plugins/Makefile.inc

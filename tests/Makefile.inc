@@ -1,53 +1,29 @@
-EXTRA_DIST += tests/cases tests/interop
-TEST_LIBS = tests/support/libsupport.la conformance/libconformance.la $(LIBCTRAIN) $(CHECK_LIBS) \
-	$(JANSSON_LIBS) -lm
+# Every test program is built as tests/NAME_test, and links to TEST_LIBS unless it names others.
+TESTS = $(check_PROGRAMS)
+TEST_LIBS = tests/support/libsupport.la conformance/libconformance.la $(CORE_LIBS) \
+	$(CHECK_LIBS) $(JANSSON_LIBS) -lm
+LDADD = $(TEST_LIBS)
 
 if WITH_CHECK
-check_LTLIBRARIES += tests/support/libsupport.la
-tests_support_libsupport_la_SOURCES = tests/support/support.c tests/support/support.h \
-	tests/support/training.c tests/support/training.h
-tests_support_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS) \
-	-DSOURCE_FOLDER='"$(abs_top_srcdir)"' -DBUILD_FOLDER='"$(abs_top_builddir)"'
-
-check_PROGRAMS += tests/config_test
-TESTS += tests/config_test
-tests_config_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/fit_test
-TESTS += tests/fit_test
-tests_fit_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/fp8_test
-TESTS += tests/fp8_test
-tests_fp8_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/model_test
-TESTS += tests/model_test
-tests_model_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/plan_test
-TESTS += tests/plan_test
-tests_plan_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/reference_test
-TESTS += tests/reference_test
-tests_reference_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/save_test
-TESTS += tests/save_test
-tests_save_test_LDADD = $(TEST_LIBS)
-
-check_PROGRAMS += tests/train_test
-TESTS += tests/train_test
-tests_train_test_LDADD = $(TEST_LIBS)
-
-check_LTLIBRARIES += tests/plugins/faulty_file.la
-tests_plugins_faulty_file_la_LDFLAGS = $(PLUGIN_LDFLAGS) -rpath /nowhere
-tests_plugins_faulty_file_la_LIBADD = $(LIBCTRAIN)
-endif
-
+include tests/support/Makefile.inc
+include tests/plugins/Makefile.inc
+include tests/cuda_emulator/Makefile.inc
+include tests/device/Makefile.inc
+include tests/strategy/Makefile.inc
+include tests/comm/Makefile.inc
+include tests/core/Makefile.inc
 include tests/abi/Makefile.inc
+include tests/ckpt/Makefile.inc
+include tests/cli/Makefile.inc
+include tests/data/Makefile.inc
+include tests/log/Makefile.inc
+include tests/model/Makefile.inc
+include tests/scripts/Makefile.inc
+include tests/storage/Makefile.inc
+endif
+include tests/fuzz/Makefile.inc
+include tests/interop/Makefile.inc
 
-EXTRA_DIST += tests/installed
+EXTRA_DIST += tests/cases tests/checkpoints tests/installed tests/templates tests/tokenizers
 installcheck-local:
 	$(top_srcdir)/tests/installed "$(bindir)" "$(docdir)" "$(pkgconfigdir)"

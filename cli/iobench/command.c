@@ -2,7 +2,7 @@
 #include "cli/iobench/iobench.h"
 
 #include "cli/console.h"
-#include "core/loader.h"
+#include "core/base/loader.h"
 #include "core/train/output.h"
 #include "core/train/trainer.h"
 

@@ -2,7 +2,7 @@
  * bytes as it goes, and a wait stands in for the snapshot. */
 #include "cli/iobench/iobench.h"
 
-#include "core/checkpoint/errand.h"
+#include "lib/common/task.h"
 #include "lib/dataset/paths.h"
 
 #include <stdlib.h>
@@ -14,7 +14,7 @@ struct saver {
     int64_t *saved; /* the steps, oldest first */
     int64_t saved_count;
 
-    ct_errand errand; /* writing, and then the commit */
+    background_task task; /* writing, and then the commit */
 
     /* The save under way. */
     ct_target target;
@@ -41,9 +41,7 @@ ct_status saver_open(trial *t, saver **opened) {
 void saver_close(saver *s) {
     if (!s)
         return;
-    CT_SCOPED char *message = ct_format("%s", ct_error());
-    ct_errand_join(&s->errand);
-    ct_error_set("%s", message);
+    task_discard(&s->task);
     ct_companions_free(&s->companions);
     json_decref(s->mine);
     json_decref(s->all);
@@ -96,12 +94,12 @@ static ct_status settle(saver *s) {
     if (!s->writing)
         return CT_OK;
     s->writing = false;
-    CT_TRY(ct_comm_agree(s->t->comm, ct_errand_join(&s->errand)));
+    CT_TRY(ct_comm_agree(s->t->comm, task_join(&s->task)));
     CT_TRY(ct_host_reduce(s->t->comm, &s->microseconds, 1, CT_MAX));
     CT_TRY(ct_receipts_gather(s->t->comm, s->all, s->mine));
     if (trial_leads(s->t))
-        ct_errand_start(&s->errand, commit, s, s->in_background);
-    return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, ct_errand_join(&s->errand));
+        task_start(&s->task, commit, s, s->in_background);
+    return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, task_join(&s->task));
 }
 
 ct_status saver_settle(saver *s) {
@@ -111,7 +109,7 @@ ct_status saver_settle(saver *s) {
     return CT_OK;
 }
 
-bool saver_busy(const saver *s) { return s->writing && s->errand.running; }
+bool saver_busy(const saver *s) { return s->writing && s->task.running; }
 
 static ct_status begin(saver *s, ct_position position, bool last) {
     trial *t = s->t;
@@ -133,7 +131,7 @@ static ct_status begin(saver *s, ct_position position, bool last) {
         wait_until(ct_now() +
                    (double)s->part_bytes / (double)ct_option_int(t->options, "copy_rate"));
     s->writing = true;
-    ct_errand_start(&s->errand, write_mine, s, s->in_background);
+    task_start(&s->task, write_mine, s, s->in_background);
     return s->in_background ? CT_OK : settle(s);
 }
 
@@ -158,7 +156,7 @@ ct_status saver_save(saver *s, ct_position position, bool last) {
         return CT_OK;
     double began = ct_now();
     CT_TRY(settle(s));
-    CT_TRY(ct_comm_agree(s->t->comm, ct_errand_join(&s->errand)));
+    CT_TRY(ct_comm_agree(s->t->comm, task_join(&s->task)));
     /* A run always waits for its last save, whose stall so says nothing of the others'. */
     double earlier = s->stalled + ct_now() - began;
     CT_TRY(begin(s, position, last));

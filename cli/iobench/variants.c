@@ -1,7 +1,7 @@
 /* --compare: the configuration, with one key at a time changed. */
 #include "cli/iobench/iobench.h"
 
-#include "core/loader.h"
+#include "core/base/loader.h"
 
 #include <stdlib.h>
 #include <string.h>

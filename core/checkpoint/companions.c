@@ -1,7 +1,7 @@
 #include "core/checkpoint/companions.h"
 
 #include "core/checkpoint/checkpoint.h"
-#include "lib/tokenizer/file_names.h"
+#include "lib/common/tokenizer_files.h"
 
 #include <stdlib.h>
 #include <string.h>

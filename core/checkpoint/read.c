@@ -1,7 +1,7 @@
 /* Opens a checkpoint through its format, checks its pieces, and assembles any other piece. */
 #include "core/checkpoint/checkpoint.h"
 
-#include "core/loader.h"
+#include "core/base/loader.h"
 #include "core/plan/rank.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "core/checkpoint/saver.h"
 
-#include "core/checkpoint/errand.h"
 #include "core/checkpoint/history.h"
 #include "core/checkpoint/snapshot.h"
+#include "lib/common/task.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ struct ct_saver {
     ct_companions companions;
     ct_snapshot snapshot;
     bool through_first, may_background;
-    ct_errand errand;
+    background_task task;
 
     /* The save under way. */
     ct_target target;
@@ -81,9 +81,7 @@ static void forget_save(ct_saver *saver) {
 void ct_saver_close(ct_saver *saver) {
     if (!saver)
         return;
-    CT_SCOPED char *message = ct_format("%s", ct_error());
-    ct_errand_join(&saver->errand);
-    ct_error_set("%s", message);
+    task_discard(&saver->task);
     forget_save(saver);
     ct_snapshot_free(&saver->snapshot);
     ct_companions_free(&saver->companions);
@@ -146,7 +144,7 @@ static ct_status write_next(ct_saver *saver) {
     saver->copied += ct_now() - began;
     saver->writing = true;
     if (writes)
-        ct_errand_start(&saver->errand, write_part, saver, saver->in_background);
+        task_start(&saver->task, write_part, saver, saver->in_background);
     return CT_OK;
 }
 
@@ -233,7 +231,7 @@ static ct_status claim_folder(ct_saver *saver) {
 }
 
 static ct_status begin(ct_saver *saver, ct_target target, bool in_background) {
-    ct_errand_join(&saver->errand);
+    task_join(&saver->task);
     forget_save(saver);
     saver->target = target;
     saver->receipts = json_object();
@@ -257,7 +255,7 @@ static ct_status end_parts(ct_saver *saver) {
     double began = ct_now();
     saver->writing = false;
     ct_comm_set_activity(saver->comm, "saving a checkpoint");
-    CT_TRY(ct_comm_agree(saver->comm, ct_errand_join(&saver->errand)));
+    CT_TRY(ct_comm_agree(saver->comm, task_join(&saver->task)));
     saver->awaited += ct_now() - began;
     CT_TRY(ct_receipts_gather(saver->comm, saver->receipts, saver->snapshot.part.receipt));
     if (saver->waiting_parts)
@@ -271,7 +269,7 @@ ct_status ct_saver_advance(ct_saver *saver) {
         return CT_OK;
     ct_status status = end_parts(saver);
     if (status == CT_OK && !saver->writing && is_first(saver))
-        ct_errand_start(&saver->errand, commit_or_warn, saver, saver->in_background);
+        task_start(&saver->task, commit_or_warn, saver, saver->in_background);
     return forgive(saver, status);
 }
 
@@ -283,7 +281,7 @@ static ct_status settle(ct_saver *saver) {
 
 ct_status ct_saver_finish(ct_saver *saver) {
     CT_TRY(settle(saver));
-    return ct_comm_agree(saver->comm, ct_errand_join(&saver->errand));
+    return ct_comm_agree(saver->comm, task_join(&saver->task));
 }
 
 static ct_status save_whole(ct_saver *saver, ct_target target) {
@@ -309,7 +307,7 @@ ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
     return saver->in_background ? CT_OK : settle(saver);
 }
 
-bool ct_saver_busy(const ct_saver *saver) { return saver->writing && saver->errand.running; }
+bool ct_saver_busy(const ct_saver *saver) { return saver->writing && saver->task.running; }
 
 ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
     const ct_spec *spec = saver->rank->spec;
@@ -326,7 +324,7 @@ ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
     CT_TRY(ct_host_reduce(saver->comm, &present, 1, CT_MAX));
     if (present)
         return CT_OK;
-    ct_errand_join(&saver->errand);
+    task_join(&saver->task);
     saver->exporting = true;
     target.url = ct_format("%s", url);
     target.states = 1;

@@ -1,6 +1,6 @@
 /* Writers that take each block's checksum, and readers that check it. */
 #include "core/checkpoint/manifest.h"
-#include "core/storage.h"
+#include "core/ports/storage.h"
 
 #include <stdio.h>
 #include <stdlib.h>

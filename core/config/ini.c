@@ -4,6 +4,7 @@
  * indented line as a continuation are fixed when it is built, so it is fed each line unindented and
  * only as far as the "=", and values are taken from the line itself. */
 #include "core/config/config.h"
+#include "lib/common/text.h"
 
 #include <ctype.h>
 #include <ini.h>
@@ -122,7 +123,7 @@ static char *next_line(char *buffer, int capacity, void *context) {
 
 ct_status ct_config_parse(ct_config *config, const char *text, const char *origin,
                           const char *folder) {
-    CT_SCOPED char *copy = ct_format("%s", text + (strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3));
+    CT_SCOPED char *copy = ct_format("%s", text + text_mark_length(text));
     parser p = {config, origin, folder, .rest = copy, .answered = true};
     int error = ini_parse_stream(next_line, &p, handle, &p);
     if (p.status == CT_OK && (error || !p.answered))

@@ -2,8 +2,8 @@
 #ifndef CORE_RANK_H
 #define CORE_RANK_H
 
-#include "core/comm.h"
 #include "core/plan/spec.h"
+#include "core/ports/comm.h"
 
 enum { CT_BOX_ALIGNMENT = 128 }; /* in elements, of a unit's parameters laid end to end */
 

@@ -1,9 +1,9 @@
 /* Binds a configuration to the core's tables and to those of the plugins that it names. */
 #include "core/plan/spec.h"
 
+#include "core/base/loader.h"
 #include "core/checkpoint/checkpoint.h"
-#include "core/loader.h"
-#include "core/storage.h"
+#include "core/ports/storage.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "core/train/executor.h"
 
-#include "core/device.h"
+#include "core/ports/device.h"
 #include "core/train/pool.h"
 
 #include <stdio.h>

@@ -1,11 +1,12 @@
 #include "core/train/job.h"
 
+#include "core/base/message.h"
 #include "core/checkpoint/resume.h"
-#include "core/device.h"
-#include "core/message.h"
 #include "core/plan/fit.h"
+#include "core/ports/device.h"
 #include "core/train/executor.h"
 #include "core/train/optimizer.h"
+#include "lib/common/error.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -182,7 +183,7 @@ ct_status ct_job_close(ct_job *job, ct_status status) {
     if (comm && status == CT_OK)
         status = ct_comm_agree(comm, CT_OK);
     ct_job_fail(job, status);
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     if (job->device)
         ct_device_finish(job->device);
     ct_rank_close(job->rank);
@@ -190,7 +191,6 @@ ct_status ct_job_close(ct_job *job, ct_status status) {
     ct_device_release(job->device, job->totals, true);
     ct_device_close(job->device);
     ct_spec_close(job->spec);
-    ct_error_set("%s", message);
     return status;
 }
 

@@ -1,5 +1,8 @@
 #include "core/train/output.h"
 
+#include "lib/common/error.h"
+#include "lib/common/folders.h"
+
 #include <ctrain/storage.h>
 
 #include <errno.h>
@@ -7,19 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static ct_status make_folders(const ct_options *options, const char *key) {
-    CT_SCOPED char *path = ct_format("%s/", ct_option_text(options, key));
-    struct stat about;
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        if (mkdir(path, 0777) != 0 && errno != EEXIST && stat(path, &about) != 0)
-            return ct_option_fail(options, key, "cannot be made: %s: %s", path, strerror(errno));
-        *slash = '/';
-    }
-    if (access(path, W_OK) != 0)
+    CT_SCOPED char *inside = ct_format("%s/", ct_option_text(options, key));
+    if (folders_make_parents(inside, NULL) != CT_OK)
+        return ct_option_fail(options, key, "cannot be made: %s", ct_error());
+    if (access(inside, W_OK) != 0)
         return ct_option_fail(options, key, "cannot be written: %s", strerror(errno));
     return CT_OK;
 }
@@ -108,7 +105,7 @@ ct_status ct_output_check(const ct_output *output) {
 }
 
 void ct_output_close(ct_output *output) {
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     for (int i = 0; i < output->log_count; i++)
         ((const ct_log_ops *)output->logs[i].plugin->ops)->close(output->logs[i].self);
     for (int i = 0; i < output->lock_count; i++)
@@ -116,5 +113,4 @@ void ct_output_close(ct_output *output) {
     free(output->failure);
     free(output->logs);
     *output = (ct_output){0};
-    ct_error_set("%s", message);
 }

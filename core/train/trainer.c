@@ -1,6 +1,6 @@
 #include "core/train/trainer.h"
 
-#include "core/device.h"
+#include "core/ports/device.h"
 #include "core/train/optimizer.h"
 
 #include <math.h>

@@ -1,5 +1,7 @@
 #include "lib/comm/host.h"
 
+#include "lib/common/error.h"
+
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -125,7 +127,7 @@ void host_close(void *self) {
     /* After a failure, what is still queued ends at once. */
     while (comm->queued > 0)
         poll(NULL, 0, 1);
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     bool failed = watch_status(comm->watch) != CT_OK;
     watch_close(comm->watch);
     while (comm->groups) {
@@ -139,7 +141,6 @@ void host_close(void *self) {
     }
     comm->transport->close(comm->transport_self, failed);
     free(comm);
-    ct_error_set("%s", message);
 }
 
 void host_abort(void *self) { watch_abort(((host_comm *)self)->watch); }

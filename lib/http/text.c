@@ -1,6 +1,8 @@
 /* Headers, URLs and paths. */
 #include "http.h"
 
+#include "lib/common/text.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,10 +47,7 @@ ct_status http_endpoint(const char *text, const char *source, char **endpoint) {
     if (!*host || *host == '/' || !http_is_word(text) || strpbrk(text, "?#"))
         return ct_fail(CT_INVALID, "%s is \"%s\", but must look like https://HOST[:PORT]", source,
                        text);
-    int length = (int)strlen(text);
-    while (text[length - 1] == '/')
-        length--;
-    *endpoint = ct_format("%.*s", length, text);
+    *endpoint = text_without_slashes(text);
     return CT_OK;
 }
 

@@ -2,7 +2,8 @@
  * files hold. A new state replaces the subject's older ones, so editing a file leaves no litter. */
 #include "lib/ingest/cache.h"
 
-#include "lib/tokenizer/buffer.h"
+#include "lib/common/buffer.h"
+#include "lib/common/folders.h"
 
 #include <ctrain/storage.h>
 #include <errno.h>
@@ -49,20 +50,8 @@ static ct_status mix_state(const found_file *file, uint64_t *hash) {
     return CT_OK;
 }
 
-static bool make_writable_folder(char *path) {
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0777);
-        *slash = '/';
-    }
-    return (mkdir(path, 0777) == 0 || errno == EEXIST) && access(path, W_OK | X_OK) == 0;
-}
-
-static char *user_folder(void) {
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (caches && caches[0] == '/')
-        return ct_format("%s/ctrain", caches);
-    return home && home[0] == '/' ? ct_format("%s/.cache/ctrain", home) : NULL;
+static bool make_writable_folder(const char *path) {
+    return folders_make(path, NULL) == CT_OK && access(path, W_OK | X_OK) == 0;
 }
 
 static ct_status choose_folder(const ct_options *options, const ct_data_setup *setup,
@@ -70,7 +59,7 @@ static ct_status choose_folder(const ct_options *options, const ct_data_setup *s
     const char *given = ct_option_text(options, "cache");
     if (given && ct_is_url(given))
         return ct_option_fail(options, "cache", "must be a local folder");
-    *folder = given ? ct_format("%s", given) : user_folder();
+    *folder = given ? ct_format("%s", given) : folders_user_cache();
     if (*folder && make_writable_folder(*folder))
         return CT_OK;
     if (!given) {

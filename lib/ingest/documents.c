@@ -1,7 +1,7 @@
 #include "lib/ingest/documents.h"
 
+#include "lib/common/utf8.h"
 #include "lib/megatron/megatron.h"
-#include "lib/tokenizer/utf8.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>

@@ -1,5 +1,7 @@
 #include "lib/ingest/input.h"
 
+#include "lib/common/text.h"
+
 #include <ctrain/storage.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -112,7 +114,7 @@ static ct_status add_decoders(input **self) {
     else if (STARTS_WITH(*self, "\xfe\xff") || alternates(*self, 0))
         *self = input_utf16(*self, true);
     CT_TRY(input_need(*self, SNIFFED));
-    if (STARTS_WITH(*self, "\xef\xbb\xbf"))
+    if (STARTS_WITH(*self, UTF8_BYTE_ORDER_MARK))
         (*self)->start += 3;
     return CT_OK;
 }

@@ -3,7 +3,7 @@
 #ifndef LIB_INGEST_INPUT_H
 #define LIB_INGEST_INPUT_H
 
-#include "lib/tokenizer/buffer.h"
+#include "lib/common/buffer.h"
 
 typedef struct input input;
 

@@ -1,5 +1,6 @@
+#include "lib/common/text.h"
+#include "lib/common/utf8.h"
 #include "lib/ingest/records.h"
-#include "lib/tokenizer/utf8.h"
 
 #include <inttypes.h>
 
@@ -57,7 +58,7 @@ static void mend(char *text, bool repair) {
 static json_t *parse_leniently(const record *one, bool repair, json_error_t *error) {
     text_buffer copy = {0};
     (repair ? utf8_append_repaired : text_append)(&copy, one->text, one->length);
-    int skipped = strncmp(copy.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    int skipped = text_mark_length(copy.bytes);
     mend(copy.bytes, repair);
     size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_t *value = json_loadb(copy.bytes + skipped, copy.length - skipped, flags, error);

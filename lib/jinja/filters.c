@@ -1,6 +1,6 @@
 /* Filters, the methods of mappings, and functions. */
+#include "lib/common/utf8.h"
 #include "lib/jinja/run.h"
-#include "lib/tokenizer/utf8.h"
 
 static arguments after(const arguments *given, int skipped) {
     arguments rest = {0};

@@ -1,6 +1,6 @@
 /* Values as text: as Python's str() and json.dumps() write them. */
+#include "lib/common/utf8.h"
 #include "lib/jinja/run.h"
-#include "lib/tokenizer/utf8.h"
 
 #include <utf8proc.h>
 

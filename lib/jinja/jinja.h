@@ -5,7 +5,7 @@
 #ifndef LIB_JINJA_H
 #define LIB_JINJA_H
 
-#include "lib/tokenizer/buffer.h"
+#include "lib/common/buffer.h"
 
 #include <jansson.h>
 

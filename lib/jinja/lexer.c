@@ -1,5 +1,5 @@
+#include "lib/common/utf8.h"
 #include "lib/jinja/syntax.h"
-#include "lib/tokenizer/utf8.h"
 
 #include <ctype.h>
 #include <utf8proc.h>

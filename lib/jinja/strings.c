@@ -1,6 +1,6 @@
 /* The methods of Python's strings. */
+#include "lib/common/utf8.h"
 #include "lib/jinja/run.h"
-#include "lib/tokenizer/utf8.h"
 
 #include <utf8proc.h>
 

@@ -1,5 +1,5 @@
+#include "lib/common/utf8.h"
 #include "lib/jinja/run.h"
-#include "lib/tokenizer/utf8.h"
 
 #include <stdarg.h>
 

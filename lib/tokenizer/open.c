@@ -1,4 +1,5 @@
 /* A tokenizer's files. */
+#include "lib/common/text.h"
 #include "lib/tokenizer/parts.h"
 
 #include <ctrain/storage.h>
@@ -22,7 +23,7 @@ static bool hide_nuls(char *text) {
 }
 
 static ct_status parse_object(const char *url, const char *text, int64_t bytes, json_t **json) {
-    int skipped = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    int skipped = text_mark_length(text);
     json_error_t error;
     *json = json_loadb(text + skipped, bytes - skipped, JSON_ALLOW_NUL, &error);
     /* transformers writes 10^30 for "no longest input". */
@@ -147,17 +148,15 @@ static ct_status load_parts(text_tokenizer *tokenizer, const json_t *json) {
 
 static ct_status read_main_file(text_tokenizer *tokenizer, const char *url, char **text,
                                 int64_t *bytes) {
-    int length = (int)strlen(url);
-    while (length > 1 && url[length - 1] == '/')
-        length--;
-    tokenizer->folder = ct_format("%.*s", length, url);
+    tokenizer->folder = text_without_slashes(url);
     ct_status status = ct_storage_read(tokenizer->folder, text, bytes);
     if (status == CT_OK) {
         const char *slash = strrchr(tokenizer->folder, '/');
         tokenizer->file = tokenizer->folder;
         tokenizer->folder =
             slash ? ct_format("%.*s", (int)(slash - tokenizer->file), url) : ct_format(".");
-        if (strcmp(tokenizer->file + ct_max(0, length - 6), ".model") == 0)
+        const char *extension = strrchr(tokenizer->file, '.');
+        if (extension && strcmp(extension, ".model") == 0)
             return ct_fail(CT_INVALID, "%s is a SentencePiece or tiktoken file; " CONVERSION, url);
     }
     if (status != CT_NOT_FOUND)

@@ -3,8 +3,8 @@
 #ifndef LIB_TOKENIZER_PARTS_H
 #define LIB_TOKENIZER_PARTS_H
 
+#include "lib/common/utf8.h"
 #include "lib/tokenizer/tokenizer.h"
-#include "lib/tokenizer/utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

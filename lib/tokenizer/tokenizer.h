@@ -3,7 +3,7 @@
 #ifndef LIB_TOKENIZER_H
 #define LIB_TOKENIZER_H
 
-#include "lib/tokenizer/buffer.h"
+#include "lib/common/buffer.h"
 
 #include <jansson.h>
 

@@ -1,5 +1,7 @@
 #include "lib/watch/wire.h"
 
+#include "lib/common/text.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -31,9 +33,7 @@ void wire_send(const wire *link, wire_message message, int descriptor) {
 /* Text from the network ends up on a terminal. */
 static void make_printable(char *text, size_t size) {
     text[size - 1] = '\0';
-    for (; *text; text++)
-        if ((unsigned char)*text < ' ' || *text == '\x7f')
-            *text = ' ';
+    text_make_printable(text, ' ');
 }
 
 wire_result wire_receive(wire *link) {

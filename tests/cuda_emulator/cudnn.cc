@@ -1,6 +1,6 @@
 /* cuDNN's backend API as an interpreter: it computes what a graph says, an operation and a batch at
  * a time. That tests the graphs' maths, strides and offsets, but not that cuDNN has an engine:
- * tests/cuda_engines_test.c does that. */
+ * tests/device/cuda_engines_test.c does that. */
 #include "cudnn_forms.h"
 
 namespace {

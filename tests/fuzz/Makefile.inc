@@ -17,7 +17,8 @@ fuzz-%: all
 	$(MKDIR_P) fuzz/$*-corpus
 	$(FUZZ_CC) -std=gnu11 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 		-I. $(AM_CPPFLAGS) -o fuzz/$* $(top_srcdir)/tests/fuzz/$*.c \
-		$(addprefix $(top_srcdir)/,$(filter %.c,$(fuzz_$*_files))) $(fuzz_$*_flags) \
+		$(addprefix $(top_srcdir)/,$(filter %.c,$(fuzz_$*_files) $(lib_common_libcommon_la_SOURCES))) \
+		$(fuzz_$*_flags) \
 		-Lcore/.libs -Wl,-rpath,$(abs_top_builddir)/core/.libs -lctrain $(JANSSON_LIBS) -lm
 	cd fuzz/$*-corpus && $(or $(fuzz_$*_seeds),:)
 	cd fuzz && ./$* -max_total_time=$(FUZZ_SECONDS) -max_len=65536 -timeout=20 \
@@ -51,7 +52,7 @@ fuzz_idx_seeds = perl -e 'print pack("va9QCQ2l3q7", 12, "MMIDIDX", 1, 8, 3, 4, 2
 
 if WITH_TOKENIZER
 FUZZERS += jinja
-fuzz_jinja_files = $(filter lib/jinja/%,$(lib_chat_libchat_la_SOURCES)) lib/tokenizer/utf8.c
+fuzz_jinja_files = $(lib_jinja_libjinja_la_SOURCES)
 fuzz_jinja_flags = $(TOKENIZER_CFLAGS) $(TOKENIZER_LIBS)
 fuzz_jinja_seeds = cp $(abs_top_srcdir)/tests/templates/*.jinja . && \
 	cut -d'"' -f2 $(abs_top_srcdir)/tests/templates/language.json | split -l1

@@ -1,5 +1,5 @@
 /* Any bytes as a checkpoint's only file: its header, its table of pieces, and then each piece. */
-#include "core/storage.h"
+#include "core/ports/storage.h"
 #include "lib/safetensors/piece_table.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
 /* The plugin: start-up, groups and shutdown. */
+#include "lib/common/error.h"
 #include "plugins/comm/nccl/job.h"
 
 #include <math.h>
@@ -146,11 +147,10 @@ static void destroy(nccl_job *job) {
 }
 
 static void close_job(void *self) {
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     shared_fate(self, finalize(self));
     if (nccl_monitor_stop(self))
         destroy(self);
-    ct_error_set("%s", message);
 }
 
 static ct_status check_setup(const ct_comm_setup *setup) {

@@ -24,14 +24,5 @@ plugins_device_cpu_cpu_la_SOURCES = \
 plugins_device_cpu_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS) $(OPENBLAS_CFLAGS) \
 	-fvisibility=hidden -ffp-contract=fast -fno-math-errno
 plugins_device_cpu_cpu_la_LDFLAGS = $(PLUGIN_LDFLAGS)
-plugins_device_cpu_cpu_la_LIBADD = $(LIBCTRAIN) $(OPENBLAS_LIBS) -lm
+plugins_device_cpu_cpu_la_LIBADD = $(CORE_LIBS) $(OPENBLAS_LIBS) -lm
 endif
-
-if WITH_CHECK
-check_PROGRAMS += tests/device_test
-TESTS += tests/device_test
-tests_device_test_SOURCES = tests/device_test.c
-tests_device_test_LDADD = $(TEST_LIBS)
-endif
-
-EXTRA_DIST += bench/cpu bench/models bench/torch_baseline.py

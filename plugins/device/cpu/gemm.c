@@ -2,6 +2,8 @@
  * that works the same with any build of OpenBLAS, and needs no barrier inside a product. */
 #include "cpu.h"
 
+#include "lib/common/dtypes.h"
+
 #include <cblas.h>
 #include <limits.h>
 #include <string.h>
@@ -62,8 +64,6 @@ static void direct_tile(cpu_worker *worker, const void *argument, int64_t index)
              args->bias.data || args->addend.data,
              part_of(args->out, false, tile.rows, tile.columns));
 }
-
-static bool is_fp8(ct_dtype dtype) { return dtype == CT_E4M3 || dtype == CT_E5M2; }
 
 static ct_matrix widen(const simd_ops *simd, ct_matrix panel, float *to) {
     for (int64_t row = 0; row < panel.rows; row++) {

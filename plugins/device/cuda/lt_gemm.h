@@ -4,10 +4,10 @@
 
 #include "gpu.h"
 
+#include "lib/common/dtypes.h"
+
 /* Below this a GEMM is too brief for two events to rank its algorithms. */
 #define FLOPS_WORTH_TUNING 2e9
-
-static inline bool is_fp8(ct_dtype dtype) { return dtype == CT_E4M3 || dtype == CT_E5M2; }
 
 static inline int64_t inner_extent(const ct_gemm_args *args) {
     return args->transpose_a ? args->a.rows : args->a.columns;

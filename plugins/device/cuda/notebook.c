@@ -1,12 +1,13 @@
 #include "notebook.h"
 
+#include "lib/common/folders.h"
+
 #include <ctrain/base.h>
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 typedef struct entry {
     char *key, *value;
@@ -17,13 +18,6 @@ struct notebook {
     entry *entries;
     int count;
 };
-
-static char *default_folder(void) {
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (caches && *caches)
-        return ct_format("%s/ctrain", caches);
-    return home && *home ? ct_format("%s/.cache/ctrain", home) : NULL;
-}
 
 static void remember(notebook *book, const char *key, const char *value) {
     entry added = {ct_format("%s", key), ct_format("%.*s", (int)strcspn(value, "\n"), value)};
@@ -48,7 +42,7 @@ static void read_entries(notebook *book) {
 
 notebook *notebook_open(const char *folder, const char *name) {
     notebook *book = ct_allocate(1, sizeof *book);
-    CT_SCOPED char *place = folder ? ct_format("%s", folder) : default_folder();
+    CT_SCOPED char *place = folder ? ct_format("%s", folder) : folders_user_cache();
     CT_SCOPED char *plain_name = ct_format("%s", name);
     if (!place)
         return book;
@@ -82,12 +76,8 @@ const char *notebook_find(const notebook *book, const char *key) {
 
 void notebook_add(notebook *book, const char *key, const char *value) {
     remember(book, key, value);
-    if (!book->path)
+    if (!book->path || folders_make_parents(book->path, NULL) != CT_OK)
         return;
-    for (const char *slash = book->path; (slash = strchr(slash + 1, '/'));) {
-        CT_SCOPED char *folder = ct_format("%.*s", (int)(slash - book->path), book->path);
-        mkdir(folder, 0777);
-    }
     FILE *file = fopen(book->path, "ae");
     if (!file)
         return;

@@ -3,12 +3,13 @@
  * A file is a run of records: a 64-bit length, its checksum, an Event in protocol buffer encoding,
  * and its checksum. The field numbers below are those of TensorBoard's event.proto and
  * summary.proto. */
+#include "lib/common/folders.h"
+
 #include <ctrain/log.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 
 enum { EVENT_TIME = 1, EVENT_STEP = 2, EVENT_VERSION = 3, EVENT_SUMMARY = 5, EVENT_SESSION = 7 };
@@ -123,7 +124,7 @@ static ct_status tensorboard_open(const ct_options *options, const ct_log_setup 
     /* Files are read in the order of their names. */
     log->path = ct_format("%s/events.out.tfevents.%010lld.%09ld", folder, (long long)now.tv_sec,
                           now.tv_nsec);
-    if ((mkdir(folder, 0777) != 0 && errno != EEXIST) || !(log->file = fopen(log->path, "wxe")))
+    if (folders_make(folder, NULL) != CT_OK || !(log->file = fopen(log->path, "wxe")))
         give_up(log);
     static const char version[] = "brain.Event:2";
     message event = start_event(0);

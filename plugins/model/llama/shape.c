@@ -2,6 +2,8 @@
  * into the JSON first, and the defaults as they are used, so what is saved says everything. */
 #include "plugins/model/llama/shape.h"
 
+#include "lib/common/text.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
@@ -285,8 +287,8 @@ static void read_rope(reader *r, llama_shape *s) {
 ct_status llama_shape_read(const ct_options *options, const char *config, const char *origin,
                            llama_shape *shape) {
     json_error_t error;
-    if (config && !strncmp(config, "\xef\xbb\xbf", 3))
-        config += 3;
+    if (config)
+        config += text_mark_length(config);
     reader r = {options, config ? origin : NULL, json_loads(config ? config : "{}", 0, &error)};
     if (!json_is_object(r.top)) {
         ct_error_set("%s:%d: %s", origin, r.top ? 1 : error.line,

@@ -2,6 +2,8 @@
  * one: write under a hidden name, sync, rename, sync the folder. */
 #include "file.h"
 
+#include "lib/common/folders.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -43,19 +45,10 @@ static bool sync_folder(const char *path) {
     return error == 0 || error == EINVAL || error == ENOTSUP;
 }
 
-/* Makes the missing folders of `path`, durably. */
-static bool make_folders(const char *path) {
-    CT_SCOPED char *prefix = ct_format("%s/", path);
-    for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (access(prefix, F_OK) != 0) {
-            CT_SCOPED char *parent = file_parent(prefix);
-            if ((mkdir(prefix, 0777) != 0 && errno != EEXIST) || !sync_folder(parent))
-                return false;
-        }
-        *slash = '/';
-    }
-    return true;
+/* Makes a new folder durable. */
+static bool sync_parent(const char *folder) {
+    CT_SCOPED char *parent = file_parent(folder);
+    return sync_folder(parent);
 }
 
 /* Not mkstemp, whose files ignore the umask. Other hosts may have the same process number. */
@@ -102,7 +95,8 @@ ct_status file_create(void *self, const char *url, int64_t bytes, void **opened)
     writer->url = ct_format("%s", url);
     writer->folder = file_parent(file_path(url));
     writer->descriptor = -1;
-    if (make_folders(writer->folder) && open_partial(writer) && reserve(writer, bytes)) {
+    if (folders_make(writer->folder, sync_parent) == CT_OK && open_partial(writer) &&
+        reserve(writer, bytes)) {
         writer->direct = direct_open(writer->descriptor, bytes);
         *opened = writer;
         return CT_OK;

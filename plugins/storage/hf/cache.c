@@ -1,6 +1,8 @@
 /* Downloading into the cache, which other ranks and Hugging Face's tools may be using too. */
 #include "hf.h"
 
+#include "lib/common/folders.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -26,14 +28,7 @@ static ct_status fail_to_write(const char *path) {
 }
 
 static ct_status make_parents(const char *path) {
-    CT_SCOPED char *prefix = ct_format("%s", path);
-    for (char *slash = strchr(prefix + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (access(prefix, F_OK) != 0 && mkdir(prefix, 0777) != 0 && errno != EEXIST)
-            return fail_to_write(prefix);
-        *slash = '/';
-    }
-    return CT_OK;
+    return folders_make_parents(path, NULL) == CT_OK ? CT_OK : fail_to_write(path);
 }
 
 static char *read_reference(const hub_repository *repository) {

@@ -1,7 +1,7 @@
 /* Which commit a revision means, and which files it has. */
 #include "hf.h"
 
-#include "lib/tokenizer/file_names.h"
+#include "lib/common/tokenizer_files.h"
 
 #include <jansson.h>
 #include <stdlib.h>

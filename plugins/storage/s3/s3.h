@@ -77,19 +77,6 @@ char *xml_escape(const char *text);
 
 /* ---- parallel.c ---- */
 
-/* A call on a thread of its own, whose message comes back to the thread that waits for it. */
-typedef struct s3_task {
-    ct_status (*run)(void *context);
-    void *context;
-    pthread_t thread;
-    bool running;
-    ct_status status;
-    char *message;
-} s3_task;
-
-void s3_task_start(s3_task *task, ct_status (*run)(void *context), void *context);
-/* Returns `status` if that is a failure already, else the task's. An idle task has succeeded. */
-ct_status s3_task_wait(s3_task *task, ct_status status);
 /* Calls `run` for each index below `count` on up to `threads` threads, until one fails. */
 ct_status s3_parallel(int threads, int64_t count, ct_status (*run)(void *context, int64_t index),
                       void *context);

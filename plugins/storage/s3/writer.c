@@ -2,6 +2,9 @@
  * from a ring of buffers: while one fills, the others are on their way. */
 #include "s3.h"
 
+#include "lib/common/error.h"
+#include "lib/common/task.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +16,7 @@ typedef struct s3_writer s3_writer;
 
 typedef struct part {
     s3_writer *writer;
-    s3_task task;
+    background_task task;
     int index; /* in the file, from 0 */
     char *data;
     int64_t bytes, room;
@@ -88,8 +91,8 @@ static ct_status send_part(s3_writer *writer) {
     part *piece = filling(writer);
     piece->writer = writer;
     piece->index = writer->sent++;
-    s3_task_start(&piece->task, upload_part, piece);
-    ct_status status = s3_task_wait(&filling(writer)->task, CT_OK);
+    task_start(&piece->task, upload_part, piece, true);
+    ct_status status = task_join(&filling(writer)->task);
     filling(writer)->bytes = 0;
     return status;
 }
@@ -124,7 +127,7 @@ ct_status s3_append(void *opened, const void *from, int64_t bytes) {
 
 static ct_status wait_for_parts(s3_writer *writer, ct_status status) {
     for (int i = 0; i < S3_MOST_CONNECTIONS; i++)
-        status = s3_task_wait(&writer->ring[i].task, status);
+        status = task_join_after(&writer->ring[i].task, status);
     return status;
 }
 
@@ -191,11 +194,10 @@ ct_status s3_commit(void *opened) {
 }
 
 void s3_abort_upload(const s3_object *object, const char *key, const char *upload) {
-    CT_SCOPED char *message = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     CT_SCOPED char *query = upload_query(upload);
     HTTP_SCOPED http_response response = {0};
     (void)s3_send(object, (s3_request){"DELETE", key, query, .in_passing = true}, &response);
-    ct_error_set("%s", message);
 }
 
 void s3_discard(void *opened) {

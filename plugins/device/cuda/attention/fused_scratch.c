@@ -55,7 +55,8 @@ scratch_layout lay_out_scratch(const attention_shape *shape, int64_t query_rows,
 
 /* ---- The plan: the most that any card, and any batch of the workload, can need ---- */
 
-/* A bound on what cuDNN asks for, which tests/cuda_engines_test.c holds against the library. */
+/* A bound on what cuDNN asks for, which tests/device/cuda_engines_test.c holds against the library.
+ */
 static int64_t workspace_bound(const attention_shape *shape) {
     int64_t bytes = 1 << 20;
     if (!shape->backward || shape->layout == RAGGED)

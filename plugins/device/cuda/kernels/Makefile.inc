@@ -1,5 +1,6 @@
-CUDA_KERNELS += \
+CUDA_KERNELS = \
 	plugins/device/cuda/kernels/adamw.cu \
+	plugins/device/cuda/kernels/attention.cu \
 	plugins/device/cuda/kernels/elementwise.cu \
 	plugins/device/cuda/kernels/embed.cu \
 	plugins/device/cuda/kernels/loss.cu \
@@ -7,12 +8,15 @@ CUDA_KERNELS += \
 	plugins/device/cuda/kernels/norm_backward.cu \
 	plugins/device/cuda/kernels/plain_gemm.cu \
 	plugins/device/cuda/kernels/quantize.cu \
+	plugins/device/cuda/kernels/staging.cu \
 	plugins/device/cuda/kernels/sums.cu
-CUDA_KERNEL_INCLUDES += \
+CUDA_KERNEL_INCLUDES = \
 	plugins/device/cuda/kernels/common.cuh \
 	plugins/device/cuda/kernels/launch.h \
+	plugins/device/cuda/kernels/launch_attention.h \
 	plugins/device/cuda/kernels/norm.cuh \
-	plugins/device/cuda/kernels/tensors.cuh
+	plugins/device/cuda/kernels/tensors.cuh \
+	plugins/device/cuda/kernels/tiles.cuh
 
 # The host side of a .cu file uses nothing of the C++ run time, so the plugin links as C.
 # ptxas's report on each kernel is kept beside the object, and all other messages are shown.
@@ -28,19 +32,4 @@ if WITH_CUDA
 CLEANFILES += $(CUDA_KERNELS:.cu=.ptxas) plugins/device/cuda/kernels/all.ptxas
 plugins/device/cuda/kernels/all.ptxas: $(CUDA_KERNELS:.cu=.lo)
 	$(AM_V_GEN)cat $(CUDA_KERNELS:.cu=.ptxas) >$@.new && mv $@.new $@
-
-if WITH_CHECK
-check_PROGRAMS += tests/cuda_registers_test
-TESTS += tests/cuda_registers_test
-tests_cuda_registers_test_LDADD = $(TEST_LIBS)
-EXTRA_tests_cuda_registers_test_DEPENDENCIES = plugins/device/cuda/kernels/all.ptxas
-
-if WITH_CUDNN
-check_PROGRAMS += tests/cuda_launches_test
-TESTS += tests/cuda_launches_test
-tests_cuda_launches_test_SOURCES = tests/cuda_launches_test.c tests/cuda_rig.h
-tests_cuda_launches_test_LDADD = $(TEST_LIBS)
-EXTRA_tests_cuda_launches_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
-endif
-endif
 endif

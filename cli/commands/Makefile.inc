@@ -1,0 +1,9 @@
+ctrain_SOURCES += cli/commands/check_comm.c cli/commands/convert_config.c cli/commands/eval.c \
+	cli/commands/inspect.c cli/commands/list.c cli/commands/options.c cli/commands/options.h \
+	cli/commands/picotron_config.c cli/commands/picotron_config.h cli/commands/plugins.c \
+	cli/commands/reshard.c cli/commands/seed.c cli/commands/stored.c cli/commands/stored.h \
+	cli/commands/train.c cli/commands/verify.c
+if WITH_TOKENIZER
+ctrain_SOURCES += cli/commands/generate.c cli/commands/sampler.c cli/commands/sampler.h \
+	cli/commands/tokenize.c
+endif

@@ -1,0 +1,183 @@
+/* ctrain generate */
+#include "cli/commands/sampler.h"
+#include "cli/commands/stored.h"
+
+#include "core/checkpoint/state.h"
+#include "lib/chat/chat.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BYTE_TOKENS = 256 };
+
+typedef struct generation {
+    const cli_arguments *arguments;
+    double most_tokens, temperature, top_p, seed;
+    ct_checkpoint *checkpoint;
+    text_tokenizer *tokenizer; /* NULL for a model that reads bytes */
+    chat_template *chat;
+    token_list tokens;
+    text_buffer text;
+    ct_job job;
+    sampler sampler;
+} generation;
+
+static ct_status open_tokenizer(generation *g) {
+    const char *named = cli_value(g->arguments, "tokenizer"),
+               *model = cli_value(g->arguments, "model");
+    ct_status status = tokenizer_open(named ? named : g->checkpoint->files.url, &g->tokenizer);
+    if (status == CT_NOT_FOUND && !named && model)
+        status = tokenizer_open(model, &g->tokenizer);
+    if (status == CT_NOT_FOUND && !named && !cli_value(g->arguments, "chat")) {
+        ct_note("the checkpoint has no tokenizer, so text is read as bytes (see --tokenizer)");
+        return CT_OK;
+    }
+    return status;
+}
+
+static ct_status encode_chat(generation *g, const char *prompt) {
+    const char *system = cli_value(g->arguments, "system");
+    json_auto_t *messages = json_array();
+    if ((system && json_array_append_new(
+                       messages, json_pack("{ss ss}", "role", "system", "content", system))) ||
+        json_array_append_new(messages, json_pack("{ss ss}", "role", "user", "content", prompt)))
+        return ct_fail(CT_INVALID, "the prompt is not UTF-8");
+    CT_TRY(chat_template_open(g->tokenizer, NULL, NULL, &g->chat));
+    return chat_encode_prompt(g->chat, messages, &g->tokens);
+}
+
+static ct_status encode(generation *g, const char *prompt) {
+    if (cli_value(g->arguments, "chat"))
+        return encode_chat(g, prompt);
+    if (g->tokenizer)
+        CT_TRY(tokenizer_encode(g->tokenizer, prompt, (int64_t)strlen(prompt), ENCODE_PREFIX,
+                                &g->tokens));
+    for (const char *c = prompt; *c && !g->tokenizer; c++)
+        token_list_add(&g->tokens, (unsigned char)*c);
+    if (!g->tokens.count && g->tokenizer && tokenizer_eos(g->tokenizer) != NO_TOKEN)
+        token_list_add(&g->tokens, tokenizer_eos(g->tokenizer));
+    return g->tokens.count ? CT_OK : ct_fail(CT_INVALID, "the prompt is empty");
+}
+
+static ct_status load_model(generation *g) {
+    ct_config *config = ct_config_create();
+    ct_config_set(config, "train.seq_len=%lld",
+                  (long long)g->tokens.count + (long long)g->most_tokens);
+    ct_config_set(config, "train.global_batch=1");
+    ct_config_set(config, "checkpoint.format=none");
+    ct_status status = cli_apply_overrides(g->arguments, config);
+    ct_config_drop(config, "parallel.");
+    if (status != CT_OK) {
+        ct_config_destroy(config);
+        return status;
+    }
+    CT_TRY(cli_spec_for_checkpoint(g->checkpoint, config, CT_FOR_INFERENCE, &g->job.spec));
+    CT_TRY(ct_job_join(&g->job, g->job.spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
+    CT_TRY(ct_job_plan(&g->job));
+    int states;
+    const ct_plan *plan = &g->job.rank->plan;
+    CT_TRY(ct_checkpoint_match(g->checkpoint, plan, &states));
+    for (int64_t i = 0; i < g->tokens.count; i++)
+        if (g->tokens.ids[i] >= plan->vocabulary)
+            return ct_fail(CT_INVALID,
+                           "the prompt has token %d, and the model's vocabulary is %lld; "
+                           "is this its tokenizer?",
+                           g->tokens.ids[i], (long long)plan->vocabulary);
+    sampler_attach(&g->sampler, &g->job);
+    CT_TRY(ct_job_start(&g->job, NULL));
+    return ct_state_fill(g->job.rank, 1, (ct_supply){ct_checkpoint_fetch, g->checkpoint});
+}
+
+static void flush_text(generation *g) {
+    if (g->text.length)
+        fwrite(g->text.bytes, 1, g->text.length, stdout);
+    g->text.length = 0;
+    fflush(stdout);
+}
+
+static ct_status sample(generation *g) {
+    int32_t vocabulary = (int32_t)g->job.rank->plan.vocabulary;
+    CT_SCOPED float *logits = ct_allocate(vocabulary, sizeof *logits);
+    token_decoder decoder = {g->tokenizer, .skip_special = true, .started = !g->chat};
+    /* The first draws after srand48 follow the seed too closely. */
+    srand48(ct_shuffled((int64_t)g->seed, INT64_C(1) << 32, 0, 0));
+    while (g->tokens.count < g->job.spec->sequence && !ferror(stdout)) {
+        CT_TRY(sampler_predict(&g->sampler, g->tokens.ids, (int32_t)g->tokens.count, logits));
+        for (int32_t i = 0; i < vocabulary; i++)
+            if (!isfinite(logits[i]))
+                return ct_fail(CT_FAILED, "the model's logits are not finite");
+        int32_t token = sampler_draw(logits, vocabulary, g->temperature, g->top_p, drand48());
+        if (g->tokenizer && tokenizer_stops(g->tokenizer, token))
+            break;
+        token_list_add(&g->tokens, token);
+        if (g->tokenizer)
+            token_decoder_add(&decoder, token, &g->text);
+        else if (token < BYTE_TOKENS)
+            putchar(token);
+        else
+            printf("<%d>", token);
+        flush_text(g);
+    }
+    if (g->tokenizer)
+        token_decoder_finish(&decoder, &g->text);
+    flush_text(g);
+    putchar('\n');
+    return CT_OK;
+}
+
+static ct_status generate(generation *g) {
+    const cli_arguments *arguments = g->arguments;
+    const char *prompt = cli_value(arguments, "prompt");
+    if (!prompt)
+        return ct_fail(CT_INVALID, "generate needs --prompt TEXT");
+    if (cli_value(arguments, "system") && !cli_value(arguments, "chat"))
+        return ct_fail(CT_INVALID, "--system needs --chat");
+    CT_TRY(cli_number(arguments, "max-tokens", CT_OPTION_INT, 1, 1 << 20, &g->most_tokens));
+    CT_TRY(cli_number(arguments, "temperature", CT_OPTION_REAL, 0, 100, &g->temperature));
+    CT_TRY(cli_number(arguments, "top-p", CT_OPTION_REAL, 0, 1, &g->top_p));
+    CT_TRY(cli_number(arguments, "seed", CT_OPTION_INT, 0, UINT32_MAX, &g->seed));
+    CT_TRY(cli_configure_storage(arguments, false));
+    CT_TRY(cli_open_checkpoint(arguments, arguments->operands[0], NULL, &g->checkpoint));
+    CT_TRY(open_tokenizer(g));
+    CT_TRY(encode(g, prompt));
+    CT_TRY(load_model(g));
+    if (!g->chat)
+        fputs(prompt, stdout);
+    return sample(g);
+}
+
+static ct_status run(cli_arguments *arguments) {
+    generation g = {arguments, .most_tokens = 128, .temperature = 0.8, .top_p = 0.95, .seed = 42};
+    ct_status status = ct_job_close(&g.job, generate(&g));
+    chat_template_close(g.chat);
+    tokenizer_close(g.tokenizer);
+    ct_checkpoint_close(g.checkpoint);
+    free(g.tokens.ids);
+    free(g.text.bytes);
+    return status;
+}
+
+static const cli_flag flags[] = {
+    {"prompt", "TEXT", "the text to continue, or with --chat the user's message", 'p'},
+    {"chat", NULL, "put the prompt in the chat template, and print the reply"},
+    {"system", "TEXT", "a system message for --chat"},
+    {"max-tokens", "N", "the most tokens to add (default: 128)", 'n'},
+    {"temperature", "T", "0 always takes the likeliest token (default: 0.8)"},
+    {"top-p", "P", "draw from the likeliest tokens that have this share (default: 0.95)"},
+    {"seed", "N", "of the draws (default: 42)"},
+    {"tokenizer", "PATH", "a tokenizer.json or its folder (default: the checkpoint's)"},
+    {"model", "DIR", "the model's config.json or its folder, where the checkpoint has none"},
+    {"set", "SECTION.KEY=VALUE", "such as run.device=cpu or run.precision=bf16"},
+    {0}};
+
+const cli_command cli_generate_command = {
+    "generate",
+    "CHECKPOINT",
+    "Sample from a model, to see what it learned.\n"
+    "CHECKPOINT is in any format, or is a run's output, or hf://owner/name.",
+    1,
+    1,
+    .flags = flags,
+    .run = run};

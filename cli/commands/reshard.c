@@ -1,0 +1,155 @@
+/* ctrain reshard */
+#include "cli/commands/stored.h"
+#include "cli/console.h"
+
+#include "core/checkpoint/write.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct rewrite {
+    const ct_plugin *format;
+    ct_checkpoint *input;
+    ct_spec *spec;
+    ct_rank *rank;
+    ct_companions companions;
+    json_t *layout;
+} rewrite;
+
+static ct_status choose_dtype(const char *name, ct_dtype *dtype) {
+    static const char *const spellings[][3] = {[CT_F32] = {"fp32", "float32", "f32"},
+                                               [CT_BF16] = {"bf16", "bfloat16", "bf16"},
+                                               [CT_F16] = {"fp16", "float16", "f16"}};
+    for (int i = 0; name && i < 9; i++)
+        if (!strcasecmp(name, spellings[i / 3][i % 3])) {
+            *dtype = i / 3;
+            return CT_OK;
+        }
+    return name ? ct_fail(CT_INVALID, "--dtype %s is not fp32, bf16 or fp16", name) : CT_OK;
+}
+
+static ct_status check_unused(const char *url) {
+    ct_source_files files;
+    ct_reader *reader = NULL;
+    ct_status status = ct_files_list(url, &files);
+    bool used = files.count || (status == CT_NOT_FOUND && ct_reader_open(url, &reader) == CT_OK);
+    ct_reader_close(reader);
+    ct_files_free(&files);
+    if (used)
+        return ct_fail(CT_INVALID, "%s already exists, and reshard never overwrites", url);
+    return status == CT_NOT_FOUND ? CT_OK : status;
+}
+
+static ct_status open_output_spec(const cli_arguments *arguments, rewrite *r) {
+    const char *layout = cli_value(arguments, "layout"), *format = cli_value(arguments, "format"),
+               *axis;
+    r->layout = layout ? ct_layout_parse(layout) : json_incref(r->input->layout);
+    if (layout && !r->layout)
+        return ct_fail(CT_INVALID, "--layout %s is not a list of sizes, as in tp=2,dp=4", layout);
+    bool writable = ((const ct_checkpoint_ops *)r->input->format->ops)->write;
+    ct_config *config = ct_config_create();
+    json_t *size;
+    json_object_foreach (r->layout, axis, size) {
+        CT_SCOPED char *section = ct_format("parallel.%s", axis);
+        CT_SCOPED char *value = ct_format("%lld", (long long)json_integer_value(size));
+        ct_options_put(ct_config_section(config, section), "size", value, "--layout", ".");
+    }
+    ct_options_put(ct_config_section(config, "checkpoint"), "format",
+                   format     ? format
+                   : writable ? r->input->format->name
+                              : "sharded",
+                   "--format", ".");
+    ct_status status = cli_apply_overrides(arguments, config);
+    if (status != CT_OK) {
+        ct_config_destroy(config);
+        return status;
+    }
+    CT_TRY(cli_spec_for_checkpoint(r->input, config, CT_FOR_STATE, &r->spec));
+    if (!r->spec->format)
+        return ct_option_fail(r->spec->checkpoint, "format", "leaves nothing to write");
+    return ct_rank_plan(r->spec, 0, &r->rank);
+}
+
+static void describe(const char *label, const char *url, const ct_plugin *format, json_t *layout,
+                     ct_dtype dtype, bool optimizer) {
+    CT_SCOPED char *text = cli_layout_text(layout);
+    printf("%-7s %s: %s, %s, %s weights, %s optimizer state\n", label, url, format->name, text,
+           ct_dtype_name(dtype), optimizer ? "with" : "no");
+    fflush(stdout);
+}
+
+static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
+    const char *out = arguments->operands[1], *format = cli_value(arguments, "format");
+    const char *model = cli_value(arguments, "model");
+    int states;
+    CT_TRY(cli_configure_storage(arguments, false));
+    CT_TRY(check_unused(out));
+    if (format && strchr(format, '/'))
+        CT_TRY(ct_plugin_load(CT_KIND_CHECKPOINT, format, &r->format));
+    CT_TRY(cli_open_checkpoint(arguments, arguments->operands[0], r->format, &r->input));
+    CT_TRY(open_output_spec(arguments, r));
+    CT_TRY(ct_checkpoint_match(r->input, &r->rank->plan, &states));
+    CT_TRY(ct_companions_read(NULL, r->input->files.url, &r->companions));
+    if (model && !r->companions.count &&
+        ct_companions_read(NULL, model, &r->companions) == CT_FAILED)
+        return CT_FAILED;
+
+    const ct_manifest *manifest = &r->input->files.manifest;
+    cli_contents contents = cli_checkpoint_contents(r->input);
+    ct_target target = {out,
+                        r->spec->format,
+                        contents.weight_dtype,
+                        contents.moment_dtype,
+                        cli_value(arguments, "no-optimizer") ? 1 : states,
+                        r->input->position,
+                        manifest->run,
+                        manifest->serial,
+                        manifest->json ? manifest->config : "",
+                        &r->companions};
+    target.position.samples = ct_max(0, target.position.samples);
+    CT_TRY(choose_dtype(cli_value(arguments, "dtype"), &target.weight_dtype));
+    target.finite = target.weight_dtype == CT_F16 && contents.weight_dtype != CT_F16;
+    describe("input", r->input->files.url, r->input->format, r->input->layout,
+             contents.weight_dtype, contents.has_optimizer);
+    describe("output", out, target.format, r->layout, target.weight_dtype, target.states > 1);
+
+    double began = ct_now();
+    CT_TRY(cli_report_repeats(r->input));
+    CT_TRY(ct_target_write_all(&target, r->spec, (ct_supply){ct_checkpoint_fetch, r->input}));
+    printf("wrote %s in %.1f s\n",
+           ct_figure_bytes((double)ct_target_bytes(&target, &r->rank->plan)).text,
+           ct_now() - began);
+    return CT_OK;
+}
+
+static ct_status run(cli_arguments *arguments) {
+    rewrite r = {0};
+    ct_status status = reshard(arguments, &r);
+    json_decref(r.layout);
+    ct_companions_free(&r.companions);
+    ct_rank_close(r.rank);
+    ct_spec_close(r.spec);
+    ct_checkpoint_close(r.input);
+    return status;
+}
+
+static const cli_flag flags[] = {
+    {"format", "FORMAT", "sharded, flat, hf or any plugin (default: the input's, or sharded)"},
+    {"layout", "tp=2,dp=4", "the axes' sizes (default: the input's)"},
+    {"dtype", "TYPE", "of the weights: fp32, bf16 or fp16; the moments keep theirs"},
+    {"no-optimizer", NULL, "leave the moments out"},
+    {"model", "DIR", "the model's config.json or its folder, where IN has none"},
+    {"set", "SECTION.KEY=VALUE", "an option of the format, an axis or storage; may be repeated"},
+    {0}};
+
+const cli_command cli_reshard_command = {
+    "reshard",
+    "IN OUT",
+    "Rewrite a checkpoint in another layout, format or type.\n"
+    "Training needs none of this, as any checkpoint opens under any layout. It streams\nthrough "
+    "little memory, needs no GPU, and never overwrites.",
+    2,
+    2,
+    .flags = flags,
+    .run = run};

@@ -1,0 +1,96 @@
+#include "cli/commands/sampler.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static ct_status map_tokens(void *self, ct_batch *batch) {
+    const sampler *s = self;
+    batch->spans[0] = (ct_span){0, s->cached, s->length - s->cached};
+    return CT_OK;
+}
+
+static ct_status attend(void *self, const ct_seam *inner, const ct_attend *call) {
+    const sampler *s = self;
+    const ct_plan *plan = &s->job->rank->plan;
+    ct_attention_args args = *call->args;
+    int64_t width = args.k.columns, fresh = s->length - s->cached;
+    ct_matrix cache = ct_matrix_rows(ct_matrix_of(s->cache, 0, 2 * width, plan->dtype),
+                                     call->unit * plan->sequence, s->length);
+    ct_matrix *both[] = {&args.k, &args.v};
+    for (int i = 0; i < 2; i++) {
+        ct_matrix kept = ct_matrix_columns(cache, i * width, width);
+        CT_TRY(ct_combine(plan->stream,
+                          CT_ARGS(ct_combine_args, .x = ct_matrix_rows(*both[i], 0, fresh),
+                                  .out = ct_matrix_rows(kept, s->cached, fresh), .scale = 1)));
+        *both[i] = kept;
+    }
+    args.segments = &(ct_segment){0, (int32_t)fresh, s->cached, 0, s->length, 0};
+    ct_attend cached = *call;
+    cached.args = &args;
+    return ct_seam_attend(inner, &cached);
+}
+
+static ct_status head(void *self, const ct_seam *inner, const ct_head *args) {
+    (void)inner;
+    const sampler *s = self;
+    return ct_gemm(s->job->rank->plan.stream,
+                   CT_ARGS(ct_gemm_args, .a = ct_matrix_rows(args->x, s->length - s->cached - 1, 1),
+                           .b = args->weight, .transpose_b = true,
+                           .out = ct_matrix_of(s->logits, 1, args->weight.rows, CT_F32),
+                           .scale = args->logit_scale));
+}
+
+void sampler_attach(sampler *s, ct_job *job) {
+    ct_plan *plan = &job->rank->plan;
+    int64_t row_bytes = 2 * (int64_t)plan->kv_heads * plan->head_size * ct_dtype_size(plan->dtype);
+    *s = (sampler){job};
+    ct_plan_reserve(plan, CT_MEMORY_ACTIVATIONS, plan->unit_count * plan->sequence * row_bytes,
+                    &s->cache);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, plan->vocabulary * (int64_t)sizeof(float), &s->logits);
+    ct_plan_wrap(plan,
+                 CT_ARGS(ct_seam_ops, .map_tokens = map_tokens, .attend = attend, .head = head), s);
+}
+
+ct_status sampler_predict(sampler *s, int32_t *tokens, int32_t length, float *logits) {
+    const ct_plan *plan = &s->job->rank->plan;
+    s->length = length;
+    CT_TRY(
+        ct_job_compute(s->job, &(ct_load){&(ct_packed){&s->length, 1, tokens, tokens}, 1}, false));
+    s->cached = length;
+    CT_TRY(ct_copy(plan->stream, logits, s->logits, plan->vocabulary * (int64_t)sizeof *logits));
+    return ct_stream_finish(plan->stream);
+}
+
+typedef struct choice {
+    double weight;
+    int32_t token;
+} choice;
+
+static int likeliest_first(const void *a, const void *b) {
+    const choice *x = a, *y = b;
+    return x->weight != y->weight ? (x->weight < y->weight) - (x->weight > y->weight)
+                                  : x->token - y->token;
+}
+
+int32_t sampler_draw(const float *logits, int32_t count, double temperature, double top_p,
+                     double uniform) {
+    int32_t best = 0, kept = 0;
+    for (int32_t i = 1; i < count; i++)
+        best = logits[i] > logits[best] ? i : best;
+    if (temperature == 0)
+        return best;
+    CT_SCOPED choice *choices = ct_allocate(count, sizeof *choices);
+    double total = 0, nucleus = 0;
+    for (int32_t i = 0; i < count; i++) {
+        choices[i] = (choice){exp((logits[i] - logits[best]) / temperature), i};
+        total += choices[i].weight;
+    }
+    qsort(choices, count, sizeof *choices, likeliest_first);
+    do
+        nucleus += choices[kept++].weight;
+    while (kept < count && nucleus < top_p * total);
+    int32_t at = 0;
+    for (double left = uniform * nucleus; at < kept - 1 && (left -= choices[at].weight) >= 0;)
+        at++;
+    return choices[at].token;
+}

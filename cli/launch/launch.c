@@ -1,0 +1,255 @@
+/* Starts a job's ranks on this host and sees them all to their end. */
+#include "cli/launch/launch.h"
+#include "cli/cli.h"
+#include "cli/launch/internal.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* After one rank has failed, how long the others have to report and leave by themselves. */
+static const double GRACE_SECONDS = 5;
+/* `timeout` and its like signal both a process and its group: that is one Ctrl-C, not two. */
+static const double ECHO_SECONDS = 0.05;
+enum { EXIT_CANNOT_START = 127 };
+
+typedef struct job {
+    const launch_request *request;
+    sigset_t awaited, original_mask;
+    pid_t *ranks; /* 0 once a rank is gone */
+    int running;
+    int status;
+    bool killed;     /* the launcher ended the ranks, so their deaths are no news */
+    double deadline; /* for the last ranks to leave; 0 for none */
+    bool stopping;   /* a signal asked the job to stop, so it must not start again */
+    double first_interrupt;
+} job;
+
+static void say(const char *format, ...) CT_PRINTF(1, 2);
+static void say(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char text[512];
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    /* Rank 0 may have left a line of progress unfinished. */
+    fprintf(stderr, "%sctrain: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", text);
+}
+
+static void set_number(const char *name, int number) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    setenv(name, text, 1);
+}
+
+/* Each rank leads a process group, so a terminal's signals reach it only through the launcher. */
+__attribute__((noreturn)) static void become_rank(const job *self, pid_t launcher,
+                                                  const cpu_set_t *cpus) {
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != launcher)
+        _exit(EXIT_FAILED);
+    signal(SIGTTOU, SIG_IGN); /* it may still write to the terminal */
+    signal(SIGINT, SIG_DFL);  /* a shell ignores it for a job in the background */
+    if (cpus)
+        sched_setaffinity(0, sizeof *cpus, cpus);
+    sigprocmask(SIG_SETMASK, &self->original_mask, NULL);
+    execv("/proc/self/exe", self->request->command);
+    _exit(EXIT_CANNOT_START);
+}
+
+static void signal_ranks(const job *self, int number, bool with_children) {
+    for (int rank = 0; rank < self->request->ranks; rank++)
+        if (self->ranks[rank])
+            kill(with_children ? -self->ranks[rank] : self->ranks[rank], number);
+}
+
+static void kill_ranks(job *self) {
+    signal_ranks(self, SIGKILL, true);
+    self->killed = true;
+    self->deadline = 0;
+}
+
+static ct_status start_ranks(job *self, int restarts) {
+    int ranks = self->request->ranks;
+    CT_SCOPED cpu_set_t *cpus = launch_divide_cpus(ranks);
+    /* With more ranks than CPUs, the kernel places them better than a fixed share would. */
+    if (!cpus)
+        setenv("OMP_NUM_THREADS", "1", 0);
+    char name[64];
+    CT_TRY(launch_name_job(name, sizeof name));
+    setenv("CTRAIN_JOB", name, 1);
+    unsetenv("CTRAIN_LOCAL_RANKS");
+    set_number("CTRAIN_RANKS", ranks);
+    set_number("CTRAIN_PORT", launch_free_port(name));
+    unsetenv("CTRAIN_RESTARTS");
+    if (restarts > 0)
+        set_number("CTRAIN_RESTARTS", restarts);
+    pid_t launcher = getpid();
+    for (int rank = 0; rank < ranks; rank++) {
+        set_number("CTRAIN_RANK", rank);
+        pid_t child = fork();
+        if (child == 0)
+            become_rank(self, launcher, cpus ? &cpus[rank] : NULL);
+        if (child < 0)
+            return ct_fail_errno(CT_FAILED, "cannot start rank %d of %d", rank, ranks);
+        setpgid(child, child);
+        self->ranks[rank] = child;
+        self->running++;
+    }
+    return CT_OK;
+}
+
+/* A wrong input explains the failures that follow from it, and any failure outweighs a stop. */
+static void record_status(job *self, int status) {
+    static const int weights[] = {[EXIT_REQUEUE] = 1, [EXIT_FAILED] = 2, [EXIT_INVALID] = 3};
+    if (weights[status] > weights[self->status])
+        self->status = status;
+    if ((status == EXIT_FAILED || status == EXIT_INVALID) && !self->killed && self->deadline == 0)
+        self->deadline = ct_now() + GRACE_SECONDS;
+}
+
+static void report_death(int rank, int how) {
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    if (WIFEXITED(how))
+        say("rank %d on %s died with exit status %d", rank, host, WEXITSTATUS(how));
+    else
+        say("rank %d on %s died of signal %d (%s)%s", rank, host, WTERMSIG(how),
+            strsignal(WTERMSIG(how)),
+            WTERMSIG(how) == SIGKILL ? "; is the host out of memory?" : "");
+}
+
+static void note_end(job *self, int rank, int how) {
+    int status = WIFEXITED(how) ? WEXITSTATUS(how) : -1;
+    if (self->killed)
+        return;
+    if (status == EXIT_DONE || status == EXIT_FAILED || status == EXIT_INVALID ||
+        status == EXIT_REQUEUE) {
+        record_status(self, status);
+        return;
+    }
+    if (self->stopping && WIFSIGNALED(how) && sigismember(&self->awaited, WTERMSIG(how))) {
+        /* The signal came before the rank could catch it, and so before there was work to save. */
+        say("stopped during start-up");
+        record_status(self, EXIT_REQUEUE);
+    } else {
+        report_death(rank, how);
+        record_status(self, EXIT_FAILED);
+    }
+    /* The others can save nothing without it, and would only report it again. */
+    kill_ranks(self);
+}
+
+static void reap_ranks(job *self) {
+    for (int rank = 0; rank < self->request->ranks; rank++) {
+        pid_t child = self->ranks[rank];
+        siginfo_t ended = {0};
+        if (!child || waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+            ended.si_pid != child)
+            continue;
+        /* Until the rank is reaped, its id cannot come to name another's process group. */
+        kill(-child, SIGKILL);
+        int how = 0;
+        waitpid(child, &how, 0);
+        self->ranks[rank] = 0;
+        self->running--;
+        note_end(self, rank, how);
+    }
+}
+
+/* Ctrl-Z. */
+static void suspend(job *self) {
+    signal_ranks(self, SIGSTOP, true);
+    raise(SIGSTOP);
+    signal_ranks(self, SIGCONT, true);
+}
+
+static void pass_on(job *self, int number) {
+    self->stopping = true;
+    if (number != SIGINT || self->first_interrupt == 0) {
+        if (number == SIGINT)
+            self->first_interrupt = ct_now();
+        signal_ranks(self, number, false);
+    } else if (ct_now() - self->first_interrupt > ECHO_SECONDS && !self->killed) {
+        say("interrupted again: stopping without a save");
+        record_status(self, EXIT_FAILED);
+        kill_ranks(self);
+    }
+}
+
+/* A rank that SIGSTOP has frozen would make no use of its grace. */
+static bool all_are_frozen(const job *self) {
+    for (int rank = 0; rank < self->request->ranks; rank++) {
+        siginfo_t stopped = {0};
+        if (self->ranks[rank] &&
+            (waitid(P_PID, (id_t)self->ranks[rank], &stopped, WSTOPPED | WNOHANG | WNOWAIT) != 0 ||
+             !stopped.si_pid))
+            return false;
+    }
+    return true;
+}
+
+static void await_ranks(job *self) {
+    while (self->running > 0) {
+        struct timespec tick = {.tv_nsec = 100000000};
+        int number = sigtimedwait(&self->awaited, NULL, self->deadline > 0 ? &tick : NULL);
+        if (number == SIGCHLD)
+            reap_ranks(self);
+        else if (number == SIGTSTP)
+            suspend(self);
+        else if (number > 0)
+            pass_on(self, number);
+        if (self->deadline > 0 && (ct_now() > self->deadline || all_are_frozen(self)))
+            kill_ranks(self);
+    }
+}
+
+static ct_status run_once(job *self, int restarts) {
+    self->status = EXIT_DONE;
+    self->killed = false;
+    self->deadline = 0;
+    ct_status status = start_ranks(self, restarts);
+    unsetenv("CTRAIN_RANK");
+    if (status != CT_OK)
+        kill_ranks(self);
+    await_ranks(self);
+    return status;
+}
+
+bool launch_heeds_hangup(void) {
+    struct sigaction current;
+    return sigaction(SIGHUP, NULL, &current) == 0 && current.sa_handler != SIG_IGN;
+}
+
+ct_status launch_ranks(const launch_request *request, int *exit_status) {
+    job self = {.request = request, .ranks = ct_allocate(request->ranks, sizeof(pid_t))};
+    static const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGTSTP};
+    sigemptyset(&self.awaited);
+    for (int i = 0; i < CT_COUNT(signals); i++)
+        sigaddset(&self.awaited, signals[i]);
+    if (launch_heeds_hangup())
+        sigaddset(&self.awaited, SIGHUP);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &self.awaited, &self.original_mask);
+    ct_status status = run_once(&self, 0);
+    for (int restart = 1; restart <= request->max_restarts && status == CT_OK &&
+                          self.status == EXIT_FAILED && !self.stopping;
+         restart++) {
+        say("starting again from the last checkpoint (restart %d of %d)", restart,
+            request->max_restarts);
+        status = run_once(&self, restart);
+    }
+    /* A signal that came too late to pass on must not replace the job's exit status. */
+    while (sigtimedwait(&self.awaited, NULL, &(struct timespec){0}) > 0)
+        continue;
+    sigprocmask(SIG_SETMASK, &self.original_mask, NULL);
+    free(self.ranks);
+    *exit_status = self.status;
+    return status;
+}

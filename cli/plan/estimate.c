@@ -1,0 +1,124 @@
+#include "cli/plan/estimate.h"
+
+#include "core/plan/fp8.h"
+
+#include <math.h>
+
+const ct_option hardware_options[] = {
+    {"memory", CT_OPTION_BYTES, "80GiB",
+     "Of one device. By default what this machine's has, if the plan is for that one.", 1, 1e18},
+    {"gpus_per_host", CT_OPTION_INT, "8", "Ranks that share the fast links.", 1, 1 << 20},
+    {"flops", CT_OPTION_REAL, "989.5e12",
+     "One device's peak in bf16, in FLOP/s. FP8 GEMMs count as 1.8 times as fast.", 1, 1e20},
+    {"sustained", CT_OPTION_REAL, "0.65", "The share of that peak which GEMMs and attention reach.",
+     1e-6, 1},
+    {"memory_bandwidth", CT_OPTION_BYTES, "2.7TB", "Bytes a second that a kernel moves.", 1, 1e18},
+    {"host_bandwidth", CT_OPTION_BYTES, "360GB",
+     "Bytes a second that a rank sends within its host.", 1, 1e18},
+    {"network_bandwidth", CT_OPTION_BYTES, "45GB",
+     "Bytes a second that a rank sends to other hosts.", 1, 1e18},
+    {"latency", CT_OPTION_REAL, "10e-6", "Seconds that each transfer adds.", 0, 1e3},
+    {0}};
+
+/* How often the element-wise kernels pass over a unit's working memory, forward and backward. */
+static const double ACTIVATION_PASSES = 3;
+
+/* The peak doubles, but large GEMMs on an H100 sustain 1,216 TFLOP/s against 674. */
+static const double FP8_SPEEDUP = 1.8;
+
+static double arithmetic_seconds(const ct_rank *rank, const ct_options *hardware, double tokens) {
+    const ct_plan *plan = &rank->plan;
+    double flops = ct_plan_token_flops(plan), head = 3 * plan->units[plan->unit_count - 1]->flops;
+    double blocks = (flops - head) * (plan->recompute == CT_RECOMPUTE_FULL ? 4.0 / 3 : 1);
+    double attention =
+        6.0 * (plan->unit_count - 2) * plan->heads * plan->head_size * (double)plan->sequence;
+    if (plan->fp8)
+        blocks *= 1 - (flops - head - attention) / (flops - head) * (1 - 1 / FP8_SPEEDUP);
+    return tokens * (blocks + head) / plan->ranks /
+           (ct_option_real(hardware, "flops") * ct_option_real(hardware, "sustained"));
+}
+
+/* For each micro-batch: the activations' passes, the weights twice, and the gradients in and out.
+ */
+static double micro_batch_bytes(const ct_plan *plan) {
+    double passes = ACTIVATION_PASSES + (plan->recompute != CT_RECOMPUTE_NONE ? 0.5 : 0), bytes = 0;
+    double per_parameter =
+        2.0 * (double)(ct_dtype_size(plan->dtype) + ct_dtype_size(plan->state_dtype));
+    for (int i = 0; i < plan->unit_count; i++) {
+        const ct_unit *unit = plan->units[i];
+        if (unit->chunk >= 0)
+            bytes += passes * (double)(unit->saved_bytes + unit->backward_bytes) +
+                     per_parameter * (double)ct_unit_layout(unit, NULL);
+    }
+    return bytes;
+}
+
+/* What FP8 moves in a step to quantise its operands. An element is 2 bytes to read, 2 more if its
+ * maximum needs a reading of its own, and 1 for each layout written. */
+static double quantization_bytes(const ct_rank *rank) {
+    const ct_plan *plan = &rank->plan;
+    double forwards = plan->recompute == CT_RECOMPUTE_FULL ? 2 : 1, bytes = 0;
+    for (int i = 0; i < rank->defaults.projection_count; i++) {
+        const ct_projection *p = &rank->defaults.projections[i];
+        if (!ct_fits_fp8(plan, plan->token_rows, p->rows, p->columns))
+            continue;
+        bool saved = plan->recompute != CT_RECOMPUTE_SELECTIVE &&
+                     ct_linear_saved_bytes(plan, plan->token_rows, p->rows, p->columns);
+        bool from_attention = p->first->column_role == CT_ROLE_HEADS;
+        double for_x = forwards * (from_attention ? 5 : 3) + (saved ? 1 : 5), for_d_y = 4;
+        double for_weight =
+            rank->defaults.keeps_fp8_weights ? 6 : 5 * (forwards + 1) * plan->micro_batches;
+        double rows = (double)plan->micro_batches * (double)plan->token_rows;
+        bytes += rows * (for_x * (double)p->columns + for_d_y * (double)p->rows) +
+                 for_weight * (double)(p->rows * p->columns);
+    }
+    return bytes;
+}
+
+/* What an axis adds to a step: its exposed bytes, or all that computation is too short to hide. */
+static double axis_seconds(const ct_axis *axis, const ct_options *hardware, double busy) {
+    bool in_host =
+        ct_option_int(hardware, "gpus_per_host") % ((int64_t)axis->stride * axis->ranks) == 0;
+    double rate = ct_option_real(hardware, in_host ? "host_bandwidth" : "network_bandwidth");
+    return fmax(axis->exposed_bytes / rate, axis->sent_bytes / rate - busy) +
+           axis->transfers * ct_option_real(hardware, "latency");
+}
+
+estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
+    const ct_plan *plan = &rank->plan;
+    const ct_spec *spec = rank->spec;
+    double bandwidth = ct_option_real(hardware, "memory_bandwidth");
+    double tokens = (double)spec->global_batch * (double)spec->sequence;
+    /* A step lasts as long as the ranks with the most samples take. */
+    double paced =
+        (double)ct_round_up(spec->global_batch, plan->sample_parts) * (double)spec->sequence;
+    estimate e = {arithmetic_seconds(rank, hardware, paced),
+                  plan->micro_batches * micro_batch_bytes(plan) / bandwidth};
+    e.quantization = quantization_bytes(rank) / bandwidth;
+    double computing = e.arithmetic + e.memory + e.quantization;
+    for (int i = 0; i < plan->axis_count; i++)
+        e.communication += axis_seconds(plan->axes[i], hardware, computing);
+    double busy = computing + e.communication;
+    e.idle = busy * plan->idle_share / (1 - plan->idle_share);
+    e.optimizer =
+        2.0 * (double)(rank->bytes[CT_MEMORY_OPTIMIZER] + rank->gradient_bytes) / bandwidth;
+    e.step = busy + e.idle + e.optimizer;
+    e.tokens_per_s = tokens / e.step;
+    e.mfu = e.tokens_per_s * ct_plan_token_flops(plan) / plan->ranks /
+            ct_option_real(hardware, "flops");
+    return e;
+}
+
+int64_t usable_memory(const ct_options *hardware) {
+    return ct_option_int(hardware, "memory") / 100 * 95;
+}
+
+ct_status plan_for_accelerator(ct_spec *spec) {
+    bool named =
+        !ct_option_is(spec->run, "device", "auto") && !ct_option_is(spec->run, "device", "cuda");
+    const ct_plugin *plugin;
+    if (ct_plugin_load(CT_KIND_DEVICE, named ? ct_option_text(spec->run, "device") : "cuda",
+                       &plugin) == CT_OK)
+        return ct_spec_use_device(spec, plugin);
+    return named ? ct_option_fail(spec->run, "device", "cannot be used: %s", ct_error()) : CT_OK;
+}

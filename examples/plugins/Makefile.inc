@@ -1,0 +1,14 @@
+# For the tests. Users build these with the Makefile beside them.
+if WITH_CHECK
+check_LTLIBRARIES += examples/plugins/breadth_first.la
+examples_plugins_breadth_first_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+examples_plugins_breadth_first_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += examples/plugins/npy.la
+examples_plugins_npy_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+examples_plugins_npy_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += examples/plugins/ulysses.la
+examples_plugins_ulysses_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+examples_plugins_ulysses_la_LIBADD = $(LIBCTRAIN)
+endif

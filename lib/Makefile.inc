@@ -1,0 +1,13 @@
+include lib/chat/Makefile.inc
+include lib/comm/Makefile.inc
+include lib/common/Makefile.inc
+include lib/dataset/Makefile.inc
+include lib/http/Makefile.inc
+include lib/ingest/Makefile.inc
+include lib/jinja/Makefile.inc
+include lib/megatron/Makefile.inc
+include lib/record/Makefile.inc
+include lib/safetensors/Makefile.inc
+include lib/tokenizer/Makefile.inc
+include lib/watch/Makefile.inc
+include lib/weight_map/Makefile.inc

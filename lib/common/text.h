@@ -1,0 +1,19 @@
+/* Small operations on text from users, files and the network. */
+#ifndef LIB_COMMON_TEXT_H
+#define LIB_COMMON_TEXT_H
+
+#include <ctrain/base.h>
+
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* The length of the byte order mark that a text starts with, or 0. The text ends with a NUL. */
+int text_mark_length(const char *text);
+
+static inline bool text_is_control(char c) { return (unsigned char)c < ' ' || c == 0x7f; }
+/* Replaces each control character, so that the text cannot steer a terminal. Returns `text`. */
+char *text_make_printable(char *text, char replacement);
+
+/* A path or URL without the slashes at its end; "/" stays. The caller frees it. */
+char *text_without_slashes(const char *path);
+
+#endif

@@ -1,0 +1,8 @@
+if WITH_TOKENIZER
+dataplugin_LTLIBRARIES += plugins/data/sft/sft.la
+plugins_data_sft_sft_la_SOURCES = plugins/data/sft/convert.c plugins/data/sft/messages.c \
+	plugins/data/sft/rules.c plugins/data/sft/rules.h plugins/data/sft/samples.h \
+	plugins/data/sft/sft.c plugins/data/sft/store.c
+plugins_data_sft_sft_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+plugins_data_sft_sft_la_LIBADD = lib/chat/libchat.la $(INGEST_LIBS) $(CORE_LIBS) $(XXHASH_LIBS)
+endif

@@ -1,0 +1,17 @@
+check_PROGRAMS += tests/config_test
+tests_config_test_SOURCES = tests/core/config_test.c
+
+check_PROGRAMS += tests/fit_test
+tests_fit_test_SOURCES = tests/core/fit_test.c
+
+check_PROGRAMS += tests/fp8_test
+tests_fp8_test_SOURCES = tests/core/fp8_test.c
+
+check_PROGRAMS += tests/reference_test
+tests_reference_test_SOURCES = tests/core/reference_test.c
+
+check_PROGRAMS += tests/save_test
+tests_save_test_SOURCES = tests/core/save_test.c
+
+check_PROGRAMS += tests/train_test
+tests_train_test_SOURCES = tests/core/train_test.c

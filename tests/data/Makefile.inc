@@ -1,0 +1,21 @@
+check_PROGRAMS += tests/data_tokens_test
+tests_data_tokens_test_SOURCES = tests/data/data_tokens_test.c
+tests_data_tokens_test_LDADD = lib/megatron/libmegatron.la $(TEST_LIBS)
+
+if WITH_TOKENIZER
+check_PROGRAMS += tests/data_sft_test
+tests_data_sft_test_SOURCES = tests/data/data_sft_test.c
+tests_data_sft_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
+
+check_PROGRAMS += tests/data_text_test
+tests_data_text_test_SOURCES = tests/data/data_text_test.c
+tests_data_text_test_LDADD = $(TOKENIZER_LIBS) $(TEST_LIBS)
+
+check_PROGRAMS += tests/tokenizer_test
+tests_tokenizer_test_SOURCES = tests/data/tokenizer_test.c
+tests_tokenizer_test_LDADD = lib/tokenizer/libtokenizer.la $(TEST_LIBS)
+
+check_PROGRAMS += tests/jinja_test
+tests_jinja_test_SOURCES = tests/data/jinja_test.c
+tests_jinja_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
+endif

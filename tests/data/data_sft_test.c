@@ -1,0 +1,360 @@
+#include "core/base/message.h"
+#include "lib/chat/chat.h"
+#include "tests/support/data.h"
+
+#include <unistd.h>
+
+#define OPEN(...) data_open((test_data){"sft", SETTINGS("path=a.jsonl", __VA_ARGS__)})
+#define MESSAGE(role, content) "{'role': '" role "', 'content': '" content "'}"
+#define CHAT(messages) "{'messages': [" messages "]}\n"
+#define EXCHANGE MESSAGE("user", "hi") ", " MESSAGE("assistant", "hello")
+#define TWO_TURNS                              \
+    CHAT(MESSAGE("system", "see") "," EXCHANGE \
+                                  "," MESSAGE("user", "and") "," MESSAGE("assistant", "then"))
+
+static char warning[1024];
+static void hear(bool is_warning, const char *text) {
+    if (is_warning)
+        snprintf(warning, sizeof warning, "%s", text);
+}
+
+/* Writes a.jsonl, with double quotes for single ones. */
+static void write_json(const char *text) {
+    char *copy = (char *)test_format("%s", text);
+    for (char *at = copy; (at = strchr(at, '\''));)
+        *at = '"';
+    test_write("a.jsonl", copy);
+    ct_messages_to((ct_message_sink){hear});
+}
+
+static const char *folder_of(const char *family) {
+    return test_source(test_format("tests/tokenizers/%s", family));
+}
+
+static ct_status open_chats(const char *family, const char *const *settings) {
+    return data_open((test_data){"sft", settings, 200, .model = family ? folder_of(family) : NULL});
+}
+
+/* A sample as text, with braces around what is scored. */
+static const char *shown(int64_t index) {
+    text_tokenizer *tokenizer;
+    assert_ok(tokenizer_open(data_info.tokenizer, &tokenizer));
+    char *input = (char *)data_sample(index), *target = strchr(input, '>') + 1;
+    token_decoder decoder = {tokenizer};
+    text_buffer text = {0};
+    for (bool scored = false; *target;) {
+        token_decoder_add(&decoder, (int32_t)strtol(input, &input, 10), &text);
+        bool next = target[1] != '-';
+        text_add(&text, next == scored ? "" : next ? "{" : "}");
+        if ((scored = next))
+            ck_assert_int_eq(strtol(target, &target, 10), strtol(input, NULL, 10));
+        else
+            target += 2;
+    }
+    CT_SCOPED char *bytes = text.bytes;
+    tokenizer_close(tokenizer);
+    return test_format("%s", bytes);
+}
+
+START_TEST(conforms) {
+    const char *path = test_format("path=%s", test_source("tests/cases/packed/data.jsonl"));
+    test_conformance(&conformance_data[_i], CT_KIND_DATA, "sft",
+                     SETTINGS(path, "validation_split=0.2"), NULL);
+}
+END_TEST
+
+START_TEST(labels_shift_once) {
+    write_json("{'input_ids': [5, 9, 7, 2], 'labels': [5, -100, 8, 2], 'len': 9}\n"
+               "{'input_ids': [1, 2]}\n{'input_ids': [3], 'labels': [3]}");
+    assert_ok(OPEN("loss=replies"));
+    ck_assert_str_eq(data_sample(0), "5 9 7 2 > - 8 2 -");
+    ck_assert_str_eq(data_sample(1), "1 2 > 2 -");
+    ck_assert_str_eq(data_sample(2), "3 > -");
+}
+END_TEST
+
+START_TEST(overlong_samples_are_counted_up_front) {
+    write_json("{'input_ids': [1, 2, 3]}\n{'input_ids': [2, 3, 4, 5]}\n"
+               "{'input_ids': [3, 4, 5, 6, 7]}\n"
+               "{'input_ids': [4, 5, 6, 7, 8], 'labels': [-100, -100, -100, -100, 8]}\n");
+    assert_ok(OPEN("overlong=drop"));
+    ck_assert_str_eq(data_first_inputs(), "1 2");
+    assert_contains(warning, "2 of 4 samples are longer than seq_len = 4");
+    assert_ok(OPEN("overlong=cut"));
+    ck_assert_str_eq(data_first_inputs(), "1 2 3");
+    ck_assert_str_eq(data_sample(2), "3 4 5 6 > 4 5 6 -");
+    assert_contains(warning, "cut 1, and dropped 1");
+    assert_fails(OPEN("overlong=error"), CT_INVALID, "the longest has 5 tokens");
+    assert_fails(data_open((test_data){"sft", SETTINGS("path=a.jsonl"), 2}), CT_INVALID, "4 of 4");
+}
+END_TEST
+
+START_TEST(validation_is_spread_over_the_files) {
+    assert_exit(
+        test_shell("mkdir d; echo no >d/README; seq 8 | sed 's/.*/{\"input_ids\": [&, 0]}/' |"
+                   "split -l3 --additional-suffix=.jsonl - d/"),
+        0);
+    test_data request = {"sft", SETTINGS("path=d", "validation_split=0.25")};
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "1 2 3 5 6 7");
+    request.validation = true;
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "4 8");
+}
+END_TEST
+
+START_TEST(a_split_holds_at_any_length_and_with_repeats) {
+    write_json("{'input_ids': [1, 1, 1, 1, 1]}\n{'input_ids': [2, 1]}\n{'input_ids': [3, 1]}\n"
+               "{'input_ids': [4, 1, 1, 1, 1]}\n{'input_ids': [5, 1]}\n");
+    test_data request = {"sft", SETTINGS("path=a.jsonl, a.jsonl", "validation_split=0.4")};
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "2 2");
+    request.validation = true;
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "3 5 3 5");
+}
+END_TEST
+
+START_TEST(padding_is_stripped) {
+    write_json("{'input_ids': [0, 5, 6, 2, 2], 'attention_mask': [0, 1, 1, 1, 0]}");
+    assert_ok(OPEN("overlong=error"));
+    ck_assert_str_eq(data_sample(0), "5 6 2 > 6 2 -");
+}
+END_TEST
+
+START_TEST(skipped_files_are_reported) {
+    write_json("{'input_ids': [1, 2]}");
+    test_shell("cp a.jsonl a.jsonl.bak");
+    assert_ok(data_open((test_data){"sft", SETTINGS("path=a.*")}));
+    ck_assert_int_eq(data_info.samples, 1);
+    assert_contains(warning, "skipped 1 of 2 files");
+}
+END_TEST
+
+START_TEST(a_system_prompt_and_tools_may_lie_beside_the_chat) {
+    write_json("{'system': 'see', 'tools': '[7]', 'messages': [" EXCHANGE "]}");
+    test_write("t.jinja", "{{ tools[0] }}{% for m in messages %}[{{ m.role[0] }}]{{ m.content }}"
+                          "{% endfor %}{{ '[a]' if add_generation_prompt else eos_token }}");
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
+    ck_assert_str_eq(shown(0), "7[s]see[u]hi[a]{hello</s>}");
+    write_json("{'score': NaN, 'tools': [7], 'messages': [" EXCHANGE "]}");
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
+    ck_assert_str_eq(shown(0), "7[u]hi[a]{hello</s>}");
+}
+END_TEST
+
+START_TEST(a_base_model_learns_the_templates_stop_token) {
+    assert_exit(test_shell("mkdir m; cp %s/tok* m", folder_of("smollm")), 0);
+    test_write("m/generation_config.json", "{\"eos_token_id\": 9, \"top_k\": 3}");
+    write_json(CHAT(EXCHANGE));
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=m")));
+    text_tokenizer *saved;
+    assert_ok(tokenizer_open(data_info.tokenizer, &saved));
+    ck_assert_str_eq(
+        test_shell("tr -d ' \\n' <%s/generation_config.json", data_info.tokenizer).out,
+        test_format("{\"eos_token_id\":[9,%d],\"top_k\":3}", tokenizer_find(saved, "<|im_end|>")));
+    tokenizer_close(saved);
+}
+END_TEST
+
+/* Each tokenizer pads with its stop token, and three of them add a BOS of their own. */
+static const char *const families[][2] = {
+    {"smollm", "<|im_start|>system\nsee<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n"
+               "<|im_start|>assistant\n{hello<|im_end|>}\n<|im_start|>user\nand<|im_end|>\n"
+               "<|im_start|>assistant\n{then<|im_end|>}\n"},
+    {"llama3", "<|begin_of_text|><|start_header_id|>system<|end_header_id|>\n\nsee<|eot_id|>"
+               "<|start_header_id|>user<|end_header_id|>\n\nhi<|eot_id|>"
+               "<|start_header_id|>assistant<|end_header_id|>\n\n{hello<|eot_id|>}"
+               "<|start_header_id|>user<|end_header_id|>\n\nand<|eot_id|>"
+               "<|start_header_id|>assistant<|end_header_id|>\n\n{then<|eot_id|>}"},
+    {"granite", "<|start_of_role|>system<|end_of_role|>see<|end_of_text|>\n"
+                "<|start_of_role|>user<|end_of_role|>hi<|end_of_text|>\n"
+                "<|start_of_role|>assistant<|end_of_role|>{hello<|end_of_text|>}\n"
+                "<|start_of_role|>user<|end_of_role|>and<|end_of_text|>\n"
+                "<|start_of_role|>assistant<|end_of_role|>{then<|end_of_text|>}\n"},
+    {"mistral", "<s>[INST] see\n\nhi[/INST]{ hello</s>}[INST] and[/INST]{ then</s>}"},
+    {"tekken", "<s>[INST] see\n\nhi[/INST]{ hello</s>}[INST] and[/INST]{ then</s>}"},
+};
+
+START_TEST(replies_and_their_stop_tokens_are_scored) {
+    write_json(TWO_TURNS);
+    assert_ok(open_chats(families[_i][0], SETTINGS("path=a.jsonl")));
+    ck_assert_str_eq(shown(0), families[_i][1]);
+    ck_assert_str_eq(warning, "");
+}
+END_TEST
+
+START_TEST(a_bare_tokenizer_still_begins_and_stops) {
+    write_json(CHAT(EXCHANGE));
+    assert_exit(test_shell("cp %s/tokenizer.json other.json", folder_of("tekken")), 0);
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=other.json")));
+    ck_assert_str_eq(shown(0), "<s>[INST] hi[/INST]{ hello</s>}");
+}
+END_TEST
+
+START_TEST(the_loss_can_be_chosen) {
+    write_json(CHAT(EXCHANGE "," EXCHANGE) CHAT(EXCHANGE "," MESSAGE(
+        "user", "hi") ", {'role': 'assistant', 'content': 'hello', 'weight': 0}"));
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "loss=last_reply")));
+    ck_assert_str_eq(shown(0), "<s>[INST] hi[/INST] hello</s>[INST] hi[/INST]{ hello</s>}");
+    ck_assert_str_eq(shown(1), "<s>[INST] hi[/INST]{ hello</s>}[INST] hi[/INST] hello</s>");
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "loss=all")));
+    ck_assert_str_eq(shown(0), "<s>{[INST] hi[/INST] hello</s>[INST] hi[/INST] hello</s>}");
+}
+END_TEST
+
+static const char *const same_chats[] = {
+    "\xef\xbb\xbf\r\n{'id': 1, 'messages': [" MESSAGE("System", "see") "," EXCHANGE "]}\r\n\r\n",
+    "[\n {'messages': [\n" MESSAGE("system", "see") ",\n" EXCHANGE "\n]}\n]",
+    "{'system': 'see', 'conversations': [{'from': 'human', 'value': 'hi'}, {'from': 'gpt', "
+    "'value': 'hello'}]}",
+    CHAT("{'role': 'system', 'name': null, 'content': [{'type': 'text', 'text': 's'}, {'text': "
+         "'ee'}]}," EXCHANGE),
+};
+
+START_TEST(chats_come_in_many_forms) {
+    write_json(same_chats[_i]);
+    assert_exit(test_shell("iconv -f UTF-8 -t UTF-16LE a.jsonl | gzip >b.json.gz"), 0);
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl, b.json.gz")));
+    ck_assert_int_eq(data_info.samples, 2);
+    ck_assert_str_eq(shown(0), "<s>[INST] see\n\nhi[/INST]{ hello</s>}");
+    ck_assert_str_eq(shown(1), shown(0));
+}
+END_TEST
+
+START_TEST(the_tokenizers_template_wins) {
+    setenv("SOURCE_DATE_EPOCH", "1722000000", 1);
+    assert_exit(test_shell("mkdir m; cp %s/tok* m; cp %s m/chat_template.jinja", folder_of("qwen"),
+                           test_source("tests/templates/thinking.jinja")),
+                0);
+#define THOUGHT MESSAGE("user", "hi") "," MESSAGE("assistant", "<think>\\nx</think>\\nhello")
+    write_json(CHAT(THOUGHT "," THOUGHT));
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=m")));
+    ck_assert_str_eq(shown(0), "<|im_start|>system\nThe year is 2024.\n<|im_end|>\n"
+                               "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
+                               "{hello<|im_end|>}\n<|im_start|>user\nhi<|im_end|>\n"
+                               "<|im_start|>assistant\n<think>\n{x</think>\nhello<|im_end|>}\n");
+}
+END_TEST
+
+static const char *const templates[][2] = {
+    {"{% for m in messages %}{{ m.role[0] }}:{% if m.role == 'user' %}{{ m.content }}{% else %}"
+     "{% generation %}!{{ m.content }}</s>{% endgeneration %}.{% endif %}{% endfor %}",
+     "u:hia:{!hello</s>}."},
+    {"{% for m in messages %}[{{ m.role[0] }}]{{ m.content }}{% endfor %}"
+     "{{ '[a]' if add_generation_prompt else eos_token }}",
+     "[u]hi[a]{hello</s>}"},
+    {"{% set n = namespace(all=[]) %}{% for m in messages %}{% set n.all = n.all + [dict(m)] %}"
+     "{% endfor %}{% for m in n.all %}[INST]{{ m.content }}</s>{% endfor %}",
+     "[INST]hi</s>[INST]{hello</s>}"},
+};
+
+START_TEST(replies_are_found_in_any_template) {
+    write_json(CHAT(EXCHANGE));
+    test_write("t.jinja", templates[_i][0]);
+    assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
+    ck_assert_str_eq(shown(0), templates[_i][1]);
+}
+END_TEST
+
+START_TEST(role_markers_go_with_the_model) {
+    write_json(CHAT(EXCHANGE));
+    assert_ok(open_chats("llama2", SETTINGS("path=a.jsonl", "user_start={{ it's }}\\n",
+                                            "assistant_start=\\nA:\\n")));
+    ck_assert_str_eq(shown(0), "<s> {{ it's }}\nhi\nA:\n{hello</s>}");
+    text_tokenizer *saved;
+    chat_template *chat;
+    assert_ok(tokenizer_open(data_info.tokenizer, &saved));
+    assert_ok(chat_template_open(saved, NULL, NULL, &chat));
+    json_auto_t *messages = json_pack("[{ssss}]", "role", "user", "content", "hi");
+    token_list prompt = {0};
+    assert_ok(chat_encode_prompt(chat, messages, &prompt));
+    char *trained = (char *)data_sample(0);
+    ck_assert_int_gt(prompt.count, 10);
+    for (int64_t i = 0; i < prompt.count; i++)
+        ck_assert_int_eq(prompt.ids[i], strtol(trained, &trained, 10));
+    free(prompt.ids);
+    chat_template_close(chat);
+    tokenizer_close(saved);
+    assert_ok(open_chats("llama2", SETTINGS("path=a.jsonl", "chat_template=ChatML")));
+    assert_contains(warning, "will not learn to stop");
+}
+END_TEST
+
+static const struct {
+    const char *json, *family, *setting, *message;
+} faults[] = {
+    {"", NULL, NULL, "has no samples"},
+    {"{'input_ids': [1, 2]}\n\n{'input_ids': [1, 2}", NULL, NULL, "a.jsonl:3: not valid JSON"},
+    {"{'input_ids': []}", NULL, NULL, "at least one integer"},
+    {"{'input_ids': [1, 2.5]}", NULL, NULL, "input_ids[1] is not a token number"},
+    {"{'input_ids': [1, -5]}", NULL, NULL, "token -5 at position 1"},
+    {"{'input_ids': [1, 2], 'labels': [2]}", NULL, NULL, "2 input_ids but 1 labels"},
+    {"{'input_ids': [1, 2], 'labels': [-1, 2]}", NULL, NULL, "labels[0] = -1"},
+    {"{'input_ids': [1, 2], 'labels': [1, -100]}", NULL, NULL, "no token to score"},
+    {"{'text': 'a'}", NULL, NULL, "plugin = text"},
+    {"{'instruction': 'a', 'output': 'b'}", NULL, NULL,
+     "among the fields \"instruction\", \"output\""},
+    {CHAT(EXCHANGE), NULL, NULL, "set [data] tokenizer"},
+    {CHAT(EXCHANGE), "llama2", NULL, "has no chat template; set [data] chat_template"},
+    {CHAT(EXCHANGE), "qwen", "chat_template=alpaca", "neither a Jinja file nor one of chatml"},
+    {CHAT(EXCHANGE), "qwen", "user_start=U:", "assistant_start is needed"},
+    {CHAT(EXCHANGE), "qwen", "field=chosen", "no field \"chosen\""},
+    {CHAT(EXCHANGE), "qwen", "tokenizer=missing", "tokenizer = missing"},
+    {CHAT(""), "qwen", NULL, "at least one message"},
+    {CHAT("'hi'"), "qwen", NULL, "message 1 is not an object"},
+    {CHAT(EXCHANGE) CHAT(MESSAGE("user", "hi")), "qwen", NULL, ":2: the chat has no assistant"},
+    {CHAT(EXCHANGE "," MESSAGE("asistant", "a")), "qwen", NULL,
+     "message 3 has the role \"asistant\""},
+    {CHAT("{'role': 'user', 'content': 1}"), "qwen", NULL, "needs a string"},
+    {CHAT("{'role': 'user', 'content': [{'type': 'image'}]}"), "qwen", NULL, "not text, in part 1"},
+    {CHAT(EXCHANGE "," MESSAGE("tool", "a")), "tekken", NULL, "no place for this tool message"},
+    {CHAT(MESSAGE("user", "a") ", {'role': 'assistant', 'tool_calls': [{}]}"), "qwen", NULL,
+     "tool_calls"},
+};
+
+START_TEST(faults_are_named) {
+    write_json(faults[_i].json);
+    assert_fails(open_chats(faults[_i].family, SETTINGS("path=a.jsonl", faults[_i].setting)),
+                 CT_INVALID, faults[_i].message);
+}
+END_TEST
+
+START_TEST(large_inputs_go_through_the_cache) {
+    write_json(TWO_TURNS);
+    assert_exit(test_shell("yes \"$(cat a.jsonl)\" | head -22000 >b.jsonl"), 0);
+    for (int round = 0; round < 2; round++) {
+        assert_ok(open_chats("tekken", SETTINGS("path=b.jsonl")));
+        ck_assert_int_eq(data_info.samples, 22000);
+        ck_assert_str_eq(shown(21999), families[4][1]);
+    }
+    assert_ok(open_chats("tekken", SETTINGS("path=b.jsonl", "loss=last_reply")));
+    ck_assert_str_ne(shown(0), families[4][1]);
+    assert_exit(test_shell("truncate -s -4 ctrain/*.bin"), 0);
+    assert_fails(open_chats("tekken", SETTINGS("path=b.jsonl")), CT_INVALID, "is damaged; remove");
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("sft");
+    TCase *tests = test_case(suite, "sft");
+    tcase_add_loop_test(tests, conforms, 0, test_case_count(conformance_data));
+    tcase_add_test(tests, labels_shift_once);
+    tcase_add_test(tests, overlong_samples_are_counted_up_front);
+    tcase_add_test(tests, validation_is_spread_over_the_files);
+    tcase_add_test(tests, a_split_holds_at_any_length_and_with_repeats);
+    tcase_add_test(tests, padding_is_stripped);
+    tcase_add_test(tests, skipped_files_are_reported);
+    tcase_add_test(tests, a_system_prompt_and_tools_may_lie_beside_the_chat);
+    tcase_add_test(tests, a_base_model_learns_the_templates_stop_token);
+    tcase_add_loop_test(tests, replies_and_their_stop_tokens_are_scored, 0, CT_COUNT(families));
+    tcase_add_test(tests, a_bare_tokenizer_still_begins_and_stops);
+    tcase_add_test(tests, the_loss_can_be_chosen);
+    tcase_add_loop_test(tests, chats_come_in_many_forms, 0, CT_COUNT(same_chats));
+    tcase_add_test(tests, the_tokenizers_template_wins);
+    tcase_add_loop_test(tests, replies_are_found_in_any_template, 0, CT_COUNT(templates));
+    tcase_add_test(tests, role_markers_go_with_the_model);
+    tcase_add_loop_test(tests, faults_are_named, 0, CT_COUNT(faults));
+    tcase_add_test(tests, large_inputs_go_through_the_cache);
+    return suite;
+}

@@ -1,0 +1,14 @@
+# Checks against other programs: PyTorch, transformers, TensorBoard and an S3 server.
+INTEROP_CHECKS = real_model export old_transformers torch_files
+if WITH_TOKENIZER
+INTEROP_CHECKS += tokenizer chat
+endif
+if WITH_CURL
+INTEROP_CHECKS += hub_cache s3_training
+endif
+INTEROP_CHECKS += tensorboard_events wandb_offline
+EXTRA_DIST += tests/interop
+
+PHONY_TARGETS += check-interop
+check-interop: all
+	$(top_srcdir)/tests/interop/run $(INTEROP_CHECKS)

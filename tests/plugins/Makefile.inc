@@ -1,0 +1,28 @@
+# Plugins that only tests load.
+check_LTLIBRARIES += tests/plugins/far.la
+tests_plugins_far_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_far_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/faulty_file.la
+tests_plugins_faulty_file_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_faulty_file_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/folded.la
+tests_plugins_folded_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_folded_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/lagging.la
+tests_plugins_lagging_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_lagging_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/probe.la
+tests_plugins_probe_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_probe_la_LIBADD = $(LIBCTRAIN) -lm
+
+check_LTLIBRARIES += tests/plugins/recorder.la
+tests_plugins_recorder_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_recorder_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/watcher.la
+tests_plugins_watcher_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_watcher_la_LIBADD = $(LIBCTRAIN)

@@ -1,0 +1,9 @@
+if WITH_OPENBLAS
+check_PROGRAMS += tests/bundle_test
+tests_bundle_test_SOURCES = tests/scripts/bundle_test.c
+tests_bundle_test_CPPFLAGS = $(AM_CPPFLAGS) -DBUNDLED_TESTS='"$(bundled_tests)"' \
+	-DCUDA_ARCH_COUNT=$(words $(CUDA_ARCHS))
+
+check_PROGRAMS += tests/gpu_scripts_test
+tests_gpu_scripts_test_SOURCES = tests/scripts/gpu_scripts_test.c
+endif
