@@ -1,43 +1,36 @@
-# tests/abi/v1 is the public headers as version 1 released them. It never changes.
-EXTRA_DIST += tests/abi/v1
-frozen_cppflags = -I$(top_srcdir)/tests/abi/v1 -I$(top_srcdir) -D_GNU_SOURCE
+include tests/abi/frozen.inc
 
-check_PROGRAMS += tests/abi_test
-tests_abi_test_SOURCES = tests/abi/abi_test.c tests/abi/layout.c tests/abi/layout.h
-tests_abi_test_LDADD = tests/abi/libfrozen.la $(TEST_LIBS) -ldl
+check_PROGRAMS += tests/abi_exports_test
+tests_abi_exports_test_SOURCES = tests/abi/exports_test.c
 
-check_LTLIBRARIES += tests/abi/libfrozen.la
-tests_abi_libfrozen_la_SOURCES = tests/abi/layout.c
-tests_abi_libfrozen_la_CPPFLAGS = $(frozen_cppflags) -DFACTS=abi_frozen
+check_PROGRAMS += tests/abi_headers_test
+tests_abi_headers_test_SOURCES = tests/abi/headers_test.c
+EXTRA_DIST += tests/abi/compare.py tests/abi/headers.py
 
-check_LTLIBRARIES += tests/abi/npy.la
-tests_abi_npy_la_SOURCES = examples/plugins/npy.c
-tests_abi_npy_la_CPPFLAGS = $(frozen_cppflags)
-tests_abi_npy_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
-tests_abi_npy_la_LIBADD = $(LIBCTRAIN)
+check_PROGRAMS += tests/abi_frozen_test
+tests_abi_frozen_test_SOURCES = tests/abi/frozen_test.c
+EXTRA_tests_abi_frozen_test_DEPENDENCIES = $(FROZEN_PLUGINS)
 
-check_LTLIBRARIES += tests/abi/ulysses.la
-tests_abi_ulysses_la_SOURCES = examples/plugins/ulysses.c
-tests_abi_ulysses_la_CPPFLAGS = $(frozen_cppflags)
-tests_abi_ulysses_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
-tests_abi_ulysses_la_LIBADD = $(LIBCTRAIN)
+check_PROGRAMS += tests/abi_loader_test
+tests_abi_loader_test_SOURCES = tests/abi/loader_test.c
+EXTRA_tests_abi_loader_test_DEPENDENCIES = tests/abi/frozen/npy.so
 
 check_LTLIBRARIES += tests/abi/later_version.la
 tests_abi_later_version_la_SOURCES = tests/abi/odd.c
-tests_abi_later_version_la_CPPFLAGS = $(frozen_cppflags) -DLATER_VERSION
+tests_abi_later_version_la_CPPFLAGS = $(FROZEN_CPPFLAGS) -DLATER_VERSION
 tests_abi_later_version_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 
 check_LTLIBRARIES += tests/abi/unknown_slot.la
 tests_abi_unknown_slot_la_SOURCES = tests/abi/odd.c
-tests_abi_unknown_slot_la_CPPFLAGS = $(frozen_cppflags) -DUNKNOWN_SLOT
+tests_abi_unknown_slot_la_CPPFLAGS = $(FROZEN_CPPFLAGS) -DUNKNOWN_SLOT
 tests_abi_unknown_slot_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 
 check_LTLIBRARIES += tests/abi/missing_slot.la
 tests_abi_missing_slot_la_SOURCES = tests/abi/odd.c
-tests_abi_missing_slot_la_CPPFLAGS = $(frozen_cppflags) -DMISSING_SLOT
+tests_abi_missing_slot_la_CPPFLAGS = $(FROZEN_CPPFLAGS) -DMISSING_SLOT
 tests_abi_missing_slot_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 
 check_LTLIBRARIES += tests/abi/unused_slot.la
 tests_abi_unused_slot_la_SOURCES = tests/abi/odd.c
-tests_abi_unused_slot_la_CPPFLAGS = $(frozen_cppflags) -DUNUSED_SLOT
+tests_abi_unused_slot_la_CPPFLAGS = $(FROZEN_CPPFLAGS) -DUNUSED_SLOT
 tests_abi_unused_slot_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)

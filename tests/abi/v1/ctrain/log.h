@@ -30,8 +30,8 @@ typedef struct ct_log_setup {
     int32_t setting_count;
 } ct_log_setup;
 
-/* A failure of `open` stops the run. After one of `write`, training goes on without that log and ends
- * with exit status 1, so a log that is not worth that warns and returns CT_OK. */
+/* A failure of `open` stops the run. After one of `write`, training goes on without that log and
+ * ends with exit status 1, so a log that is not worth that warns and returns CT_OK. */
 typedef struct ct_log_ops {
     size_t size;
     /* A log that its options turn off leaves `*self` NULL, and is not called again. */

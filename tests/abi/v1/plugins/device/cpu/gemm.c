@@ -1,0 +1,148 @@
+/* GEMMs. The output is cut into a tile for each thread, and OpenBLAS multiplies each on one thread:
+ * that works the same with any build of OpenBLAS, and needs no barrier inside a product. */
+#include "cpu.h"
+
+#include <cblas.h>
+#include <limits.h>
+#include <string.h>
+
+enum { FLOPS_FOR_AN_ELEMENT = 64 }; /* as long as an element-wise kernel takes for one */
+
+typedef struct gemm_job {
+    const ct_gemm_args *args;
+    int64_t depth;
+    int64_t tile_rows, tile_columns, tiles_across;
+} gemm_job;
+
+const char *cpu_gemm_setup(void) {
+    openblas_set_num_threads(1);
+    return openblas_get_corename();
+}
+
+static ct_box tile_at(const gemm_job *job, int64_t index) {
+    int64_t row = index / job->tiles_across * job->tile_rows;
+    int64_t column = index % job->tiles_across * job->tile_columns;
+    return (ct_box){{row, ct_min(job->tile_rows, job->args->out.rows - row)},
+                    {column, ct_min(job->tile_columns, job->args->out.columns - column)}};
+}
+
+/* The stored form of these rows and columns of an operand. */
+static ct_matrix part_of(ct_matrix stored, bool transposed, ct_range rows, ct_range columns) {
+    ct_range down = transposed ? columns : rows, across = transposed ? rows : columns;
+    return ct_matrix_columns(ct_matrix_rows(stored, down.first, down.count), across.first,
+                             across.count);
+}
+
+static blasint leading(ct_matrix matrix) { return (blasint)ct_max(matrix.stride, matrix.columns); }
+
+static void multiply(const ct_gemm_args *args, ct_matrix a, ct_matrix b, float scale, bool add,
+                     ct_matrix out) {
+    cblas_sgemm(CblasRowMajor, args->transpose_a ? CblasTrans : CblasNoTrans,
+                args->transpose_b ? CblasTrans : CblasNoTrans, (blasint)out.rows,
+                (blasint)out.columns, (blasint)(args->transpose_a ? a.rows : a.columns), scale,
+                a.data, leading(a), b.data, leading(b), add ? 1 : 0, out.data, leading(out));
+}
+
+/* F32 throughout: OpenBLAS adds to what the addend and bias have left in `out`. */
+static void direct_tile(cpu_worker *worker, const void *argument, int64_t index) {
+    const gemm_job *job = argument;
+    const ct_gemm_args *args = job->args;
+    ct_box tile = tile_at(job, index);
+    int64_t column = tile.columns.first, count = tile.columns.count;
+    for (int64_t row = tile.rows.first; row < tile.rows.first + tile.rows.count; row++) {
+        span out = span_at(args->out, row, column), addend = span_at(args->addend, row, column);
+        if (args->bias.data)
+            worker->simd->combine(out, span_at(args->bias, 0, column), args->scale, addend, count);
+        else if (addend.data && addend.data != out.data)
+            memcpy(out.data, addend.data, (size_t)count * sizeof(float));
+    }
+    ct_range depth = {0, job->depth};
+    multiply(args, part_of(args->a, args->transpose_a, tile.rows, depth),
+             part_of(args->b, args->transpose_b, depth, tile.columns), args->scale,
+             args->bias.data || args->addend.data,
+             part_of(args->out, false, tile.rows, tile.columns));
+}
+
+static bool is_fp8(ct_dtype dtype) { return dtype == CT_E4M3 || dtype == CT_E5M2; }
+
+static ct_matrix widen(const simd_ops *simd, ct_matrix panel, float *to) {
+    for (int64_t row = 0; row < panel.rows; row++) {
+        float *line = to + row * panel.columns;
+        if (is_fp8(panel.dtype))
+            cpu_decode_fp8(line, ct_matrix_rows(panel, row, 1).data, panel.dtype, panel.columns);
+        else
+            simd->combine(span_floats(line), span_at(panel, row, 0), 1, NO_SPAN, panel.columns);
+    }
+    return ct_matrix_of(to, panel.rows, panel.columns, CT_F32);
+}
+
+/* Any types: panels are widened into scratch, summed in fp32, and rounded once. */
+static void converted_tile(cpu_worker *worker, const void *argument, int64_t index) {
+    const gemm_job *job = argument;
+    const ct_gemm_args *args = job->args;
+    const simd_ops *simd = worker->simd;
+    ct_box tile = tile_at(job, index);
+    int64_t column = tile.columns.first, count = tile.columns.count, area = (int64_t)PANEL * PANEL;
+    float *a = worker->scratch, *b = a + area;
+    ct_matrix sums = ct_matrix_of(b + area, tile.rows.count, count, CT_F32);
+    float scale = 1;
+    if (is_fp8(args->a.dtype))
+        scale = (args->a_scale ? *args->a_scale : 1) * (args->b_scale ? *args->b_scale : 1);
+    memset(sums.data, 0, (size_t)ct_box_count(tile) * sizeof(float));
+    for (int64_t first = 0; first < job->depth; first += PANEL) {
+        ct_range depth = {first, ct_min(PANEL, job->depth - first)};
+        multiply(args, widen(simd, part_of(args->a, args->transpose_a, tile.rows, depth), a),
+                 widen(simd, part_of(args->b, args->transpose_b, depth, tile.columns), b), scale,
+                 true, sums);
+    }
+    for (int64_t r = 0; r < tile.rows.count; r++) {
+        span sum = span_at(sums, r, 0);
+        if (args->bias.data)
+            simd->combine(sum, span_at(args->bias, 0, column), 1, sum, count);
+        simd->combine(span_at(args->out, tile.rows.first + r, column), sum, args->scale,
+                      span_at(args->addend, tile.rows.first + r, column), count);
+    }
+}
+
+static bool blas_can_use(ct_matrix matrix) {
+    return matrix.dtype == CT_F32 && matrix.rows <= INT_MAX && matrix.columns <= INT_MAX &&
+           matrix.stride <= INT_MAX;
+}
+
+/* Each thread packs its tile's rows of A and columns of B, so the squarest tiles waste least. */
+static void cut_for_threads(gemm_job *job, int64_t threads) {
+    int64_t least = INT64_MAX;
+    for (int64_t down = threads; down >= 1; down--) {
+        if (threads % down)
+            continue;
+        int64_t rows = ct_round_up(ct_divide_up(job->args->out.rows, down), WIDEST_LANES);
+        int64_t columns =
+            ct_round_up(ct_divide_up(job->args->out.columns, threads / down), WIDEST_LANES);
+        if (rows + columns < least) {
+            least = rows + columns;
+            job->tile_rows = rows;
+            job->tile_columns = columns;
+        }
+    }
+}
+
+ct_status cpu_gemm(void *self, void *stream, const ct_gemm_args *args) {
+    (void)stream;
+    CT_TRY(cpu_status(self));
+    int64_t rows = args->out.rows, columns = args->out.columns;
+    if (rows == 0 || columns == 0)
+        return CT_OK;
+    gemm_job job = {args, args->transpose_a ? args->a.rows : args->a.columns, rows, columns};
+    int64_t work = rows * columns * (1 + 2 * job.depth / FLOPS_FOR_AN_ELEMENT);
+    cut_for_threads(&job, cpu_threads_for(self, work));
+    bool direct =
+        job.depth > 0 && blas_can_use(args->a) && blas_can_use(args->b) && blas_can_use(args->out);
+    if (!direct) {
+        job.tile_rows = ct_divide_up(job.tile_rows, ct_divide_up(job.tile_rows, PANEL));
+        job.tile_columns = ct_divide_up(job.tile_columns, ct_divide_up(job.tile_columns, PANEL));
+    }
+    job.tiles_across = ct_divide_up(columns, job.tile_columns);
+    cpu_for(self, ct_divide_up(rows, job.tile_rows) * job.tiles_across, work,
+            direct ? direct_tile : converted_tile, &job);
+    return CT_OK;
+}

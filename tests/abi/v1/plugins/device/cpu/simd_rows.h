@@ -1,0 +1,182 @@
+/* Loops over one run of elements. All are bound by memory traffic. */
+#ifndef CPU_SIMD_ROWS_H
+#define CPU_SIMD_ROWS_H
+
+#include "simd_vector.h"
+
+/* The largest lane, as `out` would hold it. */
+INLINE float as_stored(span out, vector largest) {
+    return lanes_maximum(out.bf16 ? nearest_bf16(largest) : largest);
+}
+
+KERNEL
+void combine(span out, span x, float scale, span addend, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector value = load(x, i, count);
+        store(out, i, count, addend.data ? scale * value + load(addend, i, count) : scale * value);
+    }
+}
+
+KERNEL
+float largest_magnitude(span x, int64_t count) {
+    vector largest = {0};
+    for (int64_t i = 0; i < count; i += LANES)
+        largest = larger_magnitude(largest, load(x, i, count));
+    return lanes_maximum(largest);
+}
+
+KERNEL
+float dot(span x, span y, int64_t count) {
+    vector sum = {0};
+    for (int64_t i = 0; i < count; i += LANES)
+        sum += load(x, i, count) * load(y, i, count);
+    return lanes_sum(sum);
+}
+
+KERNEL
+double sum_squares(span x, int64_t count) {
+    doubles sums = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        doubles value = __builtin_convertvector(load(x, i, count), doubles);
+        sums += value * value;
+    }
+    double sum = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        sum += sums[lane];
+    return sum;
+}
+
+KERNEL
+float normalize(span out, span x, span weight, float inverse_rms, int64_t count) {
+    vector largest = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector value = load(x, i, count) * inverse_rms * load(weight, i, count);
+        largest = larger_magnitude(largest, value);
+        store(out, i, count, value);
+    }
+    return as_stored(out, largest);
+}
+
+/* With n = x * inverse_rms and g = d_out * weight: d_x = inverse_rms * (g - n * mean(g n)). */
+KERNEL
+void normalize_backward(const norm_gradient_run *given, int64_t count) {
+    const norm_gradient_run run = *given;
+    span d_weight = span_floats(run.d_weight);
+    vector sum = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector term = load(run.x, i, count) * run.inverse_rms * load(run.d_out, i, count);
+        sum += term * load(run.weight, i, count);
+        store(d_weight, i, count, load(d_weight, i, count) + term);
+    }
+    float pull = lanes_sum(sum) / (float)count * run.inverse_rms;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector weighted = load(run.d_out, i, count) * load(run.weight, i, count);
+        vector d_x = run.inverse_rms * (weighted - load(run.x, i, count) * pull);
+        store(run.d_x, i, count, run.d_residual.data ? d_x + load(run.d_residual, i, count) : d_x);
+    }
+}
+
+KERNEL
+void rotate(span x, const float *table, float sign, int64_t half) {
+    span upper = span_from(x, half);
+    for (int64_t i = 0; i < half; i += LANES) {
+        vector cosine = load(span_floats(table), i, half);
+        vector sine = sign * load(span_floats(table + half), i, half);
+        vector a = load(x, i, half), b = load(upper, i, half);
+        store(x, i, half, a * cosine - b * sine);
+        store(upper, i, half, b * cosine + a * sine);
+    }
+}
+
+INLINE vector sigmoid(vector x) { return 1.0F / (1.0F + exponential(-x)); }
+
+KERNEL
+float swiglu(span gate, span up, span out, int64_t count) {
+    vector largest = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector g = load(gate, i, count), value = g * sigmoid(g) * load(up, i, count);
+        largest = larger_magnitude(largest, value);
+        store(out, i, count, value);
+    }
+    return as_stored(out, largest);
+}
+
+KERNEL
+float swiglu_backward(span gate, span up, span d_out, int64_t count) {
+    vector largest = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector g = load(gate, i, count), s = sigmoid(g), d = load(d_out, i, count);
+        vector d_gate = d * load(up, i, count) * s * (1.0F + g * (1.0F - s)), d_up = d * g * s;
+        largest = larger_magnitude(larger_magnitude(largest, d_gate), d_up);
+        store(gate, i, count, d_gate);
+        store(up, i, count, d_up);
+    }
+    return as_stored(gate, largest);
+}
+
+/* Lanes past the end are -inf, which has no weight. */
+INLINE vector load_logits(span x, int64_t index, int64_t count) {
+    if (__builtin_expect(index + LANES <= count, 1))
+        return load_whole(x, index);
+    return choose(lane_numbers() < (int32_t)(count - index), load_tail(x, index, count),
+                  splat(-INFINITY));
+}
+
+KERNEL
+float log_sum_exp(span x, int64_t count) {
+    enum { STRETCH = 256 * LANES }; /* summed in fp32; a whole vocabulary would lose digits */
+    vector peaks = splat(-INFINITY);
+    for (int64_t i = 0; i < count; i += LANES)
+        peaks = maximum(load_logits(x, i, count), peaks);
+    float peak = lanes_maximum(peaks);
+    if (peak == -INFINITY)
+        peak = 0;
+    double total = 0;
+    for (int64_t first = 0; first < count; first += STRETCH) {
+        vector sum = {0};
+        for (int64_t i = first; i < ct_min(first + STRETCH, count); i += LANES)
+            sum += exponential(load_logits(x, i, count) - peak);
+        total += lanes_sum(sum);
+    }
+    return (float)(peak + log(total));
+}
+
+KERNEL
+void softmax(span x, float normalizer, float scale, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        store(x, i, count, scale * exponential(load(x, i, count) - normalizer));
+}
+
+/* A bijection in which every bit of the input moves every bit of the output. */
+INLINE words scramble(words x) {
+    x = (x ^ (x >> 16)) * 0x85EBCA6BU;
+    x = (x ^ (x >> 13)) * 0xC2B2AE35U;
+    return x ^ (x >> 16);
+}
+
+KERNEL
+void adamw(const adamw_run *given, int64_t count) {
+    const adamw_run run = *given;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector g = run.gradient_scale * load(run.gradient, i, count);
+        vector m = run.beta1 * load(run.first_moment, i, count) + run.rest1 * g;
+        vector v = run.beta2 * load(run.second_moment, i, count) + run.rest2 * g * g;
+        vector w = load(run.master, i, count);
+        w -= run.shrink * w +
+             run.step_size * m / (square_root(v) * run.inverse_correction + run.epsilon);
+        if (run.master.bf16) {
+            words index = (words)lane_numbers() + (run.first_index + (uint32_t)i);
+            words noise = scramble(scramble(index + run.keys[0]) ^ run.keys[1]);
+            w = cut_to_bf16(w, scramble(noise + run.keys[0]) >> 16);
+            m = cut_to_bf16(m, noise >> 16);
+            v = cut_to_bf16(v, noise & 0xFFFF);
+        }
+        store(run.first_moment, i, count, m);
+        store(run.second_moment, i, count, v);
+        store(run.master, i, count, w);
+        if (run.rounded.data)
+            store(run.rounded, i, count, w);
+    }
+}
+
+#endif

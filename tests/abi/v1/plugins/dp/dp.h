@@ -1,0 +1,77 @@
+/* Data parallelism: ranks take different samples, and sum their gradients.
+ *
+ * The ranks that see different tokens, on this axis or any other, form a grid. Along one side are
+ * the `shards`, which each own a part of every parameter; along the other the `replicas`, which own
+ * the same part. Without ZeRO there is one shard. All transfers go on one side stream. */
+#ifndef PLUGINS_DP_H
+#define PLUGINS_DP_H
+
+#include <ctrain/strategy.h>
+
+/* Room for one unit's whole weights or gradients. */
+typedef struct dp_window {
+    const ct_unit *unit; /* or NULL */
+    ct_range elements;
+    ct_event *transferred; /* the side stream is done with it */
+} dp_window;
+
+/* Two windows, one at each end of a buffer that fits any two neighbouring units. The model works in
+ * the current one while the other is in transfer. */
+typedef struct dp_windows {
+    void *memory;
+    ct_dtype dtype;
+    int64_t capacity;
+    dp_window ends[2];
+    int current;
+} dp_windows;
+
+typedef struct dp {
+    const ct_options *options;
+    ct_axis *axis;
+    const ct_plan *plan; /* NULL unless this has the store */
+    int zero;            /* the stage in effect: 0 if there is nothing to shard */
+    int64_t bucket_bytes;
+    ct_group *shards, *replicas;
+
+    dp_windows weights, gradients;
+    ct_stream *stream;
+    ct_transfer *batch; /* room for one transfer for each parameter */
+    int64_t *offsets;   /* likewise, for ct_unit_layout */
+    ct_event **arrived; /* [unit]: its resident weights are gathered */
+
+    /* Gradients that are complete, and wait for more to share their transfer. */
+    ct_parameter **bucket;
+    int32_t bucket_count;
+    int64_t bucket_filled;
+    int32_t *users, *finished_users; /* [parameter]: local units, and those done with this step */
+    int32_t local_units, finished_units;
+} dp;
+
+/* ---- windows.c ---- */
+
+void dp_windows_reserve(dp_windows *windows, ct_plan *plan, ct_memory kind, ct_dtype dtype);
+ct_status dp_windows_start(dp_windows *windows, ct_device *device);
+/* Whether the unit fits beside the current window. */
+bool dp_windows_fit(const dp_windows *windows, const ct_unit *unit);
+/* Gives the unit the window that is not current, and empties the current one if they overlap. */
+dp_window *dp_windows_assign(dp_windows *windows, const ct_unit *unit);
+/* Where an element of the unit's layout is. */
+void *dp_windows_element(const dp_windows *windows, const dp_window *window, int64_t offset);
+
+/* ---- weights.c ---- */
+
+ct_status dp_weights_prefetch(void *self, const ct_unit *unit, unsigned needs);
+ct_status dp_weights_acquire(dp *d, const ct_unit *unit);
+ct_status dp_weights_publish(void *self);
+
+/* ---- gradients.c ---- */
+
+ct_status dp_gradients_acquire(dp *d, const ct_unit *unit);
+ct_status dp_gradients_ready(void *self, const ct_unit *unit, bool last);
+ct_status dp_gradients_finish(void *self);
+
+/* ---- traffic.c ---- */
+
+void dp_estimate_traffic(const dp *d);
+
+#endif

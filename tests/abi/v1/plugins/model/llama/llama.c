@@ -1,0 +1,117 @@
+/* The llama model plugin: its vtable, scratch memory and RoPE table. */
+#include "plugins/model/llama/llama.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void close_model(void *self) {
+    llama *model = self;
+    free(model->shape.config);
+    free(model->shape.identity);
+    free(model->blocks);
+    free(model);
+}
+
+static ct_status open_model(const ct_options *options, const char *config, const char *origin,
+                            void **self) {
+    llama *model = ct_allocate(1, sizeof *model);
+    ct_status status = llama_shape_read(options, config, origin, &model->shape);
+    if (status == CT_OK)
+        *self = model;
+    else
+        close_model(model);
+    return status;
+}
+
+static const char *config(void *self) { return ((llama *)self)->shape.config; }
+static const char *identity(void *self) { return ((llama *)self)->shape.identity; }
+
+static void advise(void *self, const ct_plan *plan) {
+    const llama *model = self;
+    if (plan->sequence > model->shape.positions)
+        ct_warn("seq_len = %lld is past the model's max_position_embeddings of %lld",
+                (long long)plan->sequence, (long long)model->shape.positions);
+}
+
+static bool ignores(void *self, const char *name) {
+    const llama *model = self;
+    return strstr(name, "rotary_emb.inv_freq") ||
+           (model->shape.tied && !strcmp(name, "lm_head.weight"));
+}
+
+static ct_status reserve(void *self, ct_plan *plan) {
+    llama *model = self;
+    llama_read_local_shape(model);
+    for (int32_t u = 1; u < plan->unit_count - 1; u++)
+        block_reserve(model, plan->units[u]);
+    head_reserve(model, plan->units[plan->unit_count - 1]);
+
+    int64_t rows = plan->token_rows, element = ct_dtype_size(plan->dtype);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows / plan->residual_parts * plan->hidden * element,
+                    &model->narrow);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows * ct_max(model->ffn, model->q_width) * element,
+                    &model->wide);
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH,
+                    plan->sequence * plan->head_size * (int64_t)sizeof(float), &model->rope_table);
+    if (plan->fp8)
+        ct_plan_reserve(plan, CT_MEMORY_SCRATCH, sizeof(float), &model->largest);
+
+    ct_workload *work = plan->workload;
+    work->rows = ct_max(work->rows, rows);
+    work->sequence = plan->sequence;
+    work->hidden = plan->hidden;
+    work->heads = (int32_t)ct_max(work->heads, model->q_width / plan->head_size);
+    work->kv_heads = (int32_t)ct_max(work->kv_heads, model->kv_width / plan->head_size);
+    work->head_size = plan->head_size;
+    return CT_OK;
+}
+
+/* The angles are doubles: in floats, a position near 100,000 is off by a hundredth of a radian. */
+static ct_status start(void *self, const ct_plan *plan) {
+    const llama *model = self;
+    int64_t size = plan->head_size, half = size / 2;
+    CT_SCOPED float *table = ct_allocate(plan->sequence * size, sizeof *table);
+    for (int64_t position = 0; position < plan->sequence; position++)
+        for (int64_t i = 0; i < half; i++) {
+            double angle = (double)position * model->shape.frequencies[i];
+            table[position * size + i] = (float)cos(angle);
+            table[position * size + half + i] = (float)sin(angle);
+        }
+    CT_TRY(ct_copy(plan->stream, model->rope_table, table,
+                   plan->sequence * size * (int64_t)sizeof *table));
+    return ct_stream_finish(plan->stream);
+}
+
+static ct_status forward(void *self, const ct_pass *pass) {
+    const llama *model = self;
+    if (pass->unit->index == 0)
+        return embedding_forward(model, pass);
+    return pass->unit->index > model->shape.layers ? head_forward(model, pass)
+                                                   : block_forward(model, pass);
+}
+
+static ct_status backward(void *self, const ct_pass *pass, ct_parts parts) {
+    const llama *model = self;
+    if (pass->unit->index == 0)
+        return parts & CT_WEIGHT_GRADIENT ? embedding_backward(model, pass) : CT_OK;
+    return pass->unit->index > model->shape.layers ? head_backward(model, pass)
+                                                   : block_backward(model, pass, parts);
+}
+
+static const ct_model_ops ops = {.size = sizeof ops,
+                                 .open = open_model,
+                                 .close = close_model,
+                                 .config = config,
+                                 .identity = identity,
+                                 .declare = llama_declare,
+                                 .reserve = reserve,
+                                 .start = start,
+                                 .forward = forward,
+                                 .backward = backward,
+                                 .advise = advise,
+                                 .ignores = ignores};
+
+CT_PLUGIN(.kind = CT_KIND_MODEL, .name = "llama", .version = PACKAGE_VERSION,
+          .summary = "Llama 2 and 3, SmolLM, Mistral, Granite, Qwen2 and Qwen3.",
+          .options = llama_options, .ops = &ops)

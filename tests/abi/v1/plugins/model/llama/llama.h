@@ -1,0 +1,74 @@
+/* The Llama model: an embedding, blocks, and a head. */
+#ifndef LLAMA_LLAMA_H
+#define LLAMA_LLAMA_H
+
+#include "plugins/model/llama/shape.h"
+
+#include <ctrain/model.h>
+
+/* The first of the parameters that lie side by side for one GEMM, and the last. */
+typedef struct projection {
+    const ct_parameter *weight, *last, *bias; /* bias may be NULL */
+    int64_t rows;                             /* local, of them all */
+} projection;
+
+typedef struct block {
+    const ct_parameter *attention_norm, *mlp_norm, *q_norm, *k_norm;
+    projection qkv, out, gate_up, down;
+} block;
+
+typedef struct llama {
+    llama_shape shape;
+    const ct_plan *plan;
+    const ct_parameter *embedding, *final_norm, *head;
+    block *blocks;
+    int64_t q_width, kv_width, ffn; /* local */
+
+    /* Device memory. The two scratch buffers hold nothing from one call to the next. */
+    void *rope_table;
+    void *narrow; /* [residual rows, hidden] */
+    void *wide;   /* [token rows, max(ffn, q_width)] */
+    void *largest;
+} llama;
+
+ct_status llama_declare(void *self, ct_plan *plan);
+void llama_read_local_shape(llama *model);
+
+void block_reserve(llama *model, ct_unit *unit);
+ct_status block_forward(const llama *model, const ct_pass *pass);
+ct_status block_backward(const llama *model, const ct_pass *pass, ct_parts parts);
+
+ct_status embedding_forward(const llama *model, const ct_pass *pass);
+ct_status embedding_backward(const llama *model, const ct_pass *pass);
+void head_reserve(const llama *model, ct_unit *unit);
+ct_status head_forward(const llama *model, const ct_pass *pass);
+ct_status head_backward(const llama *model, const ct_pass *pass);
+
+/* Cuts matrices from one buffer, each aligned. With no buffer it only measures. */
+typedef struct cutter {
+    char *buffer;
+    int64_t bytes;
+} cutter;
+
+static inline ct_matrix cut(cutter *from, int64_t rows, int64_t columns, ct_dtype dtype) {
+    ct_matrix matrix =
+        ct_matrix_of(from->buffer ? from->buffer + from->bytes : NULL, rows, columns, dtype);
+    from->bytes += ct_round_up(rows * columns * ct_dtype_size(dtype), 256);
+    return matrix;
+}
+
+/* A parameter's weight or gradient as kernels take it: a vector is one row. */
+static inline ct_matrix matrix_of(const ct_parameter *p, void *data, ct_dtype dtype) {
+    return p->dimensions == 1 ? ct_matrix_of(data, 1, p->box.rows.count, dtype)
+                              : ct_matrix_of(data, p->box.rows.count, p->box.columns.count, dtype);
+}
+
+static inline ct_matrix weight_of(const llama *model, const ct_parameter *p) {
+    return matrix_of(p, p->weight, model->plan->dtype);
+}
+
+static inline ct_matrix gradient_of(const llama *model, const ct_parameter *p) {
+    return matrix_of(p, p->gradient, model->plan->state_dtype);
+}
+
+#endif

@@ -1,0 +1,142 @@
+/* The model's units and parameters, under Hugging Face's names. */
+#include "plugins/model/llama/llama.h"
+
+typedef struct builder {
+    const llama_shape *shape;
+    ct_plan *plan;
+    ct_unit *unit;
+    const char *prefix;
+} builder;
+
+/* One matrix of a projection. */
+typedef struct part {
+    const char *name;
+    int64_t rows;
+    ct_role role;
+} part;
+
+static ct_parameter *add(const builder *b, const char *name, const char *kind,
+                         ct_parameter declared) {
+    CT_SCOPED char *full = ct_format("%s%s.%s", b->prefix, name, kind);
+    declared.size = sizeof declared;
+    declared.name = full;
+    return ct_plan_add_parameter(b->plan, b->unit, &declared);
+}
+
+static ct_parameter *add_norm(const builder *b, const char *name, ct_source source) {
+    bool per_head = source == CT_FROM_HEADS;
+    return add(b, name, "weight",
+               (ct_parameter){.dimensions = 1,
+                              .rows = per_head ? b->shape->head_size : b->shape->hidden,
+                              .columns = 1,
+                              .row_role = per_head ? CT_ROLE_NONE : CT_ROLE_HIDDEN,
+                              .source = source,
+                              .mean = 1});
+}
+
+static ct_parameter matrix(const builder *b, part rows, part columns) {
+    return (ct_parameter){.dimensions = 2,
+                          .rows = rows.rows,
+                          .columns = columns.rows,
+                          .row_role = rows.role,
+                          .column_role = columns.role,
+                          .deviation = (float)b->shape->deviation};
+}
+
+static projection add_projection(const builder *b, const part *parts, int count, part input,
+                                 bool biased) {
+    projection result = {0};
+    for (int i = 0; i < count; i++) {
+        ct_parameter declared = matrix(b, parts[i], input);
+        declared.joined = i > 0;
+        result.last = add(b, parts[i].name, "weight", declared);
+        result.weight = i ? result.weight : result.last;
+        b->unit->flops += 2.0 * (double)parts[i].rows * (double)input.rows;
+    }
+    for (int i = 0; i < count && biased; i++) {
+        const ct_parameter *bias = add(b, parts[i].name, "bias",
+                                       (ct_parameter){.dimensions = 1,
+                                                      .rows = parts[i].rows,
+                                                      .columns = 1,
+                                                      .row_role = parts[i].role,
+                                                      .joined = i > 0});
+        result.bias = i ? result.bias : bias;
+    }
+    return result;
+}
+
+static block add_block(const llama_shape *s, ct_plan *plan, int64_t layer) {
+    CT_SCOPED char *prefix = ct_format("model.layers.%lld.", (long long)layer);
+    CT_SCOPED char *name = ct_format("layer %lld", (long long)layer);
+    builder b = {s, plan, ct_plan_add_unit(plan, name), prefix};
+    int64_t width = s->heads * s->head_size, kv_width = s->kv_heads * s->head_size;
+    part qkv[] = {{"self_attn.q_proj", width, CT_ROLE_HEADS},
+                  {"self_attn.k_proj", kv_width, CT_ROLE_KV_HEADS},
+                  {"self_attn.v_proj", kv_width, CT_ROLE_KV_HEADS}};
+    part gate_up[] = {{"mlp.gate_proj", s->ffn, CT_ROLE_FFN}, {"mlp.up_proj", s->ffn, CT_ROLE_FFN}};
+    part out = {"self_attn.o_proj", s->hidden, CT_ROLE_HIDDEN};
+    part down = {"mlp.down_proj", s->hidden, CT_ROLE_HIDDEN};
+
+    block made = {add_norm(&b, "input_layernorm", CT_FROM_RESIDUAL_ROWS)};
+    made.qkv = add_projection(&b, qkv, 3, out, s->qkv_bias);
+    if (s->head_norms) {
+        made.q_norm = add_norm(&b, "self_attn.q_norm", CT_FROM_HEADS);
+        made.k_norm = add_norm(&b, "self_attn.k_norm", CT_FROM_HEADS);
+    }
+    made.out = add_projection(&b, &out, 1, qkv[0], s->out_bias);
+    made.mlp_norm = add_norm(&b, "post_attention_layernorm", CT_FROM_RESIDUAL_ROWS);
+    made.gate_up = add_projection(&b, gate_up, 2, down, s->mlp_bias);
+    made.down = add_projection(&b, &down, 1, gate_up[0], s->mlp_bias);
+    /* Two products in causal attention, each over half the square. */
+    b.unit->flops += 2.0 * (double)width * (double)plan->sequence;
+    b.unit->defers_weights = true;
+    return made;
+}
+
+ct_status llama_declare(void *self, ct_plan *plan) {
+    llama *model = self;
+    const llama_shape *s = &model->shape;
+    model->plan = plan;
+    plan->hidden = s->hidden;
+    plan->vocabulary = s->vocabulary;
+    plan->heads = (int32_t)s->heads;
+    plan->kv_heads = (int32_t)s->kv_heads;
+    plan->head_size = (int32_t)s->head_size;
+
+    builder b = {s, plan, ct_plan_add_unit(plan, "embedding"), ""};
+    ct_parameter table = matrix(&b, (part){"", s->vocabulary, CT_ROLE_VOCABULARY},
+                                (part){"", s->hidden, CT_ROLE_HIDDEN});
+    ct_parameter padded = table;
+    padded.zero_row = s->padding_token + 1;
+    ct_parameter *embedding = add(&b, "model.embed_tokens", "weight", padded);
+    b.unit->defers_weights = true;
+
+    model->blocks = ct_allocate(s->layers, sizeof *model->blocks);
+    for (int64_t layer = 0; layer < s->layers; layer++)
+        model->blocks[layer] = add_block(s, plan, layer);
+
+    b.unit = ct_plan_add_unit(plan, "head");
+    b.unit->flops = 2.0 * (double)s->vocabulary * (double)s->hidden;
+    model->final_norm = add_norm(&b, "model.norm", CT_FROM_RESIDUAL_ROWS);
+    model->embedding = embedding;
+    model->head = s->tied ? embedding : add(&b, "lm_head", "weight", table);
+    if (s->tied)
+        ct_plan_tie_parameter(b.unit, embedding);
+    return CT_OK;
+}
+
+void llama_read_local_shape(llama *model) {
+    for (int64_t layer = 0; layer < model->shape.layers; layer++) {
+        block *b = &model->blocks[layer];
+        projection *all[] = {&b->qkv, &b->out, &b->gate_up, &b->down};
+        for (int i = 0; i < CT_COUNT(all); i++)
+            for (int32_t p = all[i]->weight->index; p <= all[i]->last->index; p++)
+                all[i]->rows += model->plan->parameters[p]->box.rows.count;
+        /* Strategies need only cut the parameters that are local. */
+        if (layer > 0 && !b->attention_norm->local)
+            continue;
+        model->q_width = b->qkv.weight->box.rows.count;
+        model->kv_width = b->qkv.last->box.rows.count;
+        model->ffn = b->gate_up.weight->box.rows.count;
+    }
+}
