@@ -7,7 +7,7 @@ conformance_libconformance_la_SOURCES = conformance/checkpoint.c conformance/che
 	conformance/schedule.c conformance/storage.c conformance/strategy.c conformance/suite.h \
 	conformance/trial.c conformance/trial.h
 conformance_libconformance_la_LIBADD = conformance/libkernels.la lib/comm/libtransfer.la \
-	plugins/pp/libpipeline.la $(LIBCTRAIN) $(JANSSON_LIBS) -lm
+	lib/pipeline/libpipeline.la $(LIBCTRAIN) $(JANSSON_LIBS) -lm
 
 # The kernels' checks use the public headers alone, so that a device can run them on itself.
 noinst_LTLIBRARIES += conformance/libkernels.la

@@ -1,7 +1,7 @@
 /* What any pipeline schedule must do, over a few hundred shapes. The checks of an order are those
  * that the pp strategy makes at start-up. */
 #include "conformance/suite.h"
-#include "plugins/pp/pp.h"
+#include "lib/pipeline/pipeline.h"
 
 enum { MOST_STAGES = 6, MOST_CHUNKS = 4, MOST_MICRO_BATCHES = 20 };
 
@@ -66,9 +66,9 @@ static ct_status check_placement(const trial *t) {
     for (int32_t index = 0; t->ops->place && index < single.stages * single.chunks; index++)
         REQUIRE(t->ops->place(&t->pipeline, index) == t->ops->place(&single, index),
                 "the stage of chunk %d depends on the micro-batches", index);
-    pp_split split;
-    ct_status status = pp_split_place(&split, t->ops, single.stages, single.chunks);
-    pp_split_free(&split);
+    pipeline_split split;
+    ct_status status = pipeline_split_place(&split, t->ops, single.stages, single.chunks);
+    pipeline_split_free(&split);
     return status;
 }
 
@@ -86,17 +86,18 @@ static ct_status check_purity(const trial *t) {
 }
 
 static ct_status check_order(const trial *t) {
-    pp_split split;
-    pp_order order = {0};
-    ct_status status = pp_split_place(&split, t->ops, t->pipeline.stages, t->pipeline.chunks);
+    pipeline_split split;
+    pipeline_order order = {0};
+    ct_status status = pipeline_split_place(&split, t->ops, t->pipeline.stages, t->pipeline.chunks);
     if (status == CT_OK)
-        status = pp_order_training(&order, &split, t->pipeline.micro_batches, t->ops, t->options);
+        status =
+            pipeline_order_training(&order, &split, t->pipeline.micro_batches, t->ops, t->options);
     if (status == CT_OK)
-        status = pp_order_simulate(&order, NULL);
+        status = pipeline_order_simulate(&order, NULL);
     if (status == CT_OK)
-        status = pp_order_verify(&order);
-    pp_order_free(&order);
-    pp_split_free(&split);
+        status = pipeline_order_verify(&order);
+    pipeline_order_free(&order);
+    pipeline_split_free(&split);
     return status;
 }
 

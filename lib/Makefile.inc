@@ -6,6 +6,7 @@ include lib/http/Makefile.inc
 include lib/ingest/Makefile.inc
 include lib/jinja/Makefile.inc
 include lib/megatron/Makefile.inc
+include lib/pipeline/Makefile.inc
 include lib/record/Makefile.inc
 include lib/safetensors/Makefile.inc
 include lib/tokenizer/Makefile.inc

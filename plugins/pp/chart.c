@@ -19,10 +19,11 @@ static char *name_units(const ct_plan *plan, ct_range units) {
     return ct_format("%s to %s", first, last);
 }
 
-static void list_stage(FILE *out, const pp_split *split, const ct_plan *plan, int32_t stage) {
+static void list_stage(FILE *out, const pipeline_split *split, const ct_plan *plan, int32_t stage) {
     int indent = fprintf(out, "stage %-3d", stage), width = 0;
     for (int32_t chunk = 0; chunk < split->chunks; chunk++) {
-        CT_SCOPED char *text = name_units(plan, split->runs[pp_index(split, stage, chunk)].units);
+        CT_SCOPED char *text =
+            name_units(plan, split->runs[pipeline_index(split, stage, chunk)].units);
         if (width && width + (int)strlen(text) + 2 > LINE) {
             fprintf(out, "\n%*s", indent, "");
             width = 0;
@@ -32,7 +33,7 @@ static void list_stage(FILE *out, const pp_split *split, const ct_plan *plan, in
 }
 
 /* A column that shows the one piece of work at its middle. */
-static int letter(const pp_work *work, const pp_work *end, double from, double to) {
+static int letter(const pipeline_work *work, const pipeline_work *end, double from, double to) {
     double middle = (from + to) / 2;
     while (work < end && (double)work->finish <= middle)
         work++;
@@ -43,16 +44,16 @@ static int letter(const pp_work *work, const pp_work *end, double from, double t
 }
 
 /* A column that shows how much of its time is work. */
-static int shade(const pp_work *work, const pp_work *end, double from, double to) {
+static int shade(const pipeline_work *work, const pipeline_work *end, double from, double to) {
     double busy = 0;
     for (; work < end && (double)work->start < to; work++)
         busy += fmin(to, (double)work->finish) - fmax(from, (double)work->start);
     return ".-+#"[lround(3 * busy / (to - from))];
 }
 
-static void draw_stage(FILE *out, const pp_order *order, int32_t stage, int columns,
+static void draw_stage(FILE *out, const pipeline_order *order, int32_t stage, int columns,
                        bool detailed) {
-    const pp_work *work = order->stages[stage].work, *end = work + order->stages[stage].count;
+    const pipeline_work *work = order->stages[stage].work, *end = work + order->stages[stage].count;
     double ticks = (double)order->length / columns;
     fprintf(out, "stage %-3d ", stage);
     for (int column = 0; column < columns; column++) {
@@ -64,10 +65,10 @@ static void draw_stage(FILE *out, const pp_order *order, int32_t stage, int colu
     fputc('\n', out);
 }
 
-static void draw(FILE *out, const pp_order *order) {
+static void draw(FILE *out, const pipeline_order *order) {
     int32_t stages = order->split->stages, rows = (int32_t)ct_min(stages, MOST_ROWS);
     /* The step's length in average forward passes, each of which needs a column to be seen. */
-    int64_t passes = llround((double)order->length * order->split->count / PP_FORWARD_TICKS);
+    int64_t passes = llround((double)order->length * order->split->count / PIPELINE_FORWARD_TICKS);
     int64_t scale = ct_min(MOST_COLUMNS_PER_FORWARD, MOST_COLUMNS / ct_max(1, passes));
     int columns = scale ? (int)(scale * passes) : MOST_COLUMNS;
     for (int32_t row = 0; row < rows; row++)
@@ -78,8 +79,8 @@ static void draw(FILE *out, const pp_order *order) {
                   : "#: busy, +: mostly busy, -: mostly idle, .: idle");
 }
 
-char *pp_chart(const pp_order *order, const ct_plan *plan, const char *schedule) {
-    const pp_split *split = order->split;
+char *pp_chart(const pipeline_order *order, const ct_plan *plan, const char *schedule) {
+    const pipeline_split *split = order->split;
     char *text = NULL;
     size_t length;
     FILE *out = open_memstream(&text, &length);

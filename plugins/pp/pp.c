@@ -35,9 +35,9 @@ typedef struct pp {
     const char *name;
     const ct_schedule_ops *schedule;
     int32_t chunks;
-    pp_split split;
-    pp_order orders[2]; /* [training] */
-    pp_table tables[2];
+    pipeline_split split;
+    pipeline_order orders[2]; /* [training] */
+    pipeline_table tables[2];
     ct_action *shortened;
 } pp;
 
@@ -71,10 +71,10 @@ static ct_status open_pp(const ct_options *settings, ct_axis *axis, void **self)
 static void close_pp(void *self) {
     pp *p = self;
     for (int training = 0; training < 2; training++) {
-        pp_order_free(&p->orders[training]);
+        pipeline_order_free(&p->orders[training]);
         free(p->tables[training].actions);
     }
-    pp_split_free(&p->split);
+    pipeline_split_free(&p->split);
     free(p->shortened);
     free(p);
 }
@@ -90,8 +90,8 @@ static int64_t *unit_ticks(const ct_plan *plan) {
     for (int32_t u = 0; u < plan->unit_count; u++)
         total += plan->units[u]->flops;
     for (int32_t u = 0; u < plan->unit_count; u++)
-        ticks[u] = total > 0 ? llround(plan->units[u]->flops / total * PP_FORWARD_TICKS)
-                             : PP_FORWARD_TICKS / plan->unit_count;
+        ticks[u] = total > 0 ? llround(plan->units[u]->flops / total * PIPELINE_FORWARD_TICKS)
+                             : PIPELINE_FORWARD_TICKS / plan->unit_count;
     return ticks;
 }
 
@@ -110,7 +110,7 @@ static ct_status place(pp *p, ct_plan *plan) {
                               "%d (try chunks = %d)",
                               p->chunks, (long long)stages * p->chunks - 2, units - 2,
                               units / stages);
-    CT_TRY(blame_schedule(p, pp_split_place(&p->split, p->schedule, stages, p->chunks)));
+    CT_TRY(blame_schedule(p, pipeline_split_place(&p->split, p->schedule, stages, p->chunks)));
     const char *by_hand = ct_option_text(p->options, "split");
     CT_SCOPED int64_t *ticks = unit_ticks(plan);
     if (!by_hand)
@@ -124,12 +124,12 @@ static ct_status place(pp *p, ct_plan *plan) {
 /* ---- The schedule ---- */
 
 /* Each part of the backward pass costs as much as the forward. The caller frees the result. */
-static pp_cost *run_costs(const pp_split *split, const ct_plan *plan) {
+static pipeline_cost *run_costs(const pipeline_split *split, const ct_plan *plan) {
     CT_SCOPED int64_t *ticks = unit_ticks(plan);
-    pp_cost *costs = ct_allocate(split->count, sizeof *costs);
+    pipeline_cost *costs = ct_allocate(split->count, sizeof *costs);
     for (int32_t index = 0; index < split->count; index++) {
         ct_range units = split->runs[index].units;
-        pp_cost *cost = &costs[index];
+        pipeline_cost *cost = &costs[index];
         for (int64_t u = units.first; u < units.first + units.count; u++) {
             cost->forward += ticks[u];
             cost->input += plan->recompute == CT_RECOMPUTE_FULL ? 2 * ticks[u] : ticks[u];
@@ -143,7 +143,7 @@ static pp_cost *run_costs(const pp_split *split, const ct_plan *plan) {
  * deadlock nor hold more. */
 static ct_status table_for_step(void *self, ct_table *table) {
     pp *p = self;
-    const pp_table *whole = &p->tables[table->training];
+    const pipeline_table *whole = &p->tables[table->training];
     free(p->shortened);
     table->actions = p->shortened = ct_allocate(whole->count, sizeof *p->shortened);
     table->action_count = 0;
@@ -161,18 +161,18 @@ static ct_status schedule(pp *p, ct_plan *plan) {
                               MOST_PASSES / p->split.count, plan->micro_batches);
     /* Forward passes alone are timed as if all stages were equally fast. Otherwise a slow stage
      * would be given receives, and buffers, for all that a fast one sends ahead. */
-    pp_order_forward_only(&p->orders[false], &p->split, plan->micro_batches);
-    CT_TRY(pp_order_simulate(&p->orders[false], NULL));
-    p->tables[false] = pp_table_of(&p->orders[false], p->axis->place);
+    pipeline_order_forward_only(&p->orders[false], &p->split, plan->micro_batches);
+    CT_TRY(pipeline_order_simulate(&p->orders[false], NULL));
+    p->tables[false] = pipeline_table_of(&p->orders[false], p->axis->place);
 
-    pp_order *order = &p->orders[plan->training];
-    CT_SCOPED pp_cost *costs = run_costs(&p->split, plan);
+    pipeline_order *order = &p->orders[plan->training];
+    CT_SCOPED pipeline_cost *costs = run_costs(&p->split, plan);
     if (plan->training)
-        CT_TRY(blame_schedule(
-            p, pp_order_training(order, &p->split, plan->micro_batches, p->schedule, p->options)));
-    CT_TRY(blame_schedule(p, pp_order_simulate(order, costs)));
+        CT_TRY(blame_schedule(p, pipeline_order_training(order, &p->split, plan->micro_batches,
+                                                         p->schedule, p->options)));
+    CT_TRY(blame_schedule(p, pipeline_order_simulate(order, costs)));
     if (plan->training)
-        p->tables[true] = pp_table_of(order, p->axis->place);
+        p->tables[true] = pipeline_table_of(order, p->axis->place);
     plan->idle_share = order->idle_share;
     return ct_plan_own_schedule(plan, p->axis, table_for_step, p,
                                 ct_plan_axis_group(plan, p->axis));
@@ -188,7 +188,7 @@ static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
 static ct_status estimate_traffic(void *self, ct_plan *plan) {
     const pp *p = self;
     ct_axis *axis = p->axis;
-    const pp_table *table = &p->tables[plan->training];
+    const pipeline_table *table = &p->tables[plan->training];
     int64_t rows = plan->token_rows / plan->residual_parts;
     double matrix = (double)rows * (double)(plan->hidden * ct_dtype_size(plan->dtype)), tied = 0;
     for (const ct_action *a = table->actions; a < table->actions + table->count; a++)
@@ -210,7 +210,7 @@ static ct_status start(void *self, const ct_plan *plan) {
     if (ct_option_int(p->options, "chunks") > p->chunks)
         ct_warn("[parallel.%s] chunks has no effect on the %s schedule (try interleaved)",
                 p->axis->name, p->name);
-    return blame_schedule(p, pp_order_verify(&p->orders[plan->training]));
+    return blame_schedule(p, pipeline_order_verify(&p->orders[plan->training]));
 }
 
 static char *describe(void *self, const ct_plan *plan) {

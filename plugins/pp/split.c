@@ -1,51 +1,26 @@
-/* Cuts the model into runs of units, and gives each to a stage. */
+/* Cuts the model into runs of units, and keeps a stage's own in its plan. */
 #include "plugins/pp/pp.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-ct_status pp_split_place(pp_split *split, const ct_schedule_ops *schedule, int32_t stages,
-                         int32_t chunks) {
-    int32_t count = stages * chunks;
-    *split = (pp_split){stages, chunks, count, ct_allocate(count, sizeof *split->runs),
-                        ct_allocate(count, sizeof *split->indexes)};
-    CT_SCOPED int32_t *held = ct_allocate(stages, sizeof *held);
-    ct_pipeline pipeline = {sizeof pipeline, stages, chunks, 1};
-    for (int32_t index = 0; index < count; index++) {
-        int32_t stage = schedule->place ? schedule->place(&pipeline, index) : index % stages;
-        if (stage < 0 || stage >= stages || held[stage] == chunks)
-            return ct_fail(CT_INVALID,
-                           "puts the model's chunk %d on stage %d, but each of stages 0 to %d "
-                           "must get exactly %d",
-                           index, stage, stages - 1, chunks);
-        split->runs[index] = (pp_run){stage, held[stage]};
-        split->indexes[stage * chunks + held[stage]++] = index;
-    }
-    return CT_OK;
-}
-
-void pp_split_free(pp_split *split) {
-    free(split->runs);
-    free(split->indexes);
-}
-
 /* The lightest run of the lightest stage. Ties go to the later, which holds fewer activations. */
-static int32_t lightest(const pp_split *split, const int64_t *stage_loads,
+static int32_t lightest(const pipeline_split *split, const int64_t *stage_loads,
                         const int64_t *run_loads) {
     int32_t stage = 0;
     for (int32_t s = 1; s < split->stages; s++)
         stage = stage_loads[s] <= stage_loads[stage] ? s : stage;
-    int32_t best = pp_index(split, stage, 0);
+    int32_t best = pipeline_index(split, stage, 0);
     for (int32_t chunk = 1; chunk < split->chunks; chunk++)
-        if (run_loads[pp_index(split, stage, chunk)] <= run_loads[best])
-            best = pp_index(split, stage, chunk);
+        if (run_loads[pipeline_index(split, stage, chunk)] <= run_loads[best])
+            best = pipeline_index(split, stage, chunk);
     return best;
 }
 
 /* Deals out the units between the two ends as if they cost the same, which is the best split when
  * they do. */
-static void deal(pp_split *split, const int64_t *costs, int32_t unit_count) {
+static void deal(pipeline_split *split, const int64_t *costs, int32_t unit_count) {
     CT_SCOPED int64_t *stage_loads = ct_allocate(split->stages, sizeof *stage_loads);
     CT_SCOPED int64_t *run_loads = ct_allocate(split->count, sizeof *run_loads);
     int64_t middle = 0;
@@ -67,7 +42,7 @@ static void deal(pp_split *split, const int64_t *costs, int32_t unit_count) {
 }
 
 /* Hands a neighbouring run the unit at their border, if that makes their stages more even. */
-static bool hand_over(pp_run *from, pp_run *to, const int64_t *costs, int64_t *loads) {
+static bool hand_over(pipeline_run *from, pipeline_run *to, const int64_t *costs, int64_t *loads) {
     int64_t cost = costs[to > from ? to->units.first - 1 : from->units.first];
     if (from->units.count == 1 || cost == 0 || loads[to->stage] + cost >= loads[from->stage])
         return false;
@@ -82,21 +57,21 @@ static bool hand_over(pp_run *from, pp_run *to, const int64_t *costs, int64_t *l
     return true;
 }
 
-void pp_split_balance(pp_split *split, const int64_t *costs, int32_t unit_count) {
+void pp_split_balance(pipeline_split *split, const int64_t *costs, int32_t unit_count) {
     deal(split, costs, unit_count);
     CT_SCOPED int64_t *loads = ct_allocate(split->stages, sizeof *loads);
-    for (const pp_run *run = split->runs; run < split->runs + split->count; run++)
+    for (const pipeline_run *run = split->runs; run < split->runs + split->count; run++)
         for (int64_t i = 0; i < run->units.count; i++)
             loads[run->stage] += costs[run->units.first + i];
     /* Every move lowers the sum of the loads' squares, so this ends. */
     for (bool moved = true; moved;) {
         moved = false;
-        for (pp_run *run = split->runs + 1; run < split->runs + split->count; run++)
+        for (pipeline_run *run = split->runs + 1; run < split->runs + split->count; run++)
             moved |= hand_over(run - 1, run, costs, loads) || hand_over(run, run - 1, costs, loads);
     }
 }
 
-ct_status pp_split_by_hand(pp_split *split, const char *text, int32_t unit_count) {
+ct_status pp_split_by_hand(pipeline_split *split, const char *text, int32_t unit_count) {
     int32_t count = 0;
     int64_t next = 0;
     for (char *end; *(text += strspn(text, ", \t")); text = end, count++) {
@@ -137,9 +112,9 @@ static ct_status add_user(ct_slice *users, int32_t stage, const ct_parameter *pa
     return CT_OK;
 }
 
-ct_status pp_split_apply(const pp_split *split, ct_plan *plan, const ct_axis *axis) {
+ct_status pp_split_apply(const pipeline_split *split, ct_plan *plan, const ct_axis *axis) {
     CT_SCOPED ct_slice *users = ct_allocate(plan->parameter_count, sizeof *users);
-    for (const pp_run *run = split->runs; run < split->runs + split->count; run++)
+    for (const pipeline_run *run = split->runs; run < split->runs + split->count; run++)
         for (int64_t u = run->units.first; u < run->units.first + run->units.count; u++) {
             ct_unit *unit = plan->units[u];
             if (unit->chunk != 0)

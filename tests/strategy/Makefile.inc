@@ -12,6 +12,7 @@ tests_pp_test_SOURCES = tests/strategy/pp_test.c
 
 check_PROGRAMS += tests/pp_order_test
 tests_pp_order_test_SOURCES = tests/strategy/pp_order_test.c
+tests_pp_order_test_LDADD = plugins/pp/libparts.la $(TEST_LIBS)
 
 # Flags of its own give zigzag.c an object file apart from the plugin's.
 check_PROGRAMS += tests/cp_test

@@ -8,32 +8,32 @@ enum { AFAB, ONE_F_ONE_B, INTERLEAVED, ZERO_BUBBLE };
 static const ct_schedule_ops *const schedules[] = {&pp_afab, &pp_1f1b, &pp_interleaved,
                                                    &pp_zero_bubble};
 
-static pp_split split;
-static pp_order order;
+static pipeline_split split;
+static pipeline_order order;
 
 static void forget(void) {
-    pp_order_free(&order);
-    pp_split_free(&split);
-    order = (pp_order){0};
-    split = (pp_split){0};
+    pipeline_order_free(&order);
+    pipeline_split_free(&split);
+    order = (pipeline_order){0};
+    split = (pipeline_split){0};
 }
 
 /* Costs that differ a hundredfold from run to run, or equal ones for seed 0. A negative `schedule`
  * is the forward-only order. */
 static double simulate(int schedule, int stages, int chunks, int micro_batches, unsigned seed) {
     forget();
-    pp_cost costs[64];
+    pipeline_cost costs[64];
     for (unsigned i = 0, state = seed; i < 64; i++)
-        costs[i] =
-            (pp_cost){(int64_t)(rand_r(&state) % 100) << 24, (int64_t)(rand_r(&state) % 100) << 24,
-                      (int64_t)(rand_r(&state) % 100) << 24};
+        costs[i] = (pipeline_cost){(int64_t)(rand_r(&state) % 100) << 24,
+                                   (int64_t)(rand_r(&state) % 100) << 24,
+                                   (int64_t)(rand_r(&state) % 100) << 24};
     const ct_schedule_ops *ops = schedules[schedule < 0 ? AFAB : schedule];
-    assert_ok(pp_split_place(&split, ops, stages, chunks));
+    assert_ok(pipeline_split_place(&split, ops, stages, chunks));
     if (schedule < 0)
-        pp_order_forward_only(&order, &split, micro_batches);
+        pipeline_order_forward_only(&order, &split, micro_batches);
     else
-        assert_ok(pp_order_training(&order, &split, micro_batches, ops, NULL));
-    assert_ok(pp_order_simulate(&order, seed ? costs : NULL));
+        assert_ok(pipeline_order_training(&order, &split, micro_batches, ops, NULL));
+    assert_ok(pipeline_order_simulate(&order, seed ? costs : NULL));
     return order.idle_share;
 }
 
@@ -41,7 +41,7 @@ static double simulate(int schedule, int stages, int chunks, int micro_batches, 
 static int most_held(bool training) {
     int most = 0;
     for (int stage = 0; stage < split.stages; stage++) {
-        pp_table table = pp_table_of(&order, stage);
+        pipeline_table table = pipeline_table_of(&order, stage);
         for (int i = 0, held = 0; i < table.count; i++) {
             ct_action a = table.actions[i];
             held += a.kind == CT_RECEIVE_INPUT || (a.kind == CT_FORWARD && !stage && !a.chunk);
@@ -96,7 +96,7 @@ START_TEST(tables_finish_with_blocking_sends_whatever_the_costs) {
         for (int chunks = 1; chunks <= (_i == AFAB || _i == ONE_F_ONE_B ? 1 : 3); chunks++)
             for (int count = 1; count <= 3 * stages + 1; count++) {
                 simulate(_i, stages, chunks, count, stages * 1000 + chunks * 100 + count);
-                assert_ok(pp_order_verify(&order));
+                assert_ok(pipeline_order_verify(&order));
             }
 }
 END_TEST
@@ -104,10 +104,10 @@ END_TEST
 START_TEST(neighbours_that_both_send_first_are_refused) {
     ct_action first[] = {{CT_SEND_OUTPUT, 0, 1, 1}, {CT_RECEIVE_GRADIENT, 0, 0, 1}};
     ct_action second[] = {{CT_SEND_GRADIENT, 0, 0, 0}, {CT_RECEIVE_INPUT, 0, 1, 0}};
-    assert_fails(pp_tables_verify((pp_table[]){{first, 2}, {second, 2}}, 2), CT_INVALID,
+    assert_fails(pipeline_tables_verify((pipeline_table[]){{first, 2}, {second, 2}}, 2), CT_INVALID,
                  "stage 0 waits for stage 1 to move micro-batch 1");
     ct_action mended[] = {second[1], second[0]};
-    assert_ok(pp_tables_verify((pp_table[]){{first, 2}, {mended, 2}}, 2));
+    assert_ok(pipeline_tables_verify((pipeline_table[]){{first, 2}, {mended, 2}}, 2));
 }
 END_TEST
 
@@ -148,7 +148,7 @@ END_TEST
 
 START_TEST(a_receive_comes_before_the_work_that_hides_it) {
     simulate(AFAB, 2, 1, 4, 0);
-    pp_table table = pp_table_of(&order, 1);
+    pipeline_table table = pipeline_table_of(&order, 1);
     ct_action expected[] = {{CT_RECEIVE_INPUT, 0, 0},
                             {CT_RECEIVE_INPUT, 0, 1},
                             {CT_FORWARD, 0, 0},
@@ -163,9 +163,9 @@ END_TEST
 static int64_t heaviest(const int64_t *costs, int units, int stages, int chunks) {
     int64_t loads[64] = {0}, next = 0, most = 0;
     forget();
-    assert_ok(pp_split_place(&split, &pp_interleaved, stages, chunks));
+    assert_ok(pipeline_split_place(&split, &pp_interleaved, stages, chunks));
     pp_split_balance(&split, costs, units);
-    for (const pp_run *run = split.runs; run < split.runs + split.count; run++) {
+    for (const pipeline_run *run = split.runs; run < split.runs + split.count; run++) {
         if (run->units.first != next || run->units.count < 1)
             ck_abort_msg("%d units on %d x %d: a gap or an empty run", units, stages, chunks);
         for (; next < run->units.first + run->units.count; next++)
