@@ -1,11 +1,13 @@
 #include "lib/ingest/input.h"
 
 #define ZLIB_CONST
+#include <iconv.h>
 #include <utf8proc.h>
 #include <zlib.h>
 #include <zstd.h>
 
 enum { BLOCK = 1 << 18, GZIP_WINDOW = 15 + 16, LARGEST_ZSTD_WINDOW = 31 };
+enum { SURROGATE_PAIR_BYTES = 4 };
 
 /* A compressed file may hold several members, one after another. */
 typedef struct decompressor {
@@ -82,36 +84,53 @@ input *input_zstd(input *inner) {
     return input_wrap(inner, produce_zstd, release_decompressor, state);
 }
 
-static int32_t unit_at(const uint8_t *bytes, bool big_endian) {
-    return bytes[!big_endian] << 8 | bytes[big_endian];
-}
+typedef struct utf16_decoder {
+    iconv_t converter;
+    bool big_endian;
+} utf16_decoder;
 
-/* Half a surrogate pair comes out as invalid UTF-8, which the reader reports with its line. */
-static ct_status produce_utf16(input *self, bool big_endian) {
-    CT_TRY(input_need(self->inner, 4));
-    const uint8_t *from = (const uint8_t *)input_bytes(self->inner);
-    int64_t available = input_available(self->inner), done = 0;
-    if (available == 1)
+/* Half a surrogate pair comes out as invalid UTF-8, which the reader repairs, or reports with its
+ * line. */
+static ct_status pass_broken_unit(input *self) {
+    if (input_available(self->inner) < 2)
         return ct_fail(CT_INVALID, "%s is truncated: it ends within a UTF-16 unit", self->name);
-    uint8_t *start = (uint8_t *)text_reserve(&self->buffer, 2 * available), *to = start;
-    while (available - done >= (self->inner->ended ? 2 : 4)) {
-        int32_t point = unit_at(from + done, big_endian);
-        int32_t next = available - done >= 4 ? unit_at(from + done + 2, big_endian) : 0;
-        bool paired = (point & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00;
-        if (paired)
-            point = 0x10000 + ((point & 0x3FF) << 10 | (next & 0x3FF));
-        to += utf8proc_encode_char(point, to);
-        done += paired ? 4 : 2;
-    }
-    self->inner->start += done;
-    self->buffer.length += to - start;
-    self->ended = available == 0;
+    const utf16_decoder *state = self->state;
+    const uint8_t *bytes = (const uint8_t *)input_bytes(self->inner);
+    int32_t unit = state->big_endian ? bytes[0] << 8 | bytes[1] : bytes[1] << 8 | bytes[0];
+    self->buffer.length += utf8proc_encode_char(unit, (uint8_t *)text_reserve(&self->buffer, 3));
+    self->inner->start += 2;
     return CT_OK;
 }
 
-static ct_status produce_utf16_big(input *self) { return produce_utf16(self, true); }
-static ct_status produce_utf16_little(input *self) { return produce_utf16(self, false); }
+static ct_status produce_utf16(input *self) {
+    const utf16_decoder *state = self->state;
+    CT_TRY(input_need(self->inner, SURROGATE_PAIR_BYTES));
+    size_t available = input_available(self->inner), unread = available, room = BLOCK;
+    if (available == 0) {
+        self->ended = true;
+        return CT_OK;
+    }
+    char *from = (char *)input_bytes(self->inner), *to = text_reserve(&self->buffer, BLOCK);
+    /* It stops before what it cannot convert. If that is at the very start, it is broken. */
+    iconv(state->converter, &from, &unread, &to, &room);
+    self->inner->start += (int64_t)(available - unread);
+    self->buffer.length += BLOCK - (int64_t)room;
+    return unread < available ? CT_OK : pass_broken_unit(self);
+}
 
-input *input_utf16(input *inner, bool big_endian) {
-    return input_wrap(inner, big_endian ? produce_utf16_big : produce_utf16_little, NULL, NULL);
+static void release_utf16(input *self) {
+    utf16_decoder *state = self->state;
+    iconv_close(state->converter);
+    free(state);
+}
+
+ct_status input_add_utf16(input **self, bool big_endian) {
+    iconv_t converter = iconv_open("UTF-8", big_endian ? "UTF-16BE" : "UTF-16LE");
+    if ((intptr_t)converter == -1)
+        return ct_fail_errno(CT_INVALID, "%s is UTF-16, which this host's iconv cannot convert",
+                             (*self)->name);
+    utf16_decoder *state = ct_allocate(1, sizeof *state);
+    *state = (utf16_decoder){converter, big_endian};
+    *self = input_wrap(*self, produce_utf16, release_utf16, state);
+    return CT_OK;
 }

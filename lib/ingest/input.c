@@ -86,19 +86,6 @@ void input_close(input *self) {
 
 enum { SNIFFED = 16 };
 
-/* UTF-16 without a mark: ASCII with a zero byte beside each character, on side `zero`. */
-static bool alternates(const input *self, int zero) {
-    if (input_available(self) < SNIFFED)
-        return false;
-    for (int i = 0; i < SNIFFED; i++) {
-        char byte = input_bytes(self)[i];
-        bool text = (byte >= ' ' && byte <= '~') || byte == '\n' || byte == '\r' || byte == '\t';
-        if (i % 2 == zero ? byte != 0 : !text)
-            return false;
-    }
-    return true;
-}
-
 static ct_status add_decoders(input **self) {
     CT_TRY(input_need(*self, SNIFFED));
     if (STARTS_WITH(*self, "\x1f\x8b"))
@@ -109,10 +96,8 @@ static ct_status add_decoders(input **self) {
     if (STARTS_WITH(*self, "\xff\xfe\0\0") || STARTS_WITH(*self, "\0\0\xfe\xff"))
         return ct_fail(CT_INVALID, "%s is UTF-32; convert it with iconv -f UTF-32 -t UTF-8",
                        (*self)->name);
-    if (STARTS_WITH(*self, "\xff\xfe") || alternates(*self, 1))
-        *self = input_utf16(*self, false);
-    else if (STARTS_WITH(*self, "\xfe\xff") || alternates(*self, 0))
-        *self = input_utf16(*self, true);
+    if (STARTS_WITH(*self, "\xff\xfe") || STARTS_WITH(*self, "\xfe\xff"))
+        CT_TRY(input_add_utf16(self, STARTS_WITH(*self, "\xfe\xff")));
     CT_TRY(input_need(*self, SNIFFED));
     if (STARTS_WITH(*self, UTF8_BYTE_ORDER_MARK))
         (*self)->start += 3;

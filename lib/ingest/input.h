@@ -1,5 +1,5 @@
-/* A file as a stream of UTF-8, however it is stored: gzip or zstd, UTF-16, with or without a byte
- * order mark. The contents decide, not the name. */
+/* A file as a stream of UTF-8 with no byte order mark, however it is stored: gzip or zstd, and
+ * UTF-8 or UTF-16. The first bytes decide, not the name, so UTF-16 needs its mark. */
 #ifndef LIB_INGEST_INPUT_H
 #define LIB_INGEST_INPUT_H
 
@@ -43,6 +43,7 @@ input *input_wrap(input *inner, ct_status (*produce)(input *), void (*release)(i
                   void *state);
 input *input_gzip(input *inner);
 input *input_zstd(input *inner);
-input *input_utf16(input *inner, bool big_endian);
+/* Wraps `*self`, and leaves it as it is after a failure. */
+ct_status input_add_utf16(input **self, bool big_endian);
 
 #endif

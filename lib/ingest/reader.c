@@ -4,6 +4,8 @@
 
 enum { TEXT_PART = 1 << 18, LONGEST_RECORD = 1 << 30, SNIFFED = 4096 };
 
+#define CONVERT_UTF16 "convert UTF-16 with iconv -f UTF-16LE -t UTF-8 (or -f UTF-16BE)"
+
 int64_t count_lines(const char *text, int64_t length) {
     int64_t lines = 0;
     for (const char *end = text + length; (text = memchr(text, '\n', end - text)); text++)
@@ -211,11 +213,34 @@ static ct_status detect_format(record_reader *reader, const found_file *file) {
     return CT_OK;
 }
 
+/* A file that is said to be plain text may hold zero bytes, so UTF-16 would pass. In UTF-16, spaces
+ * and newlines have a zero byte beside them; unlike a binary file, it has no unit of two zeros. */
+static ct_status refuse_unmarked_utf16(input *source) {
+    CT_TRY(input_need(source, SNIFFED));
+    const char *bytes = input_bytes(source);
+    int64_t length = ct_min(SNIFFED, input_available(source)) / 2 * 2, spaces = 0, beside_zero = 0;
+    for (int64_t i = 0; i < length; i++) {
+        char partner = bytes[i ^ 1]; /* the unit's other byte */
+        if (bytes[i] == 0 && partner == 0)
+            return CT_OK;
+        if (bytes[i] != ' ' && bytes[i] != '\n')
+            continue;
+        spaces++;
+        if (partner == 0)
+            beside_zero++;
+    }
+    if (2 * beside_zero > spaces)
+        return ct_fail(CT_INVALID, "%s looks like UTF-16 with no byte order mark; " CONVERT_UTF16,
+                       source->name);
+    return CT_OK;
+}
+
 ct_status record_reader_open(const found_file *file, record_format format, record_reader *reader) {
     *reader = (record_reader){.format = format, .line = 1};
     CT_TRY(input_open(file->url, &reader->source));
-    /* Whoever says that a file is plain text is believed. */
-    ct_status status = format == RECORDS_TEXT && file->named ? CT_OK : detect_format(reader, file);
+    bool said_to_be_text = format == RECORDS_TEXT && file->named;
+    ct_status status =
+        said_to_be_text ? refuse_unmarked_utf16(reader->source) : detect_format(reader, file);
     if (status != CT_OK) {
         input_close(reader->source);
         reader->source = NULL;
@@ -232,9 +257,11 @@ ct_status record_reader_refuse(const record_reader *reader, const found_file *fi
                        name);
     if (file->named)
         return ct_fail(CT_INVALID,
-                       "%s is not text; unpack an archive first (gzip and zstd are read as they "
-                       "are), and give token files to the tokens plugin",
+                       "%s is not text, or is UTF-16 with no byte order mark; unpack an archive "
+                       "first (gzip and zstd are read as they are), give token files to the tokens "
+                       "plugin, and " CONVERT_UTF16,
                        name);
-    ct_warn("skipped %s, which is not text", name);
+    ct_warn("skipped %s, which is not text, or is UTF-16 with no byte order mark; " CONVERT_UTF16,
+            name);
     return CT_OK;
 }

@@ -214,7 +214,8 @@ static const char *const same_chats[] = {
 
 START_TEST(chats_come_in_many_forms) {
     write_json(same_chats[_i]);
-    assert_exit(test_shell("iconv -f UTF-8 -t UTF-16LE a.jsonl | gzip >b.json.gz"), 0);
+    assert_exit(test_shell("tr -d '\\357\\273\\277' <a.jsonl | iconv -t UTF-16 | gzip >b.json.gz"),
+                0);
     assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl, b.json.gz")));
     ck_assert_int_eq(data_info.samples, 2);
     ck_assert_str_eq(shown(0), "<s>[INST] see\n\nhi[/INST]{ hello</s>}");

@@ -66,7 +66,7 @@ static const char *const same_documents[] = {
     ("(echo ' ['; sed 's/{/{\\n\"x\": [\"],\\\\\"\"],/; s/$/,/' a.jsonl; echo ]) >b.json; "
      "tokenize b.json -o b"),
     "iconv -f UTF-8 -t UTF-16 a.jsonl >b.jsonl; tokenize b.jsonl -o b",
-    "iconv -f UTF-8 -t UTF-16BE a.jsonl | gzip | tokenize - -o b",
+    "(printf '\\376\\377'; iconv -f UTF-8 -t UTF-16BE a.jsonl) | gzip | tokenize - -o b",
     "(head -1 a.jsonl | gzip; tail -1 a.jsonl | gzip) >b.jsonl.gz; tokenize b.jsonl.gz -o b",
     "tokenize packed.zst -o b",
     "tokenize <(head -1 a.jsonl) <(tail -1 a.jsonl) -o b",
@@ -101,6 +101,13 @@ static const char *const faults[][2] = {
     {"printf 'a\\nb\\n\\351\\n' >b.txt; tokenize b.txt -o a", "b.txt:3: byte 0xE9 is not UTF-8"},
     {"gzip <a.jsonl | head -c -9 | tokenize - -o a", "is truncated"},
     {"iconv -f UTF-8 -t UTF-32 a.jsonl | tokenize - -o a", "is UTF-32"},
+    {"iconv -f UTF-8 -t UTF-16LE a.jsonl >b.jsonl; tokenize b.jsonl -o a", "no byte order mark"},
+    {"echo text | iconv -t UTF-16LE | tokenize - --format text -o a", "no byte order mark"},
+    {"echo да нет | iconv -f UTF-8 -t UTF-16BE | tokenize - --format text -o a",
+     "no byte order mark"},
+    {"printf '\\377\\376a\\0b' | tokenize - --repair -o a", "ends within a UTF-16 unit"},
+    {"printf '\\377\\376\\n\\0\\075\\330b\\0' | tokenize - -o a", "input:2: byte 0xED is not"},
+    {"printf '\\376\\377\\0\\n\\330\\075' | tokenize - -o a", "input:2: byte 0xED is not"},
     {"printf 'PAR1\\0' >b.parquet; tokenize b.parquet -o a", "JSON Lines"},
     {"tokenize a.idx -o a", "is not text"},
     {"tokenize - -o a", "found no text in standard input"},
@@ -125,6 +132,26 @@ START_TEST(repair_replaces_what_is_not_unicode) {
     assert_shell("printf 'a\\357\\277\\275b' | tokenize - -o a\n"
                  "printf 'a\\351b' | tokenize - --repair -o b; cmp a.bin b.bin\n"
                  "echo '{\"text\": \"a\\ud83db\"}' | tokenize - --repair -o c; cmp a.bin c.bin");
+}
+END_TEST
+
+START_TEST(plain_text_may_hold_zero_bytes) {
+    assert_shell("printf 'one two three\\n\\0four five\\n' | tokenize - --format text -o a");
+}
+END_TEST
+
+START_TEST(broken_utf16_is_repaired_and_read_on) {
+    assert_shell("printf 'a\\355\\240\\275b' | tokenize - --repair -o a\n"
+                 "printf '\\377\\376a\\0\\075\\330b\\0' | tokenize - --repair -o b\n"
+                 "cmp a.bin b.bin");
+}
+END_TEST
+
+/* After the mark's two bytes, every read of the file ends inside a pair. */
+START_TEST(surrogate_pairs_span_reads) {
+    assert_shell("printf '\xf0\x9f\x98\x80%.0s' $(seq 80000) >a.txt\n"
+                 "iconv -f UTF-8 -t UTF-16 a.txt >b.txt\n"
+                 "tokenize a.txt -o a; tokenize b.txt -o b; cmp a.bin b.bin");
 }
 END_TEST
 
@@ -212,6 +239,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, faults_are_named_and_lose_nothing, 0, CT_COUNT(faults));
     tcase_add_test(tests, the_runs_output_is_not_data);
     tcase_add_test(tests, repair_replaces_what_is_not_unicode);
+    tcase_add_test(tests, plain_text_may_hold_zero_bytes);
+    tcase_add_test(tests, broken_utf16_is_repaired_and_read_on);
+    tcase_add_test(tests, surrogate_pairs_span_reads);
     tcase_add_test(tests, threads_keep_the_order);
     tcase_add_test(tests, a_long_file_is_one_document);
     tcase_add_test(tests, the_plugin_reads_what_tokenize_writes);
