@@ -71,5 +71,5 @@ lint-flags:
 	@echo -std=gnu11 -fopenmp -I$(abs_builddir) -I$(abs_srcdir) -I$(abs_srcdir)/core/include \
 		-D_GNU_SOURCE -include config.h -DSOURCE_FOLDER='""' -DBUILD_FOLDER='""' $(CUDA_CFLAGS) \
 		-DBUNDLED_TESTS='""' -DCUDA_ARCH_COUNT=2 \
-		$(patsubst -I%,-isystem %,$(OPENBLAS_CFLAGS) $(MPI_CFLAGS) $(CURL_CFLAGS))
+		$(patsubst -I%,-isystem %,$(OPENBLAS_CFLAGS) $(MPI_CFLAGS) $(CURL_CFLAGS) $(EXPAT_CFLAGS))
 .PHONY: lint-files lint-flags

@@ -35,7 +35,10 @@ CT_PACKAGE_FEATURE([mpi], [the mpi comm plugin], [ompi-c], [Open MPI])
 CT_PACKAGE_FEATURE([tokenizer], [the tokenizer, with the text and sft data plugins],
                    [libpcre2-8 libutf8proc zlib libzstd], [PCRE2, utf8proc, zlib and zstd])
 CT_PACKAGE_FEATURE([libzip], [the torch checkpoint format], [libzip], [libzip])
-CT_PACKAGE_FEATURE([curl], [s3 and hf storage], [libcurl >= 7.75], [libcurl 7.75])
+CT_PACKAGE_FEATURE([curl], [hf storage], [libcurl >= 7.75], [libcurl 7.75])
+CT_FEATURE([expat], [s3 storage],
+           [AS_IF([test "$have_curl" = yes], [PKG_CHECK_MODULES([EXPAT], [expat], [ct_found=yes], [:])])],
+           [expat and libcurl])
 CT_PACKAGE_FEATURE([check], [the tests], [check >= 0.15], [Check])
 
 AC_CONFIG_FILES([Makefile ctrain.pc])

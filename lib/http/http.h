@@ -59,6 +59,8 @@ char *http_header(const http_response *response, const char *name);
 int64_t http_header_count(const http_response *response, const char *name);
 /* Percent-encodes all but RFC 3986's unreserved characters and those in `keep`. */
 char *http_encode(const char *text, const char *keep);
+/* Decodes a percent-encoded value, in which "+" is a space. */
+char *http_decode(const char *text);
 /* Checks a server's address that `source` gave, and drops the slashes at its end. */
 ct_status http_endpoint(const char *text, const char *source, char **endpoint);
 /* A slash-separated path without empty and "." parts, or NULL if it has a ".." part. */

@@ -3,6 +3,7 @@
 
 #include "lib/common/text.h"
 
+#include <curl/curl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,18 @@ char *http_encode(const char *text, const char *keep) {
             end += snprintf(end, 4, "%%%02X", (unsigned char)*text);
     }
     return encoded;
+}
+
+char *http_decode(const char *text) {
+    CT_SCOPED char *spaced = ct_format("%s", text);
+    for (char *plus = strchr(spaced, '+'); plus; plus = strchr(plus, '+'))
+        *plus = ' ';
+    char *unescaped = curl_easy_unescape(NULL, spaced, 0, NULL);
+    if (!unescaped)
+        abort(); /* out of memory, as in ct_allocate */
+    char *decoded = ct_format("%s", unescaped);
+    curl_free(unescaped);
+    return decoded;
 }
 
 ct_status http_endpoint(const char *text, const char *source, char **endpoint) {

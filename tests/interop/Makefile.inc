@@ -4,7 +4,10 @@ if WITH_TOKENIZER
 INTEROP_CHECKS += tokenizer chat
 endif
 if WITH_CURL
-INTEROP_CHECKS += hub_cache s3_training
+INTEROP_CHECKS += hub_cache
+endif
+if WITH_EXPAT
+INTEROP_CHECKS += s3_training
 endif
 INTEROP_CHECKS += tensorboard_events wandb_offline
 EXTRA_DIST += tests/interop

@@ -10,6 +10,7 @@
 
 #define SECRET "made-up-secret"
 #define SESSION "made-up-session-token"
+#define DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>"
 #define ERROR(code) "<Error><Code>" code "</Code><Token>" SESSION "</Token></Error>"
 
 enum { PART = 16 << 20, LARGE = 2 * PART + 5 };
@@ -34,7 +35,7 @@ static void inject(const char *part, int times, int status, const char *headers,
 }
 
 static void serve_listing(const mock_request *request) {
-    if (mock_is(request, "GET /bucket?delimiter=%2F&list-type=2&prefix=run%2F"))
+    if (mock_is(request, "GET /bucket?delimiter=%2F&encoding-type=url&list-type=2&prefix=run%2F"))
         mock_answer(request, 200, "",
                     "<ListBucketResult><Prefix>run/</Prefix><IsTruncated>true</IsTruncated>"
                     "<NextContinuationToken>a+b/=</NextContinuationToken>"
@@ -59,7 +60,8 @@ static void serve_write(const mock_request *request) {
         mock_answer(request, 200, "", "<UploadId>id/1</UploadId>");
     } else if (mock_is(request, "POST")) {
         bool whole = strstr(request->body, "<PartNumber>3</PartNumber><ETag>&quot;tag&quot;<");
-        mock_answer(request, whole ? 200 : 400, "", "</CompleteMultipartUploadResult>");
+        mock_answer(request, whole ? 200 : 400, "",
+                    " \n " DECLARATION " \n<CompleteMultipartUploadResult/>");
     } else {
         int64_t first = number ? (strtoll(strchr(number, '=') + 1, NULL, 10) - 1) * PART : 0;
         memcpy(object + first, request->body, request->body_bytes);
@@ -122,16 +124,17 @@ START_TEST(an_upload_outlasts_faults) {
     static const struct {
         const char *part, *body;
         int status;
-    } faults[] = {{"partNumber=2", "", 0},
-                  {"partNumber=2", ERROR("SlowDown"), 503},
-                  {"partNumber=3", ERROR("RequestTimeout"), 400},
-                  {"POST /bucket/key?uploadId=id%2F1", ERROR("InternalError"), 200}};
+    } faults[] = {
+        {"partNumber=2", "", 0},
+        {"partNumber=2", ERROR("SlowDown"), 503},
+        {"partNumber=3", ERROR("RequestTimeout"), 400},
+        {"POST /bucket/key?uploadId=id%2F1", " " DECLARATION ERROR("InternalError"), 200}};
     fill(expected);
     inject(faults[_i].part, 2, faults[_i].status, "", faults[_i].body);
     assert_ok(ct_storage_write("s3://bucket/key", expected, LARGE));
     ck_assert_int_eq(mock_count(faults[_i].part), 3);
     ck_assert(object_bytes == LARGE && memcmp(object, expected, LARGE) == 0);
-    ck_assert_int_eq(mock_count("DELETE"), 0);
+    ck_assert_int_eq(mock_count("DELETE") + mock_count("HEAD"), 0);
 }
 END_TEST
 
@@ -146,6 +149,16 @@ END_TEST
 START_TEST(a_completion_whose_answer_was_lost_counts) {
     inject("POST /bucket/key?uploadId", 1, 404, "", ERROR("NoSuchUpload"));
     assert_ok(ct_storage_write("s3://bucket/key", expected, LARGE));
+    ck_assert_int_eq(mock_count("HEAD /bucket/key"), 1);
+}
+END_TEST
+
+static const char *const no_confirmations[] = {"", " \n", "<html><body>OK<br></body></html>",
+                                               "<CompleteMultipartUploadResult><ETag>a</ETag>"};
+
+START_TEST(an_unconfirmed_completion_is_checked) {
+    inject("POST /bucket/key?uploadId", 1, 200, "", no_confirmations[_i]);
+    assert_ok(ct_storage_write("s3://bucket/key", expected, PART + 1));
     ck_assert_int_eq(mock_count("HEAD /bucket/key"), 1);
 }
 END_TEST
@@ -189,6 +202,42 @@ START_TEST(listings_are_paged_and_removal_is_thorough) {
 }
 END_TEST
 
+#define FILE_NAMED(key) "<Contents><Key>run/" key "</Key><Size>1</Size></Contents>"
+#define LISTING(entries) "<ListBucketResult>" entries "</ListBucketResult>"
+
+static const char *const listings[][2] = {
+    {DECLARATION "\n<ListBucketResult xmlns='http://s3.amazonaws.com/doc/2006-03-01/'>\n"
+                 "  " FILE_NAMED(" a+%20 ") "\n</ListBucketResult>\n",
+     " a+%20 :1 "},
+    {"<s3:ListBucketResult xmlns:s3='urn:s3'><s3:Contents id='1'><s3:Key>run/a</s3:Key>"
+     "<s3:Size>2</s3:Size></s3:Contents></s3:ListBucketResult>",
+     "a:2 "},
+    {LISTING(FILE_NAMED("&lt;&#x1F600;&#13;é") FILE_NAMED("<![CDATA[<Error>]]>")),
+     "<\xf0\x9f\x98\x80\ré:1 <Error>:1 "},
+    {LISTING(FILE_NAMED("a+b%2B%01%C3%A9") "<CommonPrefixes><Prefix>run%2F%25%2F</Prefix>"
+                                           "</CommonPrefixes><EncodingType>url</EncodingType>"),
+     "a b+\001é:1 %:-1 "},
+};
+
+START_TEST(listings_come_in_many_forms) {
+    inject("list-type", 1, 200, "", listings[_i][0]);
+    ck_assert_str_eq(listing_of("s3://bucket/run"), listings[_i][1]);
+}
+END_TEST
+
+START_TEST(a_broken_listing_is_never_a_short_one) {
+    const char *whole = LISTING(FILE_NAMED("a") FILE_NAMED("b"));
+    for (int length = 0; whole[length]; length++) {
+        inject("list-type", 1, 200, "", test_format("%.*s", length, whole));
+        assert_fails(try_listing("s3://bucket/run"), CT_FAILED, "no S3 listing");
+    }
+    inject("list-type", 1, 200, "", LISTING(FILE_NAMED("a") FILE_NAMED("&") FILE_NAMED("b")));
+    assert_fails(try_listing("s3://bucket/run"), CT_FAILED, "no S3 listing");
+    inject("list-type", 1, 200, "", "<!DOCTYPE html><html><p>Please&nbsp;log in</html>");
+    assert_fails(try_listing("s3://bucket/run"), CT_FAILED, "no S3 listing");
+}
+END_TEST
+
 START_TEST(refusals_are_told_apart) {
     static const struct {
         int answer;
@@ -196,6 +245,9 @@ START_TEST(refusals_are_told_apart) {
         const char *headers, *body, *message;
     } refusals[] = {
         {404, CT_NOT_FOUND, "", ERROR("NoSuchKey"), "s3://bucket/key does not exist"},
+        {404, CT_NOT_FOUND, "", "<Error><Code>NoSuchKey</Code><Key>&#1;</Key></Error>",
+         "not exist"},
+        {404, CT_INVALID, "", "<Error><Code>NoSuchKey", "answers HTTP 404"},
         {404, CT_INVALID, "", ERROR("NoSuchBucket"), "has no bucket \"bucket\""},
         {404, CT_INVALID, "", "<html>Not found</html>", "check the endpoint"},
         {403, CT_INVALID, "", ERROR("SignatureDoesNotMatch"),
@@ -260,10 +312,13 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, an_upload_outlasts_faults, 0, 4);
     tcase_add_test(tests, a_failed_upload_is_aborted);
     tcase_add_test(tests, a_completion_whose_answer_was_lost_counts);
+    tcase_add_loop_test(tests, an_unconfirmed_completion_is_checked, 0, CT_COUNT(no_confirmations));
     tcase_add_test(tests, a_large_read_is_cut_up_and_resumed);
     tcase_add_test(tests, small_reads_in_order_share_requests);
     tcase_add_test(tests, listings_are_paged_and_removal_is_thorough);
-    tcase_add_loop_test(tests, refusals_are_told_apart, 0, 7);
+    tcase_add_loop_test(tests, listings_come_in_many_forms, 0, CT_COUNT(listings));
+    tcase_add_test(tests, a_broken_listing_is_never_a_short_one);
+    tcase_add_loop_test(tests, refusals_are_told_apart, 0, 9);
     tcase_add_test(tests, bad_urls_reach_no_server);
     tcase_add_test(tests, profiles_are_read_and_renewed);
     tcase_add_test(tests, without_credentials_requests_are_unsigned);

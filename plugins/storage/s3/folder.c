@@ -9,15 +9,24 @@ typedef struct listing {
     ct_entry_visitor visit;
     void *context;
     bool exists;
+    bool encoded; /* the keys of this page are percent-encoded */
 } listing;
 
 static char *prefix_of(const s3_object *folder) {
     return ct_format("%s%s", folder->key, *folder->key ? "/" : "");
 }
 
+static bool has_value(const xml_element *page, const char *name, const char *value) {
+    const char *text = xml_text(page, name);
+    return text && strcmp(text, value) == 0;
+}
+
 /* Some tools mark a folder with an empty object of its name, which is no child of it. */
-static ct_status visit_key(listing *list, const char *key, int64_t bytes) {
-    if (!key || strncmp(key, list->prefix, strlen(list->prefix)) != 0)
+static ct_status visit_key(listing *list, const char *listed, int64_t bytes) {
+    if (!listed)
+        return CT_OK;
+    CT_SCOPED char *key = list->encoded ? http_decode(listed) : ct_format("%s", listed);
+    if (strncmp(key, list->prefix, strlen(list->prefix)) != 0)
         return CT_OK;
     list->exists = true;
     const char *child = key + strlen(list->prefix);
@@ -27,39 +36,49 @@ static ct_status visit_key(listing *list, const char *key, int64_t bytes) {
     return list->visit(list->context, name, bytes);
 }
 
-static ct_status visit_all(listing *list, const char *page, bool folders) {
-    for (;;) {
-        CT_SCOPED char *entry = xml_next(&page, folders ? "CommonPrefixes" : "Contents");
-        if (!entry)
-            return CT_OK;
-        CT_SCOPED char *key = xml_text(entry, folders ? "Prefix" : "Key");
-        CT_SCOPED char *size = xml_text(entry, "Size");
-        CT_TRY(visit_key(list, key, size ? strtoll(size, NULL, 10) : -1));
+static ct_status visit_page(listing *list, const xml_element *page) {
+    list->encoded = has_value(page, "EncodingType", "url");
+    for (const xml_element *file = xml_first(page, "Contents"); file;
+         file = xml_next(page, file, "Contents")) {
+        const char *size = xml_text(file, "Size");
+        CT_TRY(visit_key(list, xml_text(file, "Key"), size ? strtoll(size, NULL, 10) : -1));
     }
+    for (const xml_element *folder = xml_first(page, "CommonPrefixes"); folder;
+         folder = xml_next(page, folder, "CommonPrefixes"))
+        CT_TRY(visit_key(list, xml_text(folder, "Prefix"), -1));
+    return CT_OK;
+}
+
+/* It asks for percent-encoded keys, as a key may hold characters that XML cannot. */
+static char *page_query(const listing *list, const char *token) {
+    CT_SCOPED char *prefix = http_encode(list->prefix, "");
+    CT_SCOPED char *query =
+        ct_format("delimiter=%%2F&encoding-type=url&list-type=2&prefix=%s", prefix);
+    if (!token)
+        return ct_format("%s", query);
+    CT_SCOPED char *encoded = http_encode(token, "");
+    return ct_format("continuation-token=%s&%s", encoded, query);
 }
 
 /* `*token` says which page, and becomes the next one's, or NULL after the last. */
 static ct_status list_page(const s3_object *folder, listing *list, char **token) {
     CT_SCOPED char *asked = *token;
     *token = NULL;
-    CT_SCOPED char *prefix = http_encode(list->prefix, "");
-    CT_SCOPED char *encoded = http_encode(asked ? asked : "", "");
-    CT_SCOPED char *query =
-        ct_format("%s%s%sdelimiter=%%2F&list-type=2&prefix=%s", asked ? "continuation-token=" : "",
-                  encoded, asked ? "&" : "", prefix);
+    CT_SCOPED char *query = page_query(list, asked);
     HTTP_SCOPED http_response response = {0};
     CT_TRY(s3_send(folder, (s3_request){"GET", "", query}, &response));
-    if (!strstr(response.body, "</ListBucketResult>"))
+    XML_SCOPED xml_element *page = xml_parse(&response);
+    if (!xml_has_complete(page, "ListBucketResult"))
         return ct_fail(CT_FAILED, "%s: the server's answer is no S3 listing; check the endpoint",
                        folder->url);
-    CT_TRY(visit_all(list, response.body, false));
-    CT_TRY(visit_all(list, response.body, true));
-    if (!strstr(response.body, "<IsTruncated>true<"))
+    CT_TRY(visit_page(list, page));
+    if (!has_value(page, "IsTruncated", "true"))
         return CT_OK;
-    *token = xml_text(response.body, "NextContinuationToken");
-    if (!*token || (asked && strcmp(asked, *token) == 0))
+    const char *next = xml_text(page, "NextContinuationToken");
+    if (!next || (asked && strcmp(asked, next) == 0))
         return ct_fail(CT_FAILED, "%s: the server does not say where its listing goes on",
                        folder->url);
+    *token = ct_format("%s", next);
     return CT_OK;
 }
 
@@ -112,12 +131,10 @@ static void abort_uploads(const s3_object *folder, const char *prefix) {
     HTTP_SCOPED http_response response = {0};
     if (s3_send(folder, (s3_request){"GET", "", query, .in_passing = true}, &response) != CT_OK)
         return;
-    for (const char *cursor = response.body;;) {
-        CT_SCOPED char *entry = xml_next(&cursor, "Upload");
-        if (!entry)
-            return;
-        CT_SCOPED char *key = xml_text(entry, "Key");
-        CT_SCOPED char *upload = xml_text(entry, "UploadId");
+    XML_SCOPED xml_element *uploads = xml_parse(&response);
+    for (const xml_element *entry = xml_first(uploads, "Upload"); entry;
+         entry = xml_next(uploads, entry, "Upload")) {
+        const char *key = xml_text(entry, "Key"), *upload = xml_text(entry, "UploadId");
         if (key && upload && strncmp(key, prefix, strlen(prefix)) == 0)
             s3_abort_upload(folder, key, upload);
     }

@@ -54,11 +54,14 @@ static char *address_of(const s3_object *object, const s3_request *request) {
 
 /* S3 may start a long answer with 200, and then report a failure in its body. */
 static bool holds_error(const http_response *response) {
-    return response->body && strstr(response->body, "<Error>");
+    XML_SCOPED xml_element *answer = xml_parse(response);
+    return xml_first(answer, "Error") != NULL;
 }
 
 static bool is_transient(const http_response *response) {
-    CT_SCOPED char *code = holds_error(response) ? xml_text(response->body, "Code") : NULL;
+    XML_SCOPED xml_element *answer = xml_parse(response);
+    const xml_element *error = xml_first(answer, "Error");
+    const char *code = error ? xml_text(error, "Code") : NULL;
     return code && (strcmp(code, "InternalError") == 0 || strcmp(code, "SlowDown") == 0 ||
                     strcmp(code, "RequestTimeout") == 0 || strcmp(code, "IncompleteBody") == 0);
 }
@@ -85,12 +88,12 @@ static ct_status explain(const s3_object *object, const http_response *response,
     const char *url = object->url;
     long status = response->status;
     CT_SCOPED char *server = server_of(object->client);
-    CT_SCOPED char *named = xml_text(response->body, "Code");
+    XML_SCOPED xml_element *answer = xml_parse(response);
+    const char *named = xml_text(answer, "Code");
     CT_SCOPED char *code =
         named && http_is_word(named) ? ct_format("%.60s", named) : ct_format("HTTP %ld", status);
-    CT_SCOPED char *region = http_header(response, "x-amz-bucket-region");
-    if (!region)
-        region = xml_text(response->body, "Region");
+    CT_SCOPED char *header = http_header(response, "x-amz-bucket-region");
+    const char *region = header ? header : xml_text(answer, "Region");
     if (status / 100 <= 4 && region && http_is_word(region) &&
         strcmp(region, object->client->region) != 0)
         return ct_fail(CT_INVALID, "%s: the bucket is not in %s; set [storage.s3] region = %.40s",

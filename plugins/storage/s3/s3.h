@@ -2,6 +2,7 @@
 #ifndef PLUGINS_STORAGE_S3_H
 #define PLUGINS_STORAGE_S3_H
 
+#include "lib/common/buffer.h"
 #include "lib/http/http.h"
 
 #include <ctrain/storage.h>
@@ -67,13 +68,29 @@ typedef struct s3_request {
  * put right, such as credentials or the bucket's name, and CT_FAILED for the rest. */
 ct_status s3_send(const s3_object *object, s3_request request, http_response *response);
 
-/* ---- xml.c: enough for S3's answers, which have no attributes below their root ---- */
+/* ---- xml.c ---- */
 
-/* The next <name> at or after `*cursor`, which moves past it: its markup, or its text with entities
- * decoded. NULL if there is none. The caller frees it. */
-char *xml_next(const char **cursor, const char *name);
-char *xml_text(const char *markup, const char *name);
-char *xml_escape(const char *text);
+/* A document is an array, in which each element is followed by its descendants. */
+typedef struct xml_element {
+    char *name; /* without a namespace's prefix */
+    text_buffer text;
+    int64_t parent; /* its index */
+    int64_t descendants;
+    bool complete; /* its end tag came */
+} xml_element;
+
+/* The body as far as it is well-formed, which may be not at all. Never NULL. */
+xml_element *xml_parse(const http_response *response);
+void xml_release(xml_element **document);
+#define XML_SCOPED __attribute__((cleanup(xml_release)))
+
+/* These search the descendants of `within`, and give NULL if none is called `name`. */
+const xml_element *xml_first(const xml_element *within, const char *name);
+const xml_element *xml_next(const xml_element *within, const xml_element *after, const char *name);
+const char *xml_text(const xml_element *within, const char *name); /* NULL if it is cut short */
+bool xml_has_complete(const xml_element *within, const char *name);
+
+char *xml_escape(const char *text); /* the caller frees it */
 
 /* ---- parallel.c ---- */
 

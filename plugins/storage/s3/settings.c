@@ -26,7 +26,10 @@ const ct_option s3_options[] = {
     {0},
 };
 
-/* ---- The AWS files. Their lines are longer than inih allows. ---- */
+/* ---- The AWS files ----
+ *
+ * A session token is longer than inih's default limit on a line. Only some builds of inih can raise
+ * that at run time, and then for the whole process, so it is not used here. */
 
 static char *trim(char *text) {
     char *end = text + strlen(text);

@@ -59,10 +59,12 @@ static ct_status start_upload(s3_writer *writer) {
     HTTP_SCOPED http_response response = {0};
     CT_TRY(s3_send(&writer->object, (s3_request){"POST", .query = "uploads=", .header = header},
                    &response));
-    writer->upload = xml_text(response.body, "UploadId");
-    return writer->upload
-               ? CT_OK
-               : ct_fail(CT_FAILED, "%s: the server started no upload", writer->object.url);
+    XML_SCOPED xml_element *answer = xml_parse(&response);
+    const char *upload = xml_text(answer, "UploadId");
+    if (!upload)
+        return ct_fail(CT_FAILED, "%s: the server started no upload", writer->object.url);
+    writer->upload = ct_format("%s", upload);
+    return CT_OK;
 }
 
 static ct_status upload_part(void *context) {
@@ -158,6 +160,11 @@ static bool has_landed(const s3_writer *writer) {
     return status == CT_OK && mark && strcmp(mark, writer->mark) == 0;
 }
 
+static bool confirms_completion(const http_response *response) {
+    XML_SCOPED xml_element *answer = xml_parse(response);
+    return xml_has_complete(answer, "CompleteMultipartUploadResult");
+}
+
 static ct_status complete_upload(s3_writer *writer) {
     CT_TRY(wait_for_parts(writer, send_part(writer)));
     CT_SCOPED char *query = upload_query(writer->upload);
@@ -168,7 +175,7 @@ static ct_status complete_upload(s3_writer *writer) {
     s3_request request = {"POST", .query = query, .header = "Content-Type: application/xml",
                           .http = {.body = parts, .body_bytes = (int64_t)strlen(parts)}};
     ct_status status = s3_send(&writer->object, request, &response);
-    if (status == CT_OK && !strstr(response.body, "</CompleteMultipartUploadResult>"))
+    if (status == CT_OK && !confirms_completion(&response))
         status =
             ct_fail(CT_FAILED, "%s: the server did not confirm the upload", writer->object.url);
     if (status != CT_OK && !has_landed(writer))

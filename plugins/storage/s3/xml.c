@@ -1,79 +1,100 @@
+/* The server's XML answers, read by expat into an array of elements in document order. */
 #include "s3.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <expat.h>
 
-static const struct {
-    const char *entity;
-    char character;
-} entities[] = {{"&amp;", '&'}, {"&lt;", '<'}, {"&gt;", '>'}, {"&quot;", '"'}, {"&apos;", '\''}};
+typedef struct builder {
+    xml_element *elements;
+    int64_t count, capacity;
+    int64_t open; /* the index of the innermost element whose end tag is still to come */
+} builder;
 
-char *xml_next(const char **cursor, const char *name) {
-    CT_SCOPED char *opening = ct_format("<%s>", name);
-    CT_SCOPED char *closing = ct_format("</%s>", name);
-    const char *start = *cursor ? strstr(*cursor, opening) : NULL;
-    const char *end = start ? strstr(start, closing) : NULL;
-    if (!end)
-        return NULL;
-    start += strlen(opening);
-    *cursor = end + strlen(closing);
-    char *markup = ct_allocate(end - start + 1, 1);
-    memcpy(markup, start, end - start);
-    return markup;
+static void start_element(void *context, const char *name, const char **attributes) {
+    (void)attributes;
+    builder *b = context;
+    const char *colon = strchr(name, ':');
+    b->elements = buffer_fit(b->elements, b->count, b->count, &b->capacity, sizeof *b->elements);
+    b->elements[b->count] =
+        (xml_element){.name = ct_format("%s", colon ? colon + 1 : name), .parent = b->open};
+    b->open = b->count++;
 }
 
-static char *put_utf8(char *to, unsigned long code) {
-    static const unsigned char leading[] = {0x00, 0xC0, 0xE0, 0xF0};
-    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *to++ = (char)(leading[following] | code >> (6 * following));
-    while (following-- > 0)
-        *to++ = (char)(0x80 | (code >> (6 * following) & 0x3F));
-    return to;
+static void leave_element(builder *b) {
+    xml_element *element = &b->elements[b->open];
+    element->descendants = b->count - b->open - 1;
+    b->open = element->parent;
 }
 
-/* Returns the character that the entity at `*text` stands for and moves past it, or returns 0. */
-static unsigned long take_entity(char **text) {
-    for (int i = 0; i < CT_COUNT(entities); i++)
-        if (strncmp(*text, entities[i].entity, strlen(entities[i].entity)) == 0) {
-            *text += strlen(entities[i].entity);
-            return entities[i].character;
-        }
-    if (strncmp(*text, "&#", 2) != 0)
-        return 0;
-    char *end;
-    bool hexadecimal = (*text)[2] == 'x';
-    unsigned long code = strtoul(*text + 2 + hexadecimal, &end, hexadecimal ? 16 : 10);
-    if (*end != ';' || code == 0 || code > 0x10FFFF)
-        return 0;
-    *text = end + 1;
-    return code;
+static void end_element(void *context, const char *name) {
+    (void)name;
+    builder *b = context;
+    b->elements[b->open].complete = true;
+    leave_element(b);
 }
 
-char *xml_text(const char *markup, const char *name) {
-    char *text = xml_next(&markup, name), *to = text;
-    if (!text)
-        return NULL;
-    for (char *from = text; *from;) { /* in place: no entity is shorter than its character */
-        unsigned long code = *from == '&' ? take_entity(&from) : 0;
-        if (code)
-            to = put_utf8(to, code);
-        else
-            *to++ = *from++;
+static void add_text(void *context, const char *text, int length) {
+    builder *b = context;
+    text_append(&b->elements[b->open].text, text, length);
+}
+
+xml_element *xml_parse(const http_response *response) {
+    builder b = {.open = -1};
+    start_element(&b, "", NULL); /* the document */
+    XML_Parser parser = XML_ParserCreate(NULL);
+    if (parser) {
+        XML_SetUserData(parser, &b);
+        XML_SetElementHandler(parser, start_element, end_element);
+        XML_SetCharacterDataHandler(parser, add_text);
+        /* S3 keeps a slow answer's connection alive with white space, even before "<?xml". */
+        size_t blank = strspn(response->body, " \t\r\n");
+        XML_Parse(parser, response->body + blank, (int)(response->body_bytes - blank), true);
+        XML_ParserFree(parser);
     }
-    *to = '\0';
-    return text;
+    while (b.open >= 0)
+        leave_element(&b);
+    return b.elements;
+}
+
+void xml_release(xml_element **document) {
+    for (int64_t i = 0; i <= (*document)->descendants; i++) {
+        free((*document)[i].name);
+        free((*document)[i].text.bytes);
+    }
+    free(*document);
+}
+
+const xml_element *xml_next(const xml_element *within, const xml_element *after, const char *name) {
+    for (const xml_element *at = after + 1; at <= within + within->descendants; at++)
+        if (strcmp(at->name, name) == 0)
+            return at;
+    return NULL;
+}
+
+const xml_element *xml_first(const xml_element *within, const char *name) {
+    return xml_next(within, within, name);
+}
+
+const char *xml_text(const xml_element *within, const char *name) {
+    const xml_element *element = xml_first(within, name);
+    if (!element || !element->complete)
+        return NULL;
+    return element->text.bytes ? element->text.bytes : "";
+}
+
+bool xml_has_complete(const xml_element *within, const char *name) {
+    return xml_text(within, name) != NULL;
 }
 
 char *xml_escape(const char *text) {
-    char *escaped = ct_allocate((int64_t)strlen(text) + 1, sizeof "&quot;"), *end = escaped;
+    static const char *const entities[UINT8_MAX + 1] = {
+        ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&apos;"};
+    text_buffer escaped = {0};
+    text_add(&escaped, "");
     for (; *text; text++) {
-        int i = 0;
-        while (i < CT_COUNT(entities) && entities[i].character != *text)
-            i++;
-        if (i < CT_COUNT(entities))
-            end = stpcpy(end, entities[i].entity);
+        if (entities[(uint8_t)*text])
+            text_add(&escaped, entities[(uint8_t)*text]);
         else
-            *end++ = *text;
+            text_append(&escaped, text, 1);
     }
-    return escaped;
+    return escaped.bytes;
 }
