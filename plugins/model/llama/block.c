@@ -59,7 +59,7 @@ static ct_status project(const tensors *t, const projection *p, projection_input
                                                  : ct_seam_fan_out(t->seams, &linear);
 }
 
-/* The input's gradient goes to scratch: the wide one behind a fan-in, else the narrow one.
+/* The input's gradient goes to scratch: the inner one behind a fan-in, else the hidden one.
  * `largest` is max|d_y|, or NULL. */
 static ct_status project_backward(const tensors *t, const projection *p, projection_input input,
                                   ct_matrix d_y, const float *largest, ct_parts parts) {
@@ -67,7 +67,7 @@ static ct_status project_backward(const tensors *t, const projection *p, project
     ct_linear linear = linear_of(t, p, input.x);
     linear.parts = parts;
     linear.d_y = d_y;
-    linear.d_x = shaped_like(input.x, fans_in ? t->model->wide : t->model->narrow);
+    linear.d_x = shaped_like(input.x, fans_in ? t->model->inner_scratch : t->model->hidden_scratch);
     linear.largest = largest;
     if (input.saved)
         return ct_linear_backward_from(t->model->plan, &linear, input.saved);
@@ -132,7 +132,7 @@ static ct_status attend(const tensors *t, bool backward) {
     ct_attend call = {sizeof call, &args, pass->batch, pass->unit->index, t->for_wrappers};
     if (!backward)
         return ct_seam_attend(t->seams, &call);
-    args.d_out = shaped_like(t->attended.x, t->model->wide);
+    args.d_out = shaped_like(t->attended.x, t->model->inner_scratch);
     args.d_q = q_of(t, t->d_qkv);
     args.d_k = k_of(t, t->d_qkv);
     args.d_v = v_of(t, t->d_qkv);
@@ -152,8 +152,8 @@ ct_status block_forward(const llama *model, const ct_pass *pass) {
     tensors all = tensors_of(model, pass), *t = &all;
     const block *b = t->block;
     if (recomputes(model)) {
-        t->attention_input.x.data = t->mlp_input.x.data = model->narrow;
-        t->activated.x.data = model->wide;
+        t->attention_input.x.data = t->mlp_input.x.data = model->hidden_scratch;
+        t->activated.x.data = model->inner_scratch;
     }
     CT_TRY(norm(t, b->attention_norm, pass->input, none, t->attention_rms, t->attention_input.x));
     CT_TRY(project(t, &b->qkv, t->attention_input, t->qkv));
@@ -185,20 +185,22 @@ static ct_status mlp_backward(const tensors *t, ct_parts parts) {
     CT_TRY(project_backward(t, &b->down, t->activated, t->pass->d_output,
                             largest_in_d_output(model, t->pass), parts));
     CT_TRY(clear_gradient_maxima(model));
-    CT_TRY(ct_swiglu_backward(t->stream, CT_ARGS(ct_swiglu_args, .gate_up = t->gate_up,
-                                                 .out = shaped_like(t->activated.x, model->wide),
-                                                 .largest = model->largest)));
+    CT_TRY(ct_swiglu_backward(t->stream,
+                              CT_ARGS(ct_swiglu_args, .gate_up = t->gate_up,
+                                      .out = shaped_like(t->activated.x, model->inner_scratch),
+                                      .largest = model->largest)));
     CT_TRY(project_backward(t, &b->gate_up, t->mlp_input, t->gate_up, model->largest, parts));
-    return norm_backward(t, MLP_NORM, parts, D_MIDDLE,
-                         (ct_norm_backward_args){.x = t->middle,
-                                                 .inverse_rms = t->mlp_rms.data,
-                                                 .d_out = shaped_like(t->middle, model->narrow),
-                                                 .d_residual = t->pass->d_output,
-                                                 .d_x = t->d_middle});
+    return norm_backward(
+        t, MLP_NORM, parts, D_MIDDLE,
+        (ct_norm_backward_args){.x = t->middle,
+                                .inverse_rms = t->mlp_rms.data,
+                                .d_out = shaped_like(t->middle, model->hidden_scratch),
+                                .d_residual = t->pass->d_output,
+                                .d_x = t->d_middle});
 }
 
 /* Takes d_qkv, in place, from attention's inputs back to the projection's output. The last kernel
- * to write each part finds its maximum; v has none of ours. */
+ * to write d_q or d_k finds its maximum; v has none of ours. */
 static ct_status heads_backward(const tensors *t, ct_parts parts) {
     float *largest = largest_in(t->model, D_QKV);
     ct_matrix d_q = q_of(t, t->d_qkv), d_k = k_of(t, t->d_qkv), d_v = v_of(t, t->d_qkv);
@@ -226,12 +228,13 @@ static ct_status attention_backward(const tensors *t, ct_parts parts) {
     CT_TRY(heads_backward(t, parts));
     CT_TRY(project_backward(t, &b->qkv, t->attention_input, t->d_qkv, largest_in(model, D_QKV),
                             parts));
-    return norm_backward(t, ATTENTION_NORM, parts, D_INPUT,
-                         (ct_norm_backward_args){.x = t->pass->input,
-                                                 .inverse_rms = t->attention_rms.data,
-                                                 .d_out = shaped_like(t->middle, model->narrow),
-                                                 .d_residual = t->d_middle,
-                                                 .d_x = t->pass->d_input});
+    return norm_backward(
+        t, ATTENTION_NORM, parts, D_INPUT,
+        (ct_norm_backward_args){.x = t->pass->input,
+                                .inverse_rms = t->attention_rms.data,
+                                .d_out = shaped_like(t->middle, model->hidden_scratch),
+                                .d_residual = t->d_middle,
+                                .d_x = t->pass->d_input});
 }
 
 /* What the input part put off. */

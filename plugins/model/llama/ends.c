@@ -30,7 +30,8 @@ void head_reserve(const llama *model, ct_unit *unit) {
 static ct_status score(const llama *model, const ct_pass *pass) {
     const ct_plan *plan = model->plan;
     ct_matrix weight = weight_of(model, model->final_norm);
-    ct_matrix normed = ct_matrix_of(model->narrow, pass->input.rows, plan->hidden, plan->dtype);
+    ct_matrix normed =
+        ct_matrix_of(model->hidden_scratch, pass->input.rows, plan->hidden, plan->dtype);
     float *inverse_rms = (float *)pass->saved;
     CT_TRY(ct_norm(plan->stream,
                    CT_ARGS(ct_norm_args, .x = pass->input, .weight = weight, .out = normed,

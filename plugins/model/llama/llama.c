@@ -49,9 +49,9 @@ static ct_status reserve(void *self, ct_plan *plan) {
 
     int64_t rows = plan->token_rows, element = ct_dtype_size(plan->dtype);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows / plan->residual_parts * plan->hidden * element,
-                    &model->narrow);
+                    &model->hidden_scratch);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows * ct_max(model->ffn, model->q_width) * element,
-                    &model->wide);
+                    &model->inner_scratch);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH,
                     plan->sequence * plan->head_size * (int64_t)sizeof(float), &model->rope_table);
     if (plan->fp8) {

@@ -26,9 +26,9 @@ typedef struct llama {
 
     /* Device memory. The two scratch buffers hold nothing from one call to the next. */
     void *rope_table;
-    void *narrow;  /* [residual rows, hidden] */
-    void *wide;    /* [token rows, max(ffn, q_width)] */
-    void *largest; /* for FP8: of what the last norm or SwiGLU wrote */
+    void *hidden_scratch; /* [residual rows, hidden] */
+    void *inner_scratch;  /* [token rows, max(ffn, q_width)] */
+    void *largest;        /* for FP8: of what the last norm or SwiGLU wrote */
 
     /* For FP8, where the device can find them: a float for each `gradient`. */
     void *gradient_maxima;

@@ -8,12 +8,17 @@ typedef struct builder {
     const char *prefix;
 } builder;
 
-/* One matrix of a projection. */
-typedef struct part {
-    const char *name;
-    int64_t rows;
+/* The rows or the columns of a weight. */
+typedef struct dimension {
+    int64_t size;
     ct_role role;
-} part;
+} dimension;
+
+/* One of the linear layers that a projection computes side by side, such as q, k or v. */
+typedef struct linear_layer {
+    const char *name;
+    dimension output;
+} linear_layer;
 
 static ct_parameter *add(const builder *b, const char *name, const char *kind,
                          ct_parameter declared) {
@@ -34,33 +39,37 @@ static ct_parameter *add_norm(const builder *b, const char *name, ct_source sour
                               .mean = 1});
 }
 
-static ct_parameter matrix(const builder *b, part rows, part columns) {
+static ct_parameter matrix(const builder *b, dimension rows, dimension columns) {
     return (ct_parameter){.dimensions = 2,
-                          .rows = rows.rows,
-                          .columns = columns.rows,
+                          .rows = rows.size,
+                          .columns = columns.size,
                           .row_role = rows.role,
                           .column_role = columns.role,
                           .deviation = (float)b->shape->deviation};
 }
 
-static projection add_projection(const builder *b, const part *parts, int count, part input,
-                                 bool biased) {
+static projection add_projection(const builder *b, const linear_layer *linears, int count,
+                                 dimension input, bool biased) {
     projection result = {0};
     for (int i = 0; i < count; i++) {
-        ct_parameter declared = matrix(b, parts[i], input);
+        ct_parameter declared = matrix(b, linears[i].output, input);
         declared.joined = i > 0;
-        result.last = add(b, parts[i].name, "weight", declared);
-        result.weight = i ? result.weight : result.last;
-        b->unit->flops += 2.0 * (double)parts[i].rows * (double)input.rows;
+        result.last = add(b, linears[i].name, "weight", declared);
+        if (i == 0)
+            result.weight = result.last;
+        b->unit->flops += 2.0 * (double)linears[i].output.size * (double)input.size;
     }
-    for (int i = 0; i < count && biased; i++) {
-        const ct_parameter *bias = add(b, parts[i].name, "bias",
+    if (!biased)
+        return result;
+    for (int i = 0; i < count; i++) {
+        const ct_parameter *bias = add(b, linears[i].name, "bias",
                                        (ct_parameter){.dimensions = 1,
-                                                      .rows = parts[i].rows,
+                                                      .rows = linears[i].output.size,
                                                       .columns = 1,
-                                                      .row_role = parts[i].role,
+                                                      .row_role = linears[i].output.role,
                                                       .joined = i > 0});
-        result.bias = i ? result.bias : bias;
+        if (i == 0)
+            result.bias = bias;
     }
     return result;
 }
@@ -69,26 +78,28 @@ static block add_block(const llama_shape *s, ct_plan *plan, int64_t layer) {
     CT_SCOPED char *prefix = ct_format("model.layers.%lld.", (long long)layer);
     CT_SCOPED char *name = ct_format("layer %lld", (long long)layer);
     builder b = {s, plan, ct_plan_add_unit(plan, name), prefix};
-    int64_t width = s->heads * s->head_size, kv_width = s->kv_heads * s->head_size;
-    part qkv[] = {{"self_attn.q_proj", width, CT_ROLE_HEADS},
-                  {"self_attn.k_proj", kv_width, CT_ROLE_KV_HEADS},
-                  {"self_attn.v_proj", kv_width, CT_ROLE_KV_HEADS}};
-    part gate_up[] = {{"mlp.gate_proj", s->ffn, CT_ROLE_FFN}, {"mlp.up_proj", s->ffn, CT_ROLE_FFN}};
-    part out = {"self_attn.o_proj", s->hidden, CT_ROLE_HIDDEN};
-    part down = {"mlp.down_proj", s->hidden, CT_ROLE_HIDDEN};
+    dimension hidden = {s->hidden, CT_ROLE_HIDDEN}, ffn = {s->ffn, CT_ROLE_FFN};
+    dimension heads = {s->heads * s->head_size, CT_ROLE_HEADS};
+    dimension kv_heads = {s->kv_heads * s->head_size, CT_ROLE_KV_HEADS};
+    linear_layer qkv[] = {{"self_attn.q_proj", heads},
+                          {"self_attn.k_proj", kv_heads},
+                          {"self_attn.v_proj", kv_heads}};
+    linear_layer out = {"self_attn.o_proj", hidden};
+    linear_layer gate_up[] = {{"mlp.gate_proj", ffn}, {"mlp.up_proj", ffn}};
+    linear_layer down = {"mlp.down_proj", hidden};
 
     block made = {add_norm(&b, "input_layernorm", CT_FROM_RESIDUAL_ROWS)};
-    made.qkv = add_projection(&b, qkv, 3, out, s->qkv_bias);
+    made.qkv = add_projection(&b, qkv, 3, hidden, s->qkv_bias);
     if (s->head_norms) {
         made.q_norm = add_norm(&b, "self_attn.q_norm", CT_FROM_HEADS);
         made.k_norm = add_norm(&b, "self_attn.k_norm", CT_FROM_HEADS);
     }
-    made.out = add_projection(&b, &out, 1, qkv[0], s->out_bias);
+    made.out = add_projection(&b, &out, 1, heads, s->out_bias);
     made.mlp_norm = add_norm(&b, "post_attention_layernorm", CT_FROM_RESIDUAL_ROWS);
-    made.gate_up = add_projection(&b, gate_up, 2, down, s->mlp_bias);
-    made.down = add_projection(&b, &down, 1, gate_up[0], s->mlp_bias);
+    made.gate_up = add_projection(&b, gate_up, 2, hidden, s->mlp_bias);
+    made.down = add_projection(&b, &down, 1, ffn, s->mlp_bias);
     /* Two products in causal attention, each over half the square. */
-    b.unit->flops += 2.0 * (double)width * (double)plan->sequence;
+    b.unit->flops += 2.0 * (double)heads.size * (double)plan->sequence;
     b.unit->defers_weights = true;
     return made;
 }
@@ -104,8 +115,8 @@ ct_status llama_declare(void *self, ct_plan *plan) {
     plan->head_size = (int32_t)s->head_size;
 
     builder b = {s, plan, ct_plan_add_unit(plan, "embedding"), ""};
-    ct_parameter table = matrix(&b, (part){"", s->vocabulary, CT_ROLE_VOCABULARY},
-                                (part){"", s->hidden, CT_ROLE_HIDDEN});
+    ct_parameter table = matrix(&b, (dimension){s->vocabulary, CT_ROLE_VOCABULARY},
+                                (dimension){s->hidden, CT_ROLE_HIDDEN});
     ct_parameter padded = table;
     padded.zero_row = s->padding_token + 1;
     ct_parameter *embedding = add(&b, "model.embed_tokens", "weight", padded);

@@ -38,11 +38,11 @@ static tensors lay_out(const llama *m, int64_t residual, int64_t tokens, cutter 
     t.gate_up = cut(&saved, tokens, 2 * m->ffn, plan->dtype);
 
     cutter *cheap = recomputes(m) ? &backward : &saved;
-    ct_matrix narrow = ct_matrix_of(m->narrow, residual, plan->hidden, plan->dtype);
-    ct_matrix wide = ct_matrix_of(m->wide, tokens, m->ffn, plan->dtype);
-    t.attention_input = place_input(m, narrow, q + 2 * kv, cheap);
-    t.mlp_input = place_input(m, narrow, 2 * m->ffn, cheap);
-    t.activated = place_input(m, wide, plan->hidden, cheap);
+    ct_matrix hidden_scratch = ct_matrix_of(m->hidden_scratch, residual, plan->hidden, plan->dtype);
+    ct_matrix inner_scratch = ct_matrix_of(m->inner_scratch, tokens, m->ffn, plan->dtype);
+    t.attention_input = place_input(m, hidden_scratch, q + 2 * kv, cheap);
+    t.mlp_input = place_input(m, hidden_scratch, 2 * m->ffn, cheap);
+    t.activated = place_input(m, inner_scratch, plan->hidden, cheap);
     t.d_middle = cut(&backward, residual, plan->hidden, plan->dtype);
     t.d_qkv = cut(&backward, tokens, q + 2 * kv, plan->dtype);
     t.d_norms = cut(&backward, 4, ct_round_up(ct_max(plan->hidden, size), 64), CT_F32);
