@@ -1,6 +1,7 @@
 /* Finds this process's place in a job, from the environment that its launcher left. */
 #include "cli/launch/internal.h"
 #include "cli/launch/launch.h"
+#include "lib/common/text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -17,8 +18,8 @@ static char job[256], host[256];
 
 /* A variable's value, or `fallback` if it is unset or empty. */
 static const char *variable(const char *name, const char *fallback) {
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
+    const char *value = text_from_environment(name);
+    return value ? value : fallback;
 }
 
 static ct_status read_number(const char *name, long low, long high, int32_t *number) {
@@ -79,16 +80,18 @@ static ct_status place_by_mpirun(ct_comm_setup *setup) {
 
 static const char *slurm_step(void) { return variable("SLURM_STEP_ID", getenv("SLURM_STEPID")); }
 
-/* A batch script and an interactive shell have most of Slurm's variables too. So has a lone task,
- * which is left to start its own ranks. */
+/* Most of Slurm's variables are also set in a batch script and in an interactive shell, which are
+ * not ranks. Nor is a step's only task, which starts its own ranks. */
 static bool started_by_srun(void) {
     const char *step = slurm_step();
     const char *tasks = variable("SLURM_STEP_NUM_TASKS", variable("SLURM_NTASKS", "1"));
-    return step && strtoul(step, NULL, 10) < SLURM_FIRST_SPECIAL_STEP && strcmp(tasks, "1") != 0 &&
-           variable("SLURM_PROCID", NULL) && !variable("SLURM_PTY_PORT", NULL);
+    if (!step || strtoul(step, NULL, 10) >= SLURM_FIRST_SPECIAL_STEP)
+        return false;
+    bool has_terminal = variable("SLURM_PTY_PORT", NULL) != NULL;
+    return strcmp(tasks, "1") != 0 && variable("SLURM_PROCID", NULL) && !has_terminal;
 }
 
-/* Of two names for one fact, the first if it is set. */
+/* Of two variables with one meaning, the name to read: the second only if it alone is set. */
 static const char *either(const char *first, const char *second) {
     return variable(first, NULL) || !variable(second, NULL) ? first : second;
 }

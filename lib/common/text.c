@@ -1,5 +1,6 @@
 #include "lib/common/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 int text_mark_length(const char *text) {
@@ -12,6 +13,13 @@ char *text_make_printable(char *text, char replacement) {
         if (text_is_control(*c))
             *c = replacement;
     return text;
+}
+
+char *text_copy(const char *text) { return text ? ct_format("%s", text) : NULL; }
+
+const char *text_from_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }
 
 char *text_without_slashes(const char *path) {

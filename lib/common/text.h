@@ -13,6 +13,11 @@ static inline bool text_is_control(char c) { return (unsigned char)c < ' ' || c 
 /* Replaces each control character, so that the text cannot steer a terminal. Returns `text`. */
 char *text_make_printable(char *text, char replacement);
 
+/* NULL for NULL. The caller frees it. */
+char *text_copy(const char *text);
+/* An environment variable, or NULL if it is unset or empty. */
+const char *text_from_environment(const char *name);
+
 /* A path or URL without the slashes at its end; "/" stays. The caller frees it. */
 char *text_without_slashes(const char *path);
 

@@ -1,5 +1,7 @@
 #include "http.h"
 
+#include "lib/common/text.h"
+
 #include <curl/curl.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -43,10 +45,10 @@ ct_status http_client_create(double timeout, const char *certificates, http_clie
     static const char *const variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE",
                                             "REQUESTS_CA_BUNDLE"};
     for (int i = 0; i < CT_COUNT(variables) && !certificates; i++)
-        certificates = http_variable(variables[i]);
+        certificates = text_from_environment(variables[i]);
     http_client *client = ct_allocate(1, sizeof *client);
     client->timeout = ct_max(1, (int64_t)timeout);
-    client->certificates = certificates ? ct_format("%s", certificates) : NULL;
+    client->certificates = text_copy(certificates);
     pthread_mutex_init(&client->lock, NULL);
     *created = client;
     return CT_OK;

@@ -68,7 +68,5 @@ char *http_clean_path(const char *path);
 
 /* Whether `text` is one word of printable ASCII, and so can go in a header. */
 bool http_is_word(const char *text);
-/* An environment variable, or NULL if it is unset or empty. */
-const char *http_variable(const char *name);
 
 #endif

@@ -86,8 +86,3 @@ bool http_is_word(const char *text) {
         text++;
     return !*text;
 }
-
-const char *http_variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}

@@ -2,10 +2,11 @@
  * One window fills while a thread gives the other to the disk. */
 #include "file.h"
 
+#include "lib/common/task.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -24,8 +25,7 @@ struct direct_writer {
     const char *sending;
     int64_t unsent;
     int error;
-    pthread_t thread;
-    bool threaded;
+    background_task task;
 };
 
 /* False also if the flag already is as wanted. */
@@ -61,7 +61,7 @@ direct_writer *direct_open(int descriptor, int64_t bytes) {
 }
 
 /* What is not aligned as the disk needs, such as the file's end, goes through the page cache. */
-static void *send_window(void *argument) {
+static ct_status send_window(void *argument) {
     direct_writer *writer = argument;
     while (writer->unsent > 0 && !writer->error) {
         ssize_t put = write(writer->descriptor, writer->sending, writer->unsent);
@@ -74,13 +74,11 @@ static void *send_window(void *argument) {
             writer->error = error;
         }
     }
-    return NULL;
+    return CT_OK; /* a failure is in `error`, for the caller to explain */
 }
 
 static bool await_window(direct_writer *writer) {
-    if (writer->threaded)
-        pthread_join(writer->thread, NULL);
-    writer->threaded = false;
+    task_discard(&writer->task);
     errno = writer->error;
     return !writer->error;
 }
@@ -92,9 +90,7 @@ static bool swap_windows(direct_writer *writer) {
     writer->unsent = writer->filled;
     writer->filling = writer->windows + (writer->filling == writer->windows ? WINDOW_BYTES : 0);
     writer->filled = 0;
-    writer->threaded = pthread_create(&writer->thread, NULL, send_window, writer) == 0;
-    if (!writer->threaded)
-        send_window(writer);
+    task_start(&writer->task, send_window, writer, true);
     return true;
 }
 

@@ -1,6 +1,8 @@
 /* Local storage: reading, listing and removing. writer.c has the writing. */
 #include "file.h"
 
+#include "lib/common/text.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -152,10 +154,8 @@ static int remove_entry(const char *path, const struct stat *found, int type, st
 static ct_status file_remove(void *self, const char *url) {
     (void)self;
     /* With a slash at its end, a link's name would mean the folder that it points to. */
-    CT_SCOPED char *path = ct_format("%s", file_path(url));
-    for (size_t length = strlen(path); length > 0 && path[length - 1] == '/'; length--)
-        path[length - 1] = '\0';
-    if (!*path)
+    CT_SCOPED char *path = text_without_slashes(file_path(url));
+    if (!*path || strcmp(path, "/") == 0)
         return ct_fail(CT_INVALID, "refusing to remove \"%s\"", url);
     int result = nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     if (result < 0)

@@ -1,6 +1,8 @@
 /* hf://[datasets/]OWNER/NAME[@REVISION][/PATH]: the settings, the URLs and the vtable. */
 #include "hf.h"
 
+#include "lib/common/text.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,16 +16,17 @@ static const ct_option options_table[] = {
 /* ---- Hugging Face's variables ---- */
 
 static char *path_from(const char *text) {
-    const char *home = http_variable("HOME");
+    const char *home = text_from_environment("HOME");
     return home && strncmp(text, "~/", 2) == 0 ? ct_format("%s%s", home, text + 1)
                                                : ct_format("%s", text);
 }
 
 /* The path that `variable` gives, or else `name` in Hugging Face's home folder. */
 static char *home_path(const char *variable, const char *name) {
-    if (http_variable(variable))
-        return path_from(http_variable(variable));
-    const char *home = http_variable("HF_HOME"), *caches = http_variable("XDG_CACHE_HOME");
+    if (text_from_environment(variable))
+        return path_from(text_from_environment(variable));
+    const char *home = text_from_environment("HF_HOME"),
+               *caches = text_from_environment("XDG_CACHE_HOME");
     CT_SCOPED char *path = home
                                ? ct_format("%s/%s", home, name)
                                : ct_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
@@ -31,7 +34,7 @@ static char *home_path(const char *variable, const char *name) {
 }
 
 static bool is_set(const char *variable) {
-    const char *value = http_variable(variable);
+    const char *value = text_from_environment(variable);
     return value && (strcmp(value, "1") == 0 || strcasecmp(value, "on") == 0 ||
                      strcasecmp(value, "yes") == 0 || strcasecmp(value, "true") == 0);
 }
@@ -40,9 +43,9 @@ static ct_status find_token(hub_client *hub) {
     CT_SCOPED char *path = home_path("HF_TOKEN_PATH", "token");
     CT_SCOPED char *token = NULL;
     size_t room = 0;
-    const char *source = http_variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
-    if (http_variable(source)) {
-        token = ct_format("%s", http_variable(source));
+    const char *source = text_from_environment("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
+    if (text_from_environment(source)) {
+        token = ct_format("%s", text_from_environment(source));
     } else {
         source = path;
         FILE *file = fopen(path, "re");
@@ -84,11 +87,11 @@ static void hf_close(void *self) {
 }
 
 static ct_status configure(hub_client *hub, const ct_options *options) {
-    const char *endpoint = http_variable("HF_ENDPOINT");
+    const char *endpoint = text_from_environment("HF_ENDPOINT");
     CT_TRY(http_endpoint(endpoint ? endpoint : "https://huggingface.co", "HF_ENDPOINT",
                          &hub->endpoint));
-    hub->cache =
-        home_path(http_variable("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE", "hub");
+    hub->cache = home_path(
+        text_from_environment("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE", "hub");
     if (hub->cache[0] == '~')
         return ct_fail(CT_INVALID, "set HF_HOME or HOME, to say where downloads are kept");
     hub->offline = is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE");

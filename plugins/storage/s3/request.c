@@ -1,6 +1,9 @@
 /* One signed request, and what its answer means to the user. */
 #include "s3.h"
 
+#include "lib/common/error.h"
+#include "lib/common/text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -141,15 +144,13 @@ static ct_status send_as(const s3_object *object, const s3_request *request,
     return explain(object, response, credentials->source);
 }
 
-static char *copy(const char *text) { return text ? ct_format("%s", text) : NULL; }
-
 static bool same(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
 
 static s3_credentials current_credentials(s3_client *client) {
     pthread_mutex_lock(&client->lock);
     const s3_credentials *kept = &client->credentials;
-    s3_credentials credentials = {copy(kept->access_key), copy(kept->secret_key),
-                                  copy(kept->session_token), copy(kept->source)};
+    s3_credentials credentials = {text_copy(kept->access_key), text_copy(kept->secret_key),
+                                  text_copy(kept->session_token), text_copy(kept->source)};
     pthread_mutex_unlock(&client->lock);
     return credentials;
 }
@@ -157,7 +158,7 @@ static s3_credentials current_credentials(s3_client *client) {
 /* A run outlasts a session token, and something else renews the file. True if `refused` is stale.
  */
 static bool renew_credentials(s3_client *client, const s3_credentials *refused) {
-    CT_SCOPED char *refusal = copy(ct_error());
+    KEEP_ERROR_MESSAGE;
     s3_credentials fresh = {0};
     bool changed = s3_credentials_load(client->profile, &fresh) == CT_OK && fresh.access_key &&
                    !(same(fresh.access_key, refused->access_key) &&
@@ -165,7 +166,6 @@ static bool renew_credentials(s3_client *client, const s3_credentials *refused) 
                      same(fresh.session_token, refused->session_token));
     if (!changed) {
         s3_credentials_release(&fresh);
-        ct_error_set("%s", refusal);
         return false;
     }
     pthread_mutex_lock(&client->lock);

@@ -2,6 +2,8 @@
  * order. */
 #include "s3.h"
 
+#include "lib/common/text.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +68,7 @@ static char *find_value(FILE *file, const char *profile, const char *key) {
 
 static char *file_value(const char *variable, const char *name, const char *profile,
                         const char *key) {
-    const char *given = http_variable(variable), *home = http_variable("HOME");
+    const char *given = text_from_environment(variable), *home = text_from_environment("HOME");
     if (!given && !home)
         return NULL;
     CT_SCOPED char *path = given ? ct_format("%s", given) : ct_format("%s/.aws/%s", home, name);
@@ -79,7 +81,7 @@ static char *file_value(const char *variable, const char *name, const char *prof
 }
 
 static const char *profile_name(const char *chosen) {
-    const char *name = chosen ? chosen : http_variable("AWS_PROFILE");
+    const char *name = chosen ? chosen : text_from_environment("AWS_PROFILE");
     return name ? name : "default";
 }
 
@@ -91,8 +93,6 @@ static char *profile_value(const char *chosen, const char *key) {
 
 /* ---- Credentials ---- */
 
-static char *copy(const char *text) { return text ? ct_format("%s", text) : NULL; }
-
 void s3_credentials_release(s3_credentials *credentials) {
     free(credentials->access_key);
     free(credentials->secret_key);
@@ -102,16 +102,19 @@ void s3_credentials_release(s3_credentials *credentials) {
 }
 
 ct_status s3_credentials_load(const char *profile, s3_credentials *found) {
-    if (!profile && (http_variable("AWS_ACCESS_KEY_ID") || http_variable("AWS_SECRET_ACCESS_KEY")))
-        *found = (s3_credentials){
-            copy(http_variable("AWS_ACCESS_KEY_ID")), copy(http_variable("AWS_SECRET_ACCESS_KEY")),
-            copy(http_variable("AWS_SESSION_TOKEN")), copy("the AWS variables")};
+    if (!profile && (text_from_environment("AWS_ACCESS_KEY_ID") ||
+                     text_from_environment("AWS_SECRET_ACCESS_KEY")))
+        *found = (s3_credentials){text_copy(text_from_environment("AWS_ACCESS_KEY_ID")),
+                                  text_copy(text_from_environment("AWS_SECRET_ACCESS_KEY")),
+                                  text_copy(text_from_environment("AWS_SESSION_TOKEN")),
+                                  text_copy("the AWS variables")};
     else
         *found = (s3_credentials){profile_value(profile, "aws_access_key_id"),
                                   profile_value(profile, "aws_secret_access_key"),
                                   profile_value(profile, "aws_session_token"),
                                   ct_format("AWS profile \"%s\"", profile_name(profile))};
-    if (!found->access_key && !found->secret_key && !profile && !http_variable("AWS_PROFILE")) {
+    if (!found->access_key && !found->secret_key && !profile &&
+        !text_from_environment("AWS_PROFILE")) {
         s3_credentials_release(found); /* a public bucket needs none */
         return CT_OK;
     }
@@ -131,21 +134,21 @@ ct_status s3_credentials_load(const char *profile, s3_credentials *found) {
 
 static char *setting(const char *option, const char *variable, const char *other_variable,
                      const char *profile, const char *key) {
-    const char *value = option && *option ? option : http_variable(variable);
+    const char *value = option && *option ? option : text_from_environment(variable);
     if (!value && other_variable)
-        value = http_variable(other_variable);
-    return value ? copy(value) : profile_value(profile, key);
+        value = text_from_environment(other_variable);
+    return value ? text_copy(value) : profile_value(profile, key);
 }
 
 ct_status s3_configure(s3_client *client, const ct_options *options) {
-    const char *profile = client->profile = copy(ct_option_text(options, "profile"));
+    const char *profile = client->profile = text_copy(ct_option_text(options, "profile"));
     CT_SCOPED char *endpoint = setting(ct_option_text(options, "endpoint"), "AWS_ENDPOINT_URL_S3",
                                        "AWS_ENDPOINT_URL", profile, "endpoint_url");
     if (endpoint)
         CT_TRY(http_endpoint(endpoint, "the S3 endpoint", &client->endpoint));
     CT_SCOPED char *region = setting(ct_option_text(options, "region"), "AWS_REGION",
                                      "AWS_DEFAULT_REGION", profile, "region");
-    client->region = copy(region ? region : "us-east-1");
+    client->region = text_copy(region ? region : "us-east-1");
     CT_SCOPED char *encoded = http_encode(client->region, "");
     if (strcmp(encoded, client->region) != 0 || strchr(encoded, '.'))
         return ct_fail(CT_INVALID, "the S3 region is \"%s\", but must look like us-east-1", region);

@@ -5,7 +5,6 @@
 #include "lib/common/error.h"
 #include "lib/common/task.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -134,29 +133,25 @@ static ct_status wait_for_parts(s3_writer *writer, ct_status status) {
 }
 
 static char *list_parts(const s3_writer *writer) {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (!out)
-        return NULL;
-    fputs("<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">", out);
+    text_buffer list = {0};
+    text_add(&list, "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
     for (int i = 0; i < writer->sent; i++) {
         CT_SCOPED char *tag = xml_escape(writer->tags[i]);
-        fprintf(out, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>", i + 1, tag);
+        CT_SCOPED char *entry =
+            ct_format("<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>", i + 1, tag);
+        text_add(&list, entry);
     }
-    fputs("</CompleteMultipartUpload>", out);
-    fclose(out);
-    return text;
+    text_add(&list, "</CompleteMultipartUpload>");
+    return list.bytes;
 }
 
 /* When the answer to a completion is lost, its retry finds no such upload. */
 static bool has_landed(const s3_writer *writer) {
-    CT_SCOPED char *failure = ct_format("%s", ct_error());
+    KEEP_ERROR_MESSAGE;
     HTTP_SCOPED http_response response = {0};
     ct_status status =
         s3_send(&writer->object, (s3_request){"HEAD", .in_passing = true}, &response);
     CT_SCOPED char *mark = http_header(&response, "x-amz-meta-upload");
-    ct_error_set("%s", failure);
     return status == CT_OK && mark && strcmp(mark, writer->mark) == 0;
 }
 
@@ -169,8 +164,6 @@ static ct_status complete_upload(s3_writer *writer) {
     CT_TRY(wait_for_parts(writer, send_part(writer)));
     CT_SCOPED char *query = upload_query(writer->upload);
     CT_SCOPED char *parts = list_parts(writer);
-    if (!parts)
-        return ct_fail(CT_FAILED, "%s: no memory for the list of its parts", writer->object.url);
     HTTP_SCOPED http_response response = {0};
     s3_request request = {"POST", .query = query, .header = "Content-Type: application/xml",
                           .http = {.body = parts, .body_bytes = (int64_t)strlen(parts)}};
