@@ -22,11 +22,13 @@ static const comm_exercise *find_exercise(const comm_exercise *table, const char
     return table->name ? table : NULL;
 }
 
-/* `chosen` has room for every operand and an end. */
+/* `chosen` has room for every operand and for the empty row that ends a table. */
 static ct_status choose_exercises(const cli_arguments *arguments, comm_exercise *chosen) {
     for (int i = 0; i < arguments->operand_count; i++) {
         const comm_exercise *found = find_exercise(comm_exercises, arguments->operands[i]);
-        if (!found && !(found = find_exercise(comm_special_exercises, arguments->operands[i])))
+        if (!found)
+            found = find_exercise(comm_special_exercises, arguments->operands[i]);
+        if (!found)
             return ct_fail(CT_INVALID, "unknown exercise \"%s\" (see `ctrain check-comm --help`)",
                            arguments->operands[i]);
         chosen[i] = *found;
@@ -43,7 +45,8 @@ static ct_status run_on_device(const cli_arguments *arguments, const ct_comm_set
         return ct_fail(CT_INVALID, "this device has no usual comm plugin; give --comm");
     CT_TRY(ct_plugin_load(CT_KIND_COMM, name, &plugin));
     CT_SCOPED const char **settings = ct_allocate(arguments->given_count + 1, sizeof *settings);
-    for (int i = 0, count = 0; i < arguments->given_count; i++)
+    int count = 0;
+    for (int i = 0; i < arguments->given_count; i++)
         if (strcmp(arguments->given[i].name, "option") == 0)
             settings[count++] = arguments->given[i].value;
     ct_options *options;
@@ -60,10 +63,11 @@ static ct_status run_rank(const cli_arguments *arguments, ct_comm_setup *setup,
     ct_options *options;
     CT_TRY(ct_plugin_load(CT_KIND_DEVICE, name ? name : "cpu", &plugin));
     CT_TRY(ct_options_create(plugin->options, NULL, &options));
-    ct_status status = ct_device_open(
-        plugin, options,
-        CT_ARGS(ct_device_setup, setup->local_rank, setup->local_ranks, setup->share_device),
-        &setup->device);
+    ct_status status =
+        ct_device_open(plugin, options,
+                       CT_ARGS(ct_device_setup, .local_rank = setup->local_rank,
+                               .local_ranks = setup->local_ranks, .share = setup->share_device),
+                       &setup->device);
     if (status == CT_OK)
         status = run_on_device(arguments, setup, exercises);
     ct_device_close(setup->device);
@@ -79,8 +83,10 @@ static ct_status run(cli_arguments *arguments) {
     CT_TRY(choose_exercises(arguments, chosen));
     launch_place place;
     CT_TRY(launch_find_place(&place));
-    if (!place.launcher)
-        return launch_ranks(&(launch_request){arguments->all, (int)ranks}, &arguments->exit_status);
+    if (!place.launcher) {
+        launch_request request = {.command = arguments->all, .ranks = (int)ranks};
+        return launch_ranks(&request, &arguments->exit_status);
+    }
     if (place.setup.ranks < 2)
         return ct_fail(CT_INVALID, "%s started 1 rank, and a check needs at least 2",
                        place.launcher);
@@ -88,7 +94,7 @@ static ct_status run(cli_arguments *arguments) {
     place.setup.timeout = timeout;
     place.setup.share_device = cli_value(arguments, "share-gpu");
     ct_status status = run_rank(arguments, &place.setup, chosen->name ? chosen : comm_exercises);
-    /* All ranks of a host find the same wrong input, and one says so. */
+    /* All ranks of a host find the same wrong input, so only its first rank reports it. */
     if ((status == CT_INVALID || status == CT_NOT_FOUND) && place.setup.local_rank != 0)
         return cli_leave_silently(arguments, status);
     return status;

@@ -1,8 +1,10 @@
 /* `ctrain convert-config`: picotron's JSON as an INI that trains the same way. */
 #include "cli/cli.h"
 #include "cli/commands/picotron_config.h"
+#include "lib/common/buffer.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,11 +31,16 @@ static bool is_plain(const char *text) {
 static char *shell_word(const char *text) {
     if (is_plain(text))
         return ct_format("%s", text);
-    char *word = ct_allocate(4 * (int64_t)strlen(text) + 3, 1), *end = stpcpy(word, "'");
-    for (const char *c = text; *c; c++)
-        end = *c == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, c, 1);
-    *end = '\'';
-    return word;
+    text_buffer word = {0};
+    text_add(&word, "'");
+    for (const char *c = text; *c; c++) {
+        if (*c == '\'')
+            text_add(&word, "'\\''");
+        else
+            text_append(&word, c, 1);
+    }
+    text_add(&word, "'");
+    return word.bytes;
 }
 
 static void print_text(const char *key, const char *value) {
@@ -52,10 +59,11 @@ static void print_count(const char *key, int64_t value) {
 /* With the fewest digits that read back as the same number. */
 static void print_real(const char *key, double value) {
     char text[32];
-    int digits = 0;
-    do
-        snprintf(text, sizeof text, "%.*g", ++digits, value);
-    while (strtod(text, NULL) != value);
+    for (int digits = 1; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
     printf("%s = %s\n", key, text);
 }
 
@@ -145,7 +153,7 @@ static void print_ini(const picotron_config *from, const char *model) {
     print_count("every", from->save_every);
     printf("keep = 0\n");
     if (*from->load_path) {
-        /* A folder could be called "auto" or "never". */
+        /* With "./", a folder called "auto" or "never" is not taken for that keyword. */
         CT_SCOPED char *path =
             ct_format("%s%s", strchr(from->load_path, '/') ? "" : "./", from->load_path);
         print_text("resume", path);
@@ -180,5 +188,10 @@ static ct_status run(cli_arguments *arguments) {
 }
 
 const cli_command cli_convert_config_command = {
-    "convert-config",    "CONFIG.json",      "Print the INI for a picotron config.",
-    .least_operands = 1, .most_operands = 1, .run = run};
+    .name = "convert-config",
+    .operands = "CONFIG.json",
+    .summary = "Print the INI for a picotron config.",
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

@@ -8,15 +8,20 @@
 #include <stdlib.h>
 
 static char *values_of(const ct_option *option) {
-    static const char *const names[] = {"",     "true or false", "integer", "number", "size",
-                                        "time", "text",          "",        "path",   "plugin"};
+    static const char *const names[] = {
+        [CT_OPTION_BOOL] = "true or false", [CT_OPTION_INT] = "integer",
+        [CT_OPTION_REAL] = "number",        [CT_OPTION_BYTES] = "size",
+        [CT_OPTION_SECONDS] = "time",       [CT_OPTION_TEXT] = "text",
+        [CT_OPTION_PATH] = "path",          [CT_OPTION_PLUGIN] = "plugin"};
     if (option->type == CT_OPTION_CHOICE) {
         char *choices = ct_format("%s", option->choices);
         for (char *c = choices; *c; c++)
-            *c = (char)(*c == '|' ? '/' : *c);
+            if (*c == '|')
+                *c = '/';
         return choices;
     }
-    const char *name = (int)option->type < CT_COUNT(names) ? names[option->type] : "";
+    bool known = (int)option->type < CT_COUNT(names) && names[option->type];
+    const char *name = known ? names[option->type] : "";
     if (option->low == 0 && option->high == 0)
         return ct_format("%s", name);
     return ct_format("%s, %.11g to %.11g", name, option->low, option->high);
@@ -38,19 +43,28 @@ void cli_print_options(const ct_option *table, bool markdown) {
 }
 
 char *cli_plugin_section(const ct_plugin *plugin) {
-    if (plugin->kind == CT_KIND_STRATEGY || plugin->kind == CT_KIND_STORAGE)
-        return ct_format("%s.%s", plugin->kind == CT_KIND_STORAGE ? "storage" : "parallel",
-                         plugin->name);
-    return ct_format("%s",
-                     plugin->kind == CT_KIND_SCHEDULE ? "parallel.pp" : ct_kind_name(plugin->kind));
+    switch (plugin->kind) {
+    case CT_KIND_STRATEGY:
+        return ct_format("parallel.%s", plugin->name);
+    case CT_KIND_STORAGE:
+        return ct_format("storage.%s", plugin->name);
+    case CT_KIND_SCHEDULE:
+        return ct_format("parallel.pp");
+    default:
+        return ct_format("%s", ct_kind_name(plugin->kind));
+    }
 }
 
 static void print_section(const char *name, const ct_plugin *plugin, const ct_option *table,
                           bool markdown) {
     if (!table || !table->name)
         return;
-    printf("\n%s[%s]%s%s\n%s", markdown ? "## " : "", name, plugin ? " for the plugin " : "",
-           plugin ? plugin->name : "", markdown ? "\n" : "");
+    CT_SCOPED char *heading =
+        plugin ? ct_format("[%s] for the plugin %s", name, plugin->name) : ct_format("[%s]", name);
+    if (markdown)
+        printf("\n## %s\n\n", heading);
+    else
+        printf("\n%s\n", heading);
     cli_print_options(table, markdown);
 }
 
@@ -84,5 +98,8 @@ static ct_status run(cli_arguments *arguments) {
 static const cli_flag flags[] = {{"markdown", NULL, "print Markdown tables"}, {0}};
 
 const cli_command cli_options_command = {
-    "options", .summary = "List every INI key, with its default and meaning.", .flags = flags,
-    .run = run};
+    .name = "options",
+    .summary = "List every INI key, with its default and meaning.",
+    .flags = flags,
+    .run = run,
+};

@@ -32,7 +32,7 @@ static const struct field {
     {"distributed", "pp_engine", TEXT, FIELD(pipeline)},
     {"distributed", "use_cpu", FLAG, FIELD(use_cpu)},
     {"distributed", "backend", UNUSED},
-    {"model", "name", TEXT, FIELD(model), true},
+    {"model", "name", TEXT, FIELD(model), .required = true},
     {"model", "num_hidden_layers", SIZE, FIELD(layers)},
     {"model", "num_attention_heads", SIZE, FIELD(heads)},
     {"model", "num_key_value_heads", SIZE, FIELD(kv_heads)},
@@ -40,14 +40,14 @@ static const struct field {
     {"model", "use_flash_attention", UNUSED},
     {"model", "use_fused_adam", UNUSED},
     {"training", "seed", COUNT, FIELD(seed)},
-    {"training", "learning_rate", RATE, FIELD(learning_rate), true},
-    {"training", "total_train_steps", COUNT, FIELD(steps), true},
-    {"training", "seq_length", COUNT, FIELD(sequence), true},
-    {"training", "micro_batch_size", SIZE, FIELD(micro_batch), true},
+    {"training", "learning_rate", RATE, FIELD(learning_rate), .required = true},
+    {"training", "total_train_steps", COUNT, FIELD(steps), .required = true},
+    {"training", "seq_length", COUNT, FIELD(sequence), .required = true},
+    {"training", "micro_batch_size", SIZE, FIELD(micro_batch), .required = true},
     {"training", "gradient_accumulation_steps", SIZE, FIELD(accumulation)},
     {"training", "num_samples", COUNT, FIELD(samples)},
     {"training", "max_tokens", COUNT, FIELD(max_tokens)},
-    {"dataset", "name", TEXT, FIELD(dataset), true},
+    {"dataset", "name", TEXT, FIELD(dataset), .required = true},
     {"dataset", "subset_name", TEXT, FIELD(subset)},
     {"dataset", "split", TEXT, FIELD(split)},
     {"dataset", "num_workers", UNUSED},
@@ -64,7 +64,7 @@ static const struct field {
     {"environment", "FLASH_ATTEN", UNUSED},
 };
 
-/* Python takes 1e9 for a count. */
+/* A count may be written as a real, such as 1e9. */
 static ct_status parse_whole(const json_t *value, double low, double high, int64_t *whole) {
     double number = json_number_value(value);
     if (!json_is_number(value) || number != floor(number) || number < low || number > high)
@@ -83,10 +83,11 @@ static ct_status parse_text(const json_t *value, const char **text) {
     return CT_OK;
 }
 
-/* A message starts with a verb. */
+/* A failure's message lacks its subject, the field: "is missing". */
 static ct_status parse_field(const struct field *field, const json_t *value, void *to) {
     bool blank = json_is_string(value) && json_string_length(value) == 0;
-    if (!value || json_is_null(value) || (blank && field->type >= TEXT))
+    bool takes_text = field->type == TEXT || field->type == SECRET;
+    if (!value || json_is_null(value) || (blank && takes_text))
         return field->required ? ct_fail(CT_INVALID, "is missing") : CT_OK;
     switch (field->type) {
     case SIZE:
@@ -94,13 +95,15 @@ static ct_status parse_field(const struct field *field, const json_t *value, voi
     case COUNT:
         return parse_whole(value, field->required ? 1 : 0, 1e15, to);
     case RATE:
+        if (!json_is_number(value) || json_number_value(value) < 0)
+            return ct_fail(CT_INVALID, "is not a number of 0 or more");
         *(double *)to = json_number_value(value);
-        return json_is_number(value) && *(double *)to >= 0
-                   ? CT_OK
-                   : ct_fail(CT_INVALID, "is not a number of 0 or more");
+        return CT_OK;
     case FLAG:
+        if (!json_is_boolean(value))
+            return ct_fail(CT_INVALID, "is not true or false");
         *(bool *)to = json_is_true(value);
-        return json_is_boolean(value) ? CT_OK : ct_fail(CT_INVALID, "is not true or false");
+        return CT_OK;
     case TEXT:
         return parse_text(value, to);
     case SECRET:
@@ -111,11 +114,15 @@ static ct_status parse_field(const struct field *field, const json_t *value, voi
     }
 }
 
-static void note_if_unknown(picotron_config *config, const char *section, const char *key) {
-    for (int i = 0; key && i < CT_COUNT(fields); i++)
+static bool is_known(const char *section, const char *key) {
+    for (int i = 0; i < CT_COUNT(fields); i++)
         if (strcmp(fields[i].section, section) == 0 && strcmp(fields[i].key, key) == 0)
-            return;
-    char *name = key ? ct_format("%s.%s", section, key) : ct_format("%s", section);
+            return true;
+    return false;
+}
+
+/* Takes `name` over. */
+static void note_unknown(picotron_config *config, char *name) {
     CT_APPEND(config->unknown, config->unknown_count, text_make_printable(name, '?'));
 }
 
@@ -124,20 +131,26 @@ static void find_unknown(picotron_config *config) {
     json_t *section;
     json_object_foreach (config->document, name, section) {
         if (!json_is_object(section))
-            note_if_unknown(config, name, NULL);
+            note_unknown(config, ct_format("%s", name));
         for (void *at = json_object_iter(section); at; at = json_object_iter_next(section, at))
-            note_if_unknown(config, name, json_object_iter_key(at));
+            if (!is_known(name, json_object_iter_key(at)))
+                note_unknown(config, ct_format("%s.%s", name, json_object_iter_key(at)));
     }
+}
+
+/* Moves past a UTF-8 byte order mark, if there is one. Returns the file's first byte. */
+static int skip_mark(FILE *file) {
+    int first = fgetc(file);
+    if (first != 0xef || fgetc(file) != 0xbb || fgetc(file) != 0xbf)
+        ungetc(first, file);
+    return first;
 }
 
 static ct_status load(const char *path, json_t **document) {
     FILE *file = fopen(path, "rbe");
     if (!file)
         return ct_fail_errno(CT_INVALID, "%s", path);
-    int first = fgetc(file);
-    bool marked = first == 0xef && fgetc(file) == 0xbb && fgetc(file) == 0xbf;
-    if (!marked)
-        ungetc(first, file);
+    int first = skip_mark(file);
     json_error_t error;
     *document = json_loadf(file, 0, &error);
     ct_status status = ferror(file) ? ct_fail_errno(CT_INVALID, "%s", path) : CT_OK;

@@ -9,7 +9,8 @@ static ct_status find_inputs(const cli_arguments *arguments, file_list *files) {
     for (int i = 0; i < arguments->operand_count; i++) {
         const char *operand = arguments->operands[i];
         if (input_is_stream(operand))
-            CT_APPEND(files->files, files->count, (found_file){ct_format("%s", operand), 0, true});
+            CT_APPEND(files->files, files->count,
+                      (found_file){.url = ct_format("%s", operand), .named = true});
         else
             CT_TRY(file_list_add(files, operand));
     }
@@ -52,8 +53,10 @@ static ct_status run(cli_arguments *arguments) {
     if (!output || !*output || has_suffix(output, "/"))
         return ct_fail(CT_INVALID, "tokenize needs --output PREFIX: data/corpus, for example, "
                                    "writes data/corpus.bin and data/corpus.idx");
-    int extension = has_suffix(output, ".bin") || has_suffix(output, ".idx") ? 4 : 0;
-    CT_SCOPED char *prefix = ct_format("%.*s", (int)strlen(output) - extension, output);
+    size_t length = strlen(output);
+    if (has_suffix(output, ".bin") || has_suffix(output, ".idx"))
+        length -= strlen(".bin");
+    CT_SCOPED char *prefix = ct_format("%.*s", (int)length, output);
     file_list files = {0};
     text_tokenizer *tokenizer = NULL;
     ct_status status = find_inputs(arguments, &files);

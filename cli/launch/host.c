@@ -10,6 +10,7 @@
 
 /* Below Linux's range for outgoing connections, and below torchrun's 29400 and 29500. */
 enum { FIRST_PORT = 20000, PORT_PAIRS = 4500 };
+enum { MOST_PORT_TRIES = 100 };
 
 ct_status launch_name_job(char *job, size_t size) {
     /* Containers that share a network can have the same process ids. */
@@ -28,7 +29,9 @@ int32_t launch_port_for(const char *job) {
 }
 
 static bool port_is_free(int32_t port) {
-    struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in address = {.sin_family = AF_INET,
+                                  .sin_port = htons((uint16_t)port),
+                                  .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return false;
@@ -40,8 +43,11 @@ static bool port_is_free(int32_t port) {
 int32_t launch_free_port(const char *job) {
     int32_t port = launch_port_for(job);
     /* With no network at all this gives up, and a plugin that needs the port says so. */
-    for (int tries = 0; tries < 100 && !(port_is_free(port) && port_is_free(port + 1)); tries++)
+    for (int tries = 0; tries < MOST_PORT_TRIES; tries++) {
+        if (port_is_free(port) && port_is_free(port + 1))
+            break;
         port = FIRST_PORT + (port + 2 - FIRST_PORT) % (2 * PORT_PAIRS);
+    }
     return port;
 }
 
@@ -77,8 +83,9 @@ cpu_set_t *launch_divide_cpus(int ranks) {
     int count = 0;
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &allowed))
-            places[count++] = (cpu_place){read_topology(cpu, "physical_package_id", 0),
-                                          read_topology(cpu, "thread_siblings_list", cpu), cpu};
+            places[count++] = (cpu_place){.package = read_topology(cpu, "physical_package_id", 0),
+                                          .core = read_topology(cpu, "thread_siblings_list", cpu),
+                                          .number = cpu};
     /* A core's hardware threads go to one rank, and neighbouring ranks share a socket. */
     qsort(places, (size_t)count, sizeof *places, compare_places);
     cpu_set_t *shares = ct_allocate(ranks, sizeof *shares);

@@ -14,8 +14,9 @@
 
 /* After one rank has failed, how long the others have to report and leave by themselves. */
 static const double GRACE_SECONDS = 5;
-/* `timeout` and its like signal both a process and its group: that is one Ctrl-C, not two. */
-static const double ECHO_SECONDS = 0.05;
+/* Programs such as `timeout` signal both a process and its group, so two interrupts this close
+ * together count as one. */
+static const double SAME_INTERRUPT_SECONDS = 0.05;
 enum { EXIT_CANNOT_START = 127 };
 
 typedef struct job {
@@ -24,7 +25,7 @@ typedef struct job {
     pid_t *ranks; /* 0 once a rank is gone */
     int running;
     int status;
-    bool killed;     /* the launcher ended the ranks, so their deaths are no news */
+    bool killed;     /* the launcher ended the ranks, so their deaths are not reported */
     double deadline; /* for the last ranks to leave; 0 for none */
     bool stopping;   /* a signal asked the job to stop, so it must not start again */
     double first_interrupt;
@@ -105,28 +106,29 @@ static ct_status start_ranks(job *self, int restarts) {
     return CT_OK;
 }
 
-/* A wrong input explains the failures that follow from it, and any failure outweighs a stop. */
+/* The job takes the most severe of its ranks' statuses. A wrong input comes first, as it causes the
+ * other ranks to fail; then a failure; then a stop on request. */
 static void record_status(job *self, int status) {
-    static const int weights[] = {[EXIT_REQUEUE] = 1, [EXIT_FAILED] = 2, [EXIT_INVALID] = 3};
-    if (weights[status] > weights[self->status])
+    static const int severity[] = {[EXIT_REQUEUE] = 1, [EXIT_FAILED] = 2, [EXIT_INVALID] = 3};
+    if (severity[status] > severity[self->status])
         self->status = status;
     if ((status == EXIT_FAILED || status == EXIT_INVALID) && !self->killed && self->deadline == 0)
         self->deadline = ct_now() + GRACE_SECONDS;
 }
 
-static void report_death(int rank, int how) {
+static void report_death(int rank, int wait_status) {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    if (WIFEXITED(how))
-        say("rank %d on %s died with exit status %d", rank, host, WEXITSTATUS(how));
+    if (WIFEXITED(wait_status))
+        say("rank %d on %s died with exit status %d", rank, host, WEXITSTATUS(wait_status));
     else
-        say("rank %d on %s died of signal %d (%s)%s", rank, host, WTERMSIG(how),
-            strsignal(WTERMSIG(how)),
-            WTERMSIG(how) == SIGKILL ? "; is the host out of memory?" : "");
+        say("rank %d on %s died of signal %d (%s)%s", rank, host, WTERMSIG(wait_status),
+            strsignal(WTERMSIG(wait_status)),
+            WTERMSIG(wait_status) == SIGKILL ? "; is the host out of memory?" : "");
 }
 
-static void note_end(job *self, int rank, int how) {
-    int status = WIFEXITED(how) ? WEXITSTATUS(how) : -1;
+static void note_end(job *self, int rank, int wait_status) {
+    int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1;
     if (self->killed)
         return;
     if (status == EXIT_DONE || status == EXIT_FAILED || status == EXIT_INVALID ||
@@ -134,32 +136,38 @@ static void note_end(job *self, int rank, int how) {
         record_status(self, status);
         return;
     }
-    if (self->stopping && WIFSIGNALED(how) && sigismember(&self->awaited, WTERMSIG(how))) {
+    if (self->stopping && WIFSIGNALED(wait_status) &&
+        sigismember(&self->awaited, WTERMSIG(wait_status))) {
         /* The signal came before the rank could catch it, and so before there was work to save. */
         say("stopped during start-up");
         record_status(self, EXIT_REQUEUE);
     } else {
-        report_death(rank, how);
+        report_death(rank, wait_status);
         record_status(self, EXIT_FAILED);
     }
-    /* The others can save nothing without it, and would only report it again. */
+    /* The other ranks cannot save without this one, and would only report its loss again. */
     kill_ranks(self);
+}
+
+/* Whether the child is in `state`, WEXITED or WSTOPPED. This does not reap it. */
+static bool is_in_state(pid_t child, int state) {
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)child, &info, state | WNOHANG | WNOWAIT) == 0 &&
+           info.si_pid == child;
 }
 
 static void reap_ranks(job *self) {
     for (int rank = 0; rank < self->request->ranks; rank++) {
         pid_t child = self->ranks[rank];
-        siginfo_t ended = {0};
-        if (!child || waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 ||
-            ended.si_pid != child)
+        if (!child || !is_in_state(child, WEXITED))
             continue;
-        /* Until the rank is reaped, its id cannot come to name another's process group. */
+        /* Kill the rank's children before reaping it, as its id may be reused afterwards. */
         kill(-child, SIGKILL);
-        int how = 0;
-        waitpid(child, &how, 0);
+        int wait_status = 0;
+        waitpid(child, &wait_status, 0);
         self->ranks[rank] = 0;
         self->running--;
-        note_end(self, rank, how);
+        note_end(self, rank, wait_status);
     }
 }
 
@@ -170,28 +178,31 @@ static void suspend(job *self) {
     signal_ranks(self, SIGCONT, true);
 }
 
-static void pass_on(job *self, int number) {
-    self->stopping = true;
-    if (number != SIGINT || self->first_interrupt == 0) {
-        if (number == SIGINT)
-            self->first_interrupt = ct_now();
-        signal_ranks(self, number, false);
-    } else if (ct_now() - self->first_interrupt > ECHO_SECONDS && !self->killed) {
+/* The first Ctrl-C asks the ranks to save and stop, and the second kills them. */
+static void interrupt(job *self) {
+    if (self->first_interrupt == 0) {
+        self->first_interrupt = ct_now();
+        signal_ranks(self, SIGINT, false);
+    } else if (ct_now() - self->first_interrupt > SAME_INTERRUPT_SECONDS && !self->killed) {
         say("interrupted again: stopping without a save");
         record_status(self, EXIT_FAILED);
         kill_ranks(self);
     }
 }
 
-/* A rank that SIGSTOP has frozen would make no use of its grace. */
+static void pass_on(job *self, int number) {
+    self->stopping = true;
+    if (number == SIGINT)
+        interrupt(self);
+    else
+        signal_ranks(self, number, false);
+}
+
+/* Ranks that SIGSTOP has frozen cannot leave by themselves, so there is no use in waiting. */
 static bool all_are_frozen(const job *self) {
-    for (int rank = 0; rank < self->request->ranks; rank++) {
-        siginfo_t stopped = {0};
-        if (self->ranks[rank] &&
-            (waitid(P_PID, (id_t)self->ranks[rank], &stopped, WSTOPPED | WNOHANG | WNOWAIT) != 0 ||
-             !stopped.si_pid))
+    for (int rank = 0; rank < self->request->ranks; rank++)
+        if (self->ranks[rank] && !is_in_state(self->ranks[rank], WSTOPPED))
             return false;
-    }
     return true;
 }
 
@@ -238,9 +249,9 @@ ct_status launch_ranks(const launch_request *request, int *exit_status) {
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &self.awaited, &self.original_mask);
     ct_status status = run_once(&self, 0);
-    for (int restart = 1; restart <= request->max_restarts && status == CT_OK &&
-                          self.status == EXIT_FAILED && !self.stopping;
-         restart++) {
+    for (int restart = 1; restart <= request->max_restarts; restart++) {
+        if (status != CT_OK || self.status != EXIT_FAILED || self.stopping)
+            break;
         say("starting again from the last checkpoint (restart %d of %d)", restart,
             request->max_restarts);
         status = run_once(&self, restart);

@@ -23,7 +23,7 @@ typedef struct launch_request {
  * SIGTERM, SIGHUP and SIGUSR1 on, leaves no process behind however it ends, and gives the job's
  * exit status. Ranks that were started again find CTRAIN_RESTARTS set to how often. */
 ct_status launch_ranks(const launch_request *request, int *exit_status);
-/* False under nohup. */
+/* Whether SIGHUP should stop the job: false under nohup, which has it ignored. */
 bool launch_heeds_hangup(void);
 
 #endif

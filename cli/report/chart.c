@@ -20,30 +20,48 @@ typedef struct column {
     double step, mean, least, greatest;
 } column;
 
-ct_figure report_figure(double value, report_unit unit) {
-    static const char *const counts[] = {"", "k", "M", "B", "T"};
-    static const char *const sizes[] = {" B", " KiB", " MiB", " GiB", " TiB"};
-    double base = unit == UNIT_BYTES ? 1024 : 1000;
+enum { SUFFIXES = 5 };
+
+/* Each suffix stands for `base` times the one before it. */
+static ct_figure abbreviate(double value, double base, const char *const suffixes[SUFFIXES]) {
     int power = 0;
-    for (; (unit == UNIT_COUNT || unit == UNIT_BYTES) && fabs(value) >= base && power < 4; power++)
+    while (fabs(value) >= base && power < SUFFIXES - 1) {
         value /= base;
-    const char *suffix = unit == UNIT_SHARE   ? "%"
-                         : unit == UNIT_BYTES ? sizes[power]
-                                              : counts[power];
+        power++;
+    }
     ct_figure figure;
-    snprintf(figure.text, sizeof figure.text, "%.*g%s", unit == UNIT_PLAIN ? 5 : 4,
-             unit == UNIT_SHARE ? 100 * value : value, suffix);
+    snprintf(figure.text, sizeof figure.text, "%.4g%s", value, suffixes[power]);
+    return figure;
+}
+
+ct_figure report_figure(double value, report_unit unit) {
+    static const char *const counts[SUFFIXES] = {"", "k", "M", "B", "T"};
+    static const char *const sizes[SUFFIXES] = {" B", " KiB", " MiB", " GiB", " TiB"};
+    if (unit == UNIT_COUNT)
+        return abbreviate(value, 1000, counts);
+    if (unit == UNIT_BYTES)
+        return abbreviate(value, 1024, sizes);
+    ct_figure figure;
+    if (unit == UNIT_SHARE)
+        snprintf(figure.text, sizeof figure.text, "%.4g%%", 100 * value);
+    else
+        snprintf(figure.text, sizeof figure.text, "%.5g", value);
     return figure;
 }
 
 /* 1, 2 or 5 times a power of ten, no less than `least`. */
 static double round_spacing(double least) {
+    static const double factors[] = {1, 2, 5};
     double power = pow(10, floor(log10(least)));
-    return power * (least <= power ? 1 : least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
+    for (int i = 0; i < CT_COUNT(factors); i++)
+        if (least <= factors[i] * power)
+            return factors[i] * power;
+    return 10 * power;
 }
 
 static axis step_axis(double last) {
-    return (axis){0, fmax(last, 1), fmax(1, round_spacing(fmax(last, 1) / TICKS))};
+    double high = fmax(last, 1);
+    return (axis){.low = 0, .high = high, .spacing = fmax(1, round_spacing(high / TICKS))};
 }
 
 static axis value_axis(double low, double high, const report_metric *metric) {
@@ -55,7 +73,11 @@ static axis value_axis(double low, double high, const report_metric *metric) {
     } else {
         low = metric->from_zero ? fmin(low, 0) : low;
         /* A flat series needs some height, and ticks that its labels can tell apart. */
-        high = fmax(high, low + fmax(1e-3 * fabs(low), fabs(high) > TINY ? 0 : 1));
+        double least_height = 1e-3 * fabs(low);
+        if (fabs(high) <= TINY)
+            least_height = fmax(least_height, 1);
+        high = fmax(high, low + least_height);
+        /* Bytes get ticks that are round in KiB, MiB or GiB. */
         double unit = metric->unit == UNIT_BYTES ? pow(1024, floor(log2(fmax(high, 1)) / 10)) : 1;
         scale.spacing = unit * round_spacing((high - low) / unit / TICKS);
     }
@@ -116,24 +138,27 @@ static int make_columns(const report_series *series, column columns[COLUMNS]) {
     return count;
 }
 
+static void write_point(FILE *page, double x, double y) { fprintf(page, "%.1f,%.1f ", x, y); }
+
 static void write_series(FILE *page, const report_series *series, const axis *steps,
                          const axis *values) {
     column columns[COLUMNS];
     int count = make_columns(series, columns);
     if (series->count > count) {
         fputs("<polygon points=\"", page);
-        for (int i = 0; i < 2 * count; i++) {
-            const column *at = &columns[i < count ? i : 2 * count - 1 - i];
-            fprintf(page, "%.1f,%.1f ", x_of(steps, at->step),
-                    y_of(values, i < count ? at->greatest : at->least));
-        }
+        for (int i = 0; i < count; i++)
+            write_point(page, x_of(steps, columns[i].step), y_of(values, columns[i].greatest));
+        for (int i = count - 1; i >= 0; i--)
+            write_point(page, x_of(steps, columns[i].step), y_of(values, columns[i].least));
         fputs("\"/>", page);
     }
     fputs("<polyline points=\"", page);
     for (int i = 0; i < count; i++)
-        fprintf(page, "%.1f,%.1f ", x_of(steps, columns[i].step), y_of(values, columns[i].mean));
+        write_point(page, x_of(steps, columns[i].step), y_of(values, columns[i].mean));
     fputs("\"/>", page);
-    for (int i = 0; i < count && count <= MOST_DOTS; i++)
+    if (count > MOST_DOTS)
+        return;
+    for (int i = 0; i < count; i++)
         fprintf(page,
                 "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.5\"><title>step %.0f: %.6g</title></circle>",
                 x_of(steps, columns[i].step), y_of(values, columns[i].mean), columns[i].step,
@@ -150,7 +175,8 @@ void report_write_chart(FILE *page, const report_run *runs, int run_count, int m
         }
     }
     const report_metric *about = &report_metrics[metric];
-    if (low > high || (about->unit == UNIT_SHARE && high == 0)) /* a device of unknown peak */
+    /* Utilisation is logged as 0 on a device whose peak speed is unknown. */
+    if (low > high || (about->unit == UNIT_SHARE && high == 0))
         return;
     axis steps = step_axis(last), values = value_axis(low, high, about);
     fprintf(page,

@@ -61,7 +61,8 @@ static ct_status read_metrics(report_run *run) {
     CT_TRY(status);
     const char *line = text + text_mark_length(text), *end = text + bytes;
     while (line < end) {
-        const char *newline = memchr(line, '\n', end - line), *next = newline ? newline + 1 : end;
+        const char *newline = memchr(line, '\n', end - line);
+        const char *next = newline ? newline + 1 : end;
         if (add_record(run, line, next - line))
             records++;
         else if (newline && line + strspn(line, " \t\r") != newline)
@@ -111,8 +112,8 @@ static ct_status run_report(cli_arguments *arguments) {
             read_config(&runs[i]);
     }
     const char *first = arguments->operands[0], *chosen = cli_value(arguments, "output");
-    CT_SCOPED char *usual =
-        ct_format("%s%sreport.html", first, *first && first[strlen(first) - 1] == '/' ? "" : "/");
+    bool ends_with_slash = *first && first[strlen(first) - 1] == '/';
+    CT_SCOPED char *usual = ct_format("%s%sreport.html", first, ends_with_slash ? "" : "/");
     if (status == CT_OK)
         status = write_report(chosen ? chosen : usual, runs, count);
     for (int i = 0; i < count; i++) {
@@ -129,10 +130,12 @@ static const cli_flag flags[] = {
     {0},
 };
 
-const cli_command cli_report_command = {"report",
-                                        "OUTPUT...",
-                                        "Plot one or more runs on a self-contained HTML page.",
-                                        .least_operands = 1,
-                                        .most_operands = -1,
-                                        .flags = flags,
-                                        .run = run_report};
+const cli_command cli_report_command = {
+    .name = "report",
+    .operands = "OUTPUT...",
+    .summary = "Plot one or more runs on a self-contained HTML page.",
+    .least_operands = 1,
+    .most_operands = -1,
+    .flags = flags,
+    .run = run_report,
+};

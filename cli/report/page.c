@@ -26,7 +26,7 @@ static const char HEAD[] =
     "polygon { fill: currentColor; fill-opacity: .18; stroke: currentColor; stroke-opacity: .3 }\n"
     "circle { fill: currentColor }\n";
 
-/* Users' text. */
+/* Escapes the text for HTML. */
 static void write_text(FILE *page, const char *text) {
     for (; *text; text++) {
         if (strchr("&<>\"'", *text))
@@ -108,17 +108,32 @@ static void write_setting(FILE *page, const report_run *runs, int columns, const
     fputs("</td></tr>\n", page);
 }
 
-/* A row for each setting of `all` that the runs share, or for each that they do not. */
-static void write_settings(FILE *page, const ct_config *all, const report_run *runs, int run_count,
-                           bool shared) {
+/* `all` has every key that any run has. */
+static void write_differences(FILE *page, const ct_config *all, const report_run *runs,
+                              int run_count) {
+    fputs("<h2>Settings that differ</h2>\n<div class=\"wide\"><table><tr><th>Setting</th>", page);
+    for (int i = 0; i < run_count; i++)
+        write_name(page, runs, i);
+    fputs("</tr>\n", page);
     for (int i = 0; i < all->section_count; i++) {
         const ct_options *section = all->sections[i];
-        for (int k = 0; k < section->entry_count; k++) {
-            const char *key = section->entries[k].key;
-            if (is_shared(runs, run_count, section->name, key) == shared)
-                write_setting(page, runs, shared ? 1 : run_count, section->name, key);
-        }
+        for (int k = 0; k < section->entry_count; k++)
+            if (!is_shared(runs, run_count, section->name, section->entries[k].key))
+                write_setting(page, runs, run_count, section->name, section->entries[k].key);
     }
+    fputs("</table></div>\n", page);
+}
+
+static void write_shared(FILE *page, const ct_config *all, const report_run *runs, int run_count) {
+    fprintf(page, "<details><summary>Settings%s</summary><div class=\"wide\"><table>\n",
+            run_count > 1 ? " in common" : "");
+    for (int i = 0; i < all->section_count; i++) {
+        const ct_options *section = all->sections[i];
+        for (int k = 0; k < section->entry_count; k++)
+            if (is_shared(runs, run_count, section->name, section->entries[k].key))
+                write_setting(page, runs, 1, section->name, section->entries[k].key);
+    }
+    fputs("</table></div></details>\n", page);
 }
 
 static void add_keys(ct_config *all, const ct_config *one) {
@@ -134,19 +149,9 @@ static void write_configs(FILE *page, const report_run *runs, int run_count) {
     ct_config *all = ct_config_create();
     for (int i = 0; i < run_count; i++)
         add_keys(all, runs[i].config);
-    if (run_count > 1) {
-        fputs("<h2>Settings that differ</h2>\n<div class=\"wide\"><table><tr><th>Setting</th>",
-              page);
-        for (int i = 0; i < run_count; i++)
-            write_name(page, runs, i);
-        fputs("</tr>\n", page);
-        write_settings(page, all, runs, run_count, false);
-        fputs("</table></div>\n", page);
-    }
-    fprintf(page, "<details><summary>Settings%s</summary><div class=\"wide\"><table>\n",
-            run_count > 1 ? " in common" : "");
-    write_settings(page, all, runs, run_count, true);
-    fputs("</table></div></details>\n", page);
+    if (run_count > 1)
+        write_differences(page, all, runs, run_count);
+    write_shared(page, all, runs, run_count);
     ct_config_destroy(all);
 }
 

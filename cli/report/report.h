@@ -1,4 +1,4 @@
-/* `ctrain report`: report.c reads the runs, report_page.c and report_chart.c write the page. */
+/* `ctrain report`: command.c reads the runs; page.c and chart.c write the page. */
 #ifndef CLI_REPORT_REPORT_H
 #define CLI_REPORT_REPORT_H
 
@@ -14,7 +14,8 @@ typedef enum report_unit { UNIT_PLAIN, UNIT_COUNT, UNIT_BYTES, UNIT_SHARE } repo
 typedef struct report_metric {
     const char *key, *title;
     report_unit unit;
-    bool from_zero; /* its axis; otherwise it fits the values, on a log scale if they span much */
+    /* The axis starts at zero. Otherwise it fits the values, on a log scale if they span much. */
+    bool from_zero;
 } report_metric;
 
 extern const report_metric report_metrics[REPORT_METRIC_COUNT];
