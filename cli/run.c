@@ -1,17 +1,12 @@
 #include "cli/run.h"
 
 #include "cli/console.h"
-#include "cli/iobench/iobench.h"
-#include "cli/plan/estimate.h"
 #include "core/ports/storage.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
-const ct_core_section cli_sections[] = {
-    {"hardware", hardware_options}, {"iobench", iobench_options}, {0}};
 
 ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config) {
     for (int i = 0; i < arguments->given_count; i++)
@@ -95,7 +90,7 @@ static ct_status launch(cli_arguments *arguments, const ct_spec *spec, const cli
 static ct_status check_rank_count(const ct_spec *spec, const launch_place *place) {
     if (place->setup.ranks == spec->ranks)
         return CT_OK;
-    CT_SCOPED char *layout = ct_spec_layout(spec);
+    CT_SCOPED char *layout = ct_spec_axis_sizes(spec);
     ct_error_set("%s started %d ranks, and the layout (%s) needs %d; start %d", place->launcher,
                  place->setup.ranks, *layout ? layout : "no [parallel.*]", spec->ranks,
                  spec->ranks);
@@ -116,8 +111,9 @@ ct_status cli_run_rank(cli_arguments *arguments, ct_spec *spec, const launch_pla
                        const cli_work *work) {
     ct_job job;
     ct_status status = ct_job_join(&job, spec, &place->setup);
-    /* Before the ranks have met, a fault of the configuration or a lack of GPUs strikes the host's
-     * last rank if it strikes any. */
+    /* Before the ranks have met, each fails by itself. A wrong configuration fails on all of them,
+     * and if the host has too few GPUs, its last rank is sure to have none. So that rank reports
+     * it. */
     bool told_by_last = (status == CT_INVALID || status == CT_NOT_FOUND) && !job.met &&
                         place->setup.local_rank < place->setup.local_ranks - 1;
     if (status == CT_OK)

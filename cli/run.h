@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 #include "cli/launch/launch.h"
-#include "core/train/job.h"
+#include "core/run/job.h"
 
 enum { CLI_MOST_LOCAL_RANKS = 256 };
 

@@ -1,7 +1,8 @@
 #include "conformance/checkpoint_rig.h"
 
 #include "core/base/loader.h"
-#include "core/checkpoint/history.h"
+#include "core/state/match.h"
+#include "core/stored/history.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -54,9 +55,10 @@ ct_status indexed_spec(const indexed *what, ct_spec **spec) {
     return status;
 }
 
-/* A supply whose context is any rank. The indices run on through the parameters and the states. */
-static ct_status fetch_indices(void *rank, const ct_piece *piece, void *to) {
-    const ct_plan *plan = &((const ct_rank *)rank)->plan;
+/* A reader whose context is any rank's plan. The indices run on through the parameters and the
+ * states. */
+static ct_status read_indices(void *context, const ct_piece *piece, void *to) {
+    const ct_plan *plan = context;
     int64_t start = piece->state * ct_plan_parameter_total(plan);
     for (ct_parameter **before = plan->parameters; strcmp((*before)->name, piece->name) != 0;
          before++)
@@ -71,56 +73,63 @@ static ct_status fetch_indices(void *rank, const ct_piece *piece, void *to) {
     return CT_OK;
 }
 
+static ct_contents contents_of(const indexed *what) {
+    return what->weights_only ? CT_WEIGHTS_ONLY : CT_WITH_OPTIMIZER;
+}
+
 ct_status indexed_write(const indexed *what) {
     ct_spec *spec;
     CT_TRY(indexed_spec(what, &spec));
-    ct_target target = {.url = what->url,
-                        .format = spec->format,
-                        .weight_dtype = what->weight_dtype,
-                        .moment_dtype = what->moment_dtype,
-                        .states = what->weights_only ? 1 : 3,
-                        .position = {7, 7 * 24 * 8, 7 * 24, 7},
-                        .config = ""};
-    ct_rank *rank = NULL;
-    ct_status status = ct_rank_plan(spec, 0, &rank);
+    ct_save_setup setup = {.url = what->url,
+                           .format = spec->format,
+                           .weight_dtype = what->weight_dtype,
+                           .moment_dtype = what->moment_dtype,
+                           .contents = contents_of(what),
+                           .position = {7, 7 * 24 * 8, 7 * 24, 7},
+                           .config = ""};
+    ct_state_table *state = NULL;
+    ct_status status = ct_state_plan(spec, 0, &state);
     if (status == CT_OK)
         status = ct_storage_remove(what->url);
     if (status == CT_OK)
-        status = ct_target_write_all(&target, spec, (ct_supply){fetch_indices, rank});
-    ct_rank_close(rank);
+        status =
+            ct_save_all_ranks(&setup, state, (ct_piece_reader){read_indices, (void *)state->plan});
+    ct_state_close(state);
     ct_spec_close(spec);
     return status;
 }
 
 /* A format may store a type wider than the one asked for, so both sides are rounded to that. */
-static ct_status check_piece(ct_checkpoint *checkpoint, ct_rank *rank, const ct_piece *piece) {
+static ct_status check_piece(ct_checkpoint *checkpoint, const ct_plan *plan,
+                             const ct_piece *piece) {
     int64_t size = ct_dtype_size(piece->dtype);
     CT_SCOPED char *got = ct_allocate(piece->range.count, (size_t)size);
     CT_SCOPED char *expected = ct_allocate(piece->range.count, (size_t)size);
     memset(got, 0xff, (size_t)(piece->range.count * size));
-    CT_TRY(ct_checkpoint_fetch(checkpoint, piece, got));
-    CT_TRY(fetch_indices(rank, piece, expected));
+    CT_TRY(ct_checkpoint_read(checkpoint, piece, got));
+    CT_TRY(read_indices((void *)plan, piece, expected));
     for (int64_t i = 0; i < piece->range.count; i++) {
         float have, want;
         ct_convert(&have, CT_F32, got + i * size, piece->dtype, 1);
         ct_convert(&want, CT_F32, expected + i * size, piece->dtype, 1);
         REQUIRE(have == want, "rank %d: element %" PRId64 " of its %s of %s is %g, not %g",
-                rank->plan.rank, i, ct_state_name(piece->state), piece->name, have, want);
+                plan->rank, i, ct_state_name(piece->state), piece->name, have, want);
     }
     return CT_OK;
 }
 
-static ct_status check_rank(const indexed *what, ct_checkpoint *checkpoint, ct_rank *rank) {
-    int states;
-    CT_TRY(ct_checkpoint_match(checkpoint, &rank->plan, &states));
-    REQUIRE(states == (what->weights_only ? 1 : 3), "the checkpoint has %d states", states);
-    for (int32_t i = 0; i < rank->plan.parameter_count; i++) {
-        const ct_parameter *parameter = rank->plan.parameters[i];
-        for (int state = 0; parameter->local && state < states; state++) {
-            ct_dtype dtype = state == CT_WEIGHT ? what->weight_dtype : what->moment_dtype;
-            ct_piece piece = ct_piece_of(parameter, (ct_state)state, dtype, parameter->owned);
-            CT_TRY(check_piece(checkpoint, rank, &piece));
-        }
+static ct_status check_rank(const indexed *what, ct_checkpoint *checkpoint,
+                            const ct_state_table *state) {
+    ct_contents contents;
+    CT_TRY(ct_state_match(state, checkpoint, &contents));
+    REQUIRE(contents == contents_of(what), "the checkpoint %s optimizer state",
+            what->weights_only ? "has" : "lacks");
+    for (const ct_state_entry *e = state->entries; e < state->entries + state->count; e++) {
+        if (!e->parameter->local || !ct_entry_is_in(e, contents))
+            continue;
+        ct_piece piece = ct_entry_owned(e);
+        piece.dtype = e->saved_as == CT_WEIGHT ? what->weight_dtype : what->moment_dtype;
+        CT_TRY(check_piece(checkpoint, state->plan, &piece));
     }
     return CT_OK;
 }
@@ -131,11 +140,11 @@ ct_status indexed_check(const indexed *what) {
     ct_checkpoint *checkpoint;
     ct_status status = ct_checkpoint_open(what->url, NULL, spec->format, &checkpoint);
     for (int32_t index = 0; index < spec->ranks && status == CT_OK; index++) {
-        ct_rank *rank = NULL;
-        status = ct_rank_plan(spec, index, &rank);
+        ct_state_table *state = NULL;
+        status = ct_state_plan(spec, index, &state);
         if (status == CT_OK)
-            status = check_rank(what, checkpoint, rank);
-        ct_rank_close(rank);
+            status = check_rank(what, checkpoint, state);
+        ct_state_close(state);
     }
     ct_checkpoint_close(checkpoint);
     ct_spec_close(spec);
@@ -150,7 +159,7 @@ static ct_status sum_again(const char *folder, const char *name, json_t *files) 
     if (status != CT_OK)
         return status == CT_NOT_FOUND ? CT_OK : status;
     ct_writer *writer;
-    CT_TRY(ct_summed_create(folder, name, bytes, files, &writer));
+    CT_TRY(ct_checksum_writer_create(folder, name, bytes, files, &writer));
     return ct_writer_finish(writer, ct_writer_append(writer, data, bytes));
 }
 

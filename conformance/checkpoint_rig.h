@@ -4,7 +4,8 @@
 #define CONFORMANCE_CHECKPOINT_RIG_H
 
 #include "conformance/suite.h"
-#include "core/checkpoint/write.h"
+#include "core/state/commit.h"
+#include "core/stored/checkpoint.h"
 
 typedef struct indexed {
     const char *url;

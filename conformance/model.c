@@ -2,8 +2,8 @@
  * without any, the keys of config.json do. */
 #include "conformance/suite.h"
 
-#include "core/checkpoint/resume.h"
-#include "core/train/job.h"
+#include "core/run/job.h"
+#include "core/run/resume.h"
 
 #include <math.h>
 #include <string.h>
@@ -29,12 +29,12 @@ static ct_status start(const conformance_subject *subject, const char *config, c
     for (; *shape && !config; shape++)
         ct_config_set(ini, "model.%s", *shape);
     CT_TRY(ct_spec_open(ini, CT_FOR_TRAINING, &spec));
-    spec->model_config = config ? ct_format("%s", config) : NULL;
-    spec->model_origin = ct_format("its own config.json");
+    if (config)
+        ct_spec_set_model(spec, config, "its own config.json");
     CT_TRY(ct_job_join(job, spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
     CT_TRY(ct_job_plan(job));
     CT_TRY(ct_job_start(job, NULL));
-    return ct_state_begin(job->rank, job->comm);
+    return ct_rank_initialize(job->rank, job->comm);
 }
 
 /* The summed loss of documents of these lengths, over a fixed run of tokens from `first`. */
@@ -42,10 +42,10 @@ static ct_status run(ct_job *job, int32_t *lengths, int32_t count, int first, bo
                      ct_outcome *outcome) {
     int32_t tokens[2 * ROWS];
     for (int i = 0; i < 2 * ROWS; i++)
-        tokens[i] = (int32_t)((i * i + 3 * i + 1) % job->rank->plan.vocabulary);
+        tokens[i] = (int32_t)((i * i + 3 * i + 1) % job->rank->plan->vocabulary);
     ct_packed packed = {lengths, count, tokens + first, tokens + first + 1};
     *outcome = (ct_outcome){0};
-    CT_TRY(ct_job_compute(job, &(ct_load){&packed, 1, .scored = 1}, training));
+    CT_TRY(ct_job_compute(job, &(ct_step_data){&packed, 1, .scored = 1}, training));
     return ct_job_total(job, outcome);
 }
 
@@ -85,8 +85,8 @@ static ct_status gradients_are_slopes(ct_job *job, const conformance_subject *su
     CT_TRY(run_whole(job, false, &evaluated));
     REQUIRE(fabs(trained.loss / evaluated.loss - 1) < 1e-6,
             "training's loss is %g, and validation's %g", trained.loss, evaluated.loss);
-    for (int i = 0; i < job->rank->plan.parameter_count; i++)
-        CT_TRY(check_gradient(job, job->rank->plan.parameters[i], trained.norm));
+    for (int i = 0; i < job->rank->plan->parameter_count; i++)
+        CT_TRY(check_gradient(job, job->rank->plan->parameters[i], trained.norm));
     return CT_OK;
 }
 
@@ -119,7 +119,7 @@ static ct_status backward_splits(ct_job *job, const conformance_subject *subject
     ct_rank_close(job->rank);
     CT_TRY(ct_rank_plan_scheduled(job->spec, 0, split_schedule, &job->rank));
     CT_TRY(ct_job_start(job, NULL));
-    CT_TRY(ct_state_begin(job->rank, job->comm));
+    CT_TRY(ct_rank_initialize(job->rank, job->comm));
     CT_TRY(run_whole(job, true, &split));
     REQUIRE(fabs(split.norm / whole.norm - 1) < 1e-6,
             "the gradient's norm is %.8g in two parts, and "
@@ -129,9 +129,9 @@ static ct_status backward_splits(ct_job *job, const conformance_subject *subject
 }
 
 static ct_status compare_models(ct_job *job, ct_job *again) {
-    const ct_model_ops *ops = job->rank->model;
     ct_outcome before, after;
-    REQUIRE(!strcmp(ops->identity(job->rank->model_self), ops->identity(again->rank->model_self)),
+    REQUIRE(!strcmp(ct_model_identity(job->rank->layout->model),
+                    ct_model_identity(again->rank->layout->model)),
             "its own config.json gives another identity");
     CT_TRY(run_whole(job, false, &before));
     CT_TRY(run_whole(again, false, &after));
@@ -141,7 +141,7 @@ static ct_status compare_models(ct_job *job, ct_job *again) {
 
 static ct_status config_reads_back(ct_job *job, const conformance_subject *subject) {
     ct_job again = {0};
-    ct_status status = start(subject, job->rank->model->config(job->rank->model_self), &again);
+    ct_status status = start(subject, ct_model_config(job->rank->layout->model), &again);
     return ct_job_close(&again, status == CT_OK ? compare_models(job, &again) : status);
 }
 

@@ -1,9 +1,8 @@
 /* ctrain eval */
 #include "cli/run.h"
 
-#include "core/checkpoint/resume.h"
-#include "core/checkpoint/saver.h"
-#include "core/train/output.h"
+#include "core/run/output.h"
+#include "core/run/resume.h"
 #include "lib/dataset/paths.h"
 
 #include <math.h>
@@ -31,7 +30,7 @@ static ct_status record(const ct_job *job, const ct_origin *origin, double loss,
 static bool names_own_weights(const ct_spec *spec) {
     if (!spec->weights)
         return false;
-    CT_SCOPED char *given = ct_checkpoint_directory(spec);
+    CT_SCOPED char *given = ct_spec_checkpoint_directory(spec);
     CT_SCOPED char *directory = path_canonical(given);
     CT_SCOPED char *output = path_canonical(ct_option_text(spec->run, "output"));
     CT_SCOPED char *weights = path_canonical(spec->weights);
@@ -47,22 +46,22 @@ static ct_status load_named(ct_job *job, ct_origin *origin) {
         snprintf(origin->run, sizeof origin->run, "%s", manifest.run);
     }
     ct_manifest_free(&manifest);
-    return ct_state_begin(job->rank, job->comm);
+    return ct_rank_initialize(job->rank, job->comm);
 }
 
 static ct_status measure(ct_job *job, ct_feed **feed, ct_origin *origin) {
     ct_evaluation result = {0};
     CT_TRY(ct_job_plan(job));
-    ct_status status = ct_feed_open(job->rank, true, true, feed);
+    ct_status status = ct_feed_open(job->rank->layout, CT_FEED_VALIDATION, feed);
     if (status == CT_NOT_FOUND)
-        status = ct_feed_open(job->rank, false, true, feed);
+        status = ct_feed_open(job->rank->layout, CT_FEED_TRAINING_IN_ORDER, feed);
     CT_TRY(ct_comm_agree(job->comm, status));
     CT_TRY(ct_job_start(job, *feed));
     CT_TRY(names_own_weights(job->spec) ? load_named(job, origin)
-                                        : ct_state_restore(job->rank, job->comm, 0, origin));
-    ct_job_be_patient(job, false);
+                                        : ct_rank_restore(job->rank, job->comm, 0, origin));
+    ct_job_set_timeout(job, CT_STEP_TIMEOUT);
     CT_TRY(ct_job_evaluate(job, *feed, &result));
-    ct_job_be_patient(job, true);
+    ct_job_set_timeout(job, CT_LONG_TIMEOUT);
     if (!result.scored)
         status = ct_fail(CT_INVALID, "the data has no token to score");
     else if (job->comm->world.rank == 0)

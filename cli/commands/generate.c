@@ -2,7 +2,9 @@
 #include "cli/commands/sampler.h"
 #include "cli/commands/stored.h"
 
-#include "core/checkpoint/state.h"
+#include "core/data/order.h"
+#include "core/state/fill.h"
+#include "core/state/match.h"
 #include "lib/chat/chat.h"
 
 #include <math.h>
@@ -54,8 +56,9 @@ static ct_status encode(generation *g, const char *prompt) {
     if (g->tokenizer)
         CT_TRY(tokenizer_encode(g->tokenizer, prompt, (int64_t)strlen(prompt), ENCODE_PREFIX,
                                 &g->tokens));
-    for (const char *c = prompt; *c && !g->tokenizer; c++)
-        token_list_add(&g->tokens, (unsigned char)*c);
+    else
+        for (const char *c = prompt; *c; c++)
+            token_list_add(&g->tokens, (unsigned char)*c);
     if (!g->tokens.count && g->tokenizer && tokenizer_eos(g->tokenizer) != NO_TOKEN)
         token_list_add(&g->tokens, tokenizer_eos(g->tokenizer));
     return g->tokens.count ? CT_OK : ct_fail(CT_INVALID, "the prompt is empty");
@@ -76,9 +79,9 @@ static ct_status load_model(generation *g) {
     CT_TRY(cli_spec_for_checkpoint(g->checkpoint, config, CT_FOR_INFERENCE, &g->job.spec));
     CT_TRY(ct_job_join(&g->job, g->job.spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
     CT_TRY(ct_job_plan(&g->job));
-    int states;
-    const ct_plan *plan = &g->job.rank->plan;
-    CT_TRY(ct_checkpoint_match(g->checkpoint, plan, &states));
+    ct_contents contents;
+    const ct_plan *plan = g->job.rank->plan;
+    CT_TRY(ct_state_match(g->job.rank->state, g->checkpoint, &contents));
     for (int64_t i = 0; i < g->tokens.count; i++)
         if (g->tokens.ids[i] >= plan->vocabulary)
             return ct_fail(CT_INVALID,
@@ -87,7 +90,7 @@ static ct_status load_model(generation *g) {
                            g->tokens.ids[i], (long long)plan->vocabulary);
     sampler_attach(&g->sampler, &g->job);
     CT_TRY(ct_job_start(&g->job, NULL));
-    return ct_state_fill(g->job.rank, 1, (ct_supply){ct_checkpoint_fetch, g->checkpoint});
+    return ct_state_fill(g->job.rank->state, CT_WEIGHTS_ONLY, ct_checkpoint_reader(g->checkpoint));
 }
 
 static void flush_text(generation *g) {
@@ -98,7 +101,7 @@ static void flush_text(generation *g) {
 }
 
 static ct_status sample(generation *g) {
-    int32_t vocabulary = (int32_t)g->job.rank->plan.vocabulary;
+    int32_t vocabulary = (int32_t)g->job.rank->plan->vocabulary;
     CT_SCOPED float *logits = ct_allocate(vocabulary, sizeof *logits);
     token_decoder decoder = {g->tokenizer, .skip_special = true, .started = !g->chat};
     /* The first draws after srand48 follow the seed too closely. */

@@ -1,5 +1,6 @@
 /* ctrain inspect */
 #include "cli/commands/stored.h"
+#include "core/stored/audit.h"
 #include "lib/common/text.h"
 
 #include <stdio.h>

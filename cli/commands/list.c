@@ -1,5 +1,6 @@
-/* The list of commands. */
-#include "cli/cli.h"
+/* The list of commands, and of the INI sections that only they read. */
+#include "cli/iobench/iobench.h"
+#include "cli/plan/estimate.h"
 
 #ifdef WITH_TOKENIZER
 #define WITH_TEXT(command) command
@@ -32,3 +33,6 @@
 
 COMMANDS(DECLARE)
 const cli_command *const cli_commands[] = {COMMANDS(ADDRESS) NULL};
+
+const ct_core_section cli_sections[] = {
+    {"hardware", hardware_options}, {"iobench", iobench_options}, {0}};

@@ -2,7 +2,8 @@
 #include "cli/commands/stored.h"
 #include "cli/console.h"
 
-#include "core/checkpoint/write.h"
+#include "core/state/commit.h"
+#include "core/state/match.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@ typedef struct rewrite {
     const ct_plugin *format;
     ct_checkpoint *input;
     ct_spec *spec;
-    ct_rank *rank;
+    ct_state_table *state;
     ct_companions companions;
     json_t *layout;
 } rewrite;
@@ -21,12 +22,15 @@ static ct_status choose_dtype(const char *name, ct_dtype *dtype) {
     static const char *const spellings[][3] = {[CT_F32] = {"fp32", "float32", "f32"},
                                                [CT_BF16] = {"bf16", "bfloat16", "bf16"},
                                                [CT_F16] = {"fp16", "float16", "f16"}};
-    for (int i = 0; name && i < 9; i++)
-        if (!strcasecmp(name, spellings[i / 3][i % 3])) {
-            *dtype = i / 3;
-            return CT_OK;
-        }
-    return name ? ct_fail(CT_INVALID, "--dtype %s is not fp32, bf16 or fp16", name) : CT_OK;
+    if (!name)
+        return CT_OK;
+    for (int type = 0; type < CT_COUNT(spellings); type++)
+        for (int i = 0; i < CT_COUNT(spellings[type]); i++)
+            if (!strcasecmp(name, spellings[type][i])) {
+                *dtype = type;
+                return CT_OK;
+            }
+    return ct_fail(CT_INVALID, "--dtype %s is not fp32, bf16 or fp16", name);
 }
 
 static ct_status check_unused(const char *url) {
@@ -44,7 +48,7 @@ static ct_status check_unused(const char *url) {
 static ct_status open_output_spec(const cli_arguments *arguments, rewrite *r) {
     const char *layout = cli_value(arguments, "layout"), *format = cli_value(arguments, "format"),
                *axis;
-    r->layout = layout ? ct_layout_parse(layout) : json_incref(r->input->layout);
+    r->layout = layout ? ct_axis_sizes_parse(layout) : json_incref(r->input->layout);
     if (layout && !r->layout)
         return ct_fail(CT_INVALID, "--layout %s is not a list of sizes, as in tp=2,dp=4", layout);
     bool writable = ((const ct_checkpoint_ops *)r->input->format->ops)->write;
@@ -55,11 +59,9 @@ static ct_status open_output_spec(const cli_arguments *arguments, rewrite *r) {
         CT_SCOPED char *value = ct_format("%lld", (long long)json_integer_value(size));
         ct_options_put(ct_config_section(config, section), "size", value, "--layout", ".");
     }
-    ct_options_put(ct_config_section(config, "checkpoint"), "format",
-                   format     ? format
-                   : writable ? r->input->format->name
-                              : "sharded",
-                   "--format", ".");
+    if (!format)
+        format = writable ? r->input->format->name : "sharded";
+    ct_options_put(ct_config_section(config, "checkpoint"), "format", format, "--format", ".");
     ct_status status = cli_apply_overrides(arguments, config);
     if (status != CT_OK) {
         ct_config_destroy(config);
@@ -68,7 +70,7 @@ static ct_status open_output_spec(const cli_arguments *arguments, rewrite *r) {
     CT_TRY(cli_spec_for_checkpoint(r->input, config, CT_FOR_STATE, &r->spec));
     if (!r->spec->format)
         return ct_option_fail(r->spec->checkpoint, "format", "leaves nothing to write");
-    return ct_rank_plan(r->spec, 0, &r->rank);
+    return ct_state_plan(r->spec, 0, &r->state);
 }
 
 static void describe(const char *label, const char *url, const ct_plugin *format, json_t *layout,
@@ -82,14 +84,14 @@ static void describe(const char *label, const char *url, const ct_plugin *format
 static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
     const char *out = arguments->operands[1], *format = cli_value(arguments, "format");
     const char *model = cli_value(arguments, "model");
-    int states;
+    ct_contents stored;
     CT_TRY(cli_configure_storage(arguments, false));
     CT_TRY(check_unused(out));
     if (format && strchr(format, '/'))
         CT_TRY(ct_plugin_load(CT_KIND_CHECKPOINT, format, &r->format));
     CT_TRY(cli_open_checkpoint(arguments, arguments->operands[0], r->format, &r->input));
     CT_TRY(open_output_spec(arguments, r));
-    CT_TRY(ct_checkpoint_match(r->input, &r->rank->plan, &states));
+    CT_TRY(ct_state_match(r->state, r->input, &stored));
     CT_TRY(ct_companions_read(NULL, r->input->files.url, &r->companions));
     if (model && !r->companions.count &&
         ct_companions_read(NULL, model, &r->companions) == CT_FAILED)
@@ -97,28 +99,29 @@ static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
 
     const ct_manifest *manifest = &r->input->files.manifest;
     cli_contents contents = cli_checkpoint_contents(r->input);
-    ct_target target = {out,
-                        r->spec->format,
-                        contents.weight_dtype,
-                        contents.moment_dtype,
-                        cli_value(arguments, "no-optimizer") ? 1 : states,
-                        r->input->position,
-                        manifest->run,
-                        manifest->serial,
-                        manifest->json ? manifest->config : "",
-                        &r->companions};
-    target.position.samples = ct_max(0, target.position.samples);
-    CT_TRY(choose_dtype(cli_value(arguments, "dtype"), &target.weight_dtype));
-    target.finite = target.weight_dtype == CT_F16 && contents.weight_dtype != CT_F16;
+    ct_save_setup setup = {.url = out,
+                           .format = r->spec->format,
+                           .weight_dtype = contents.weight_dtype,
+                           .moment_dtype = contents.moment_dtype,
+                           .contents =
+                               cli_value(arguments, "no-optimizer") ? CT_WEIGHTS_ONLY : stored,
+                           .position = r->input->position,
+                           .run = manifest->run,
+                           .serial = manifest->serial,
+                           .config = manifest->json ? manifest->config : "",
+                           .companions = &r->companions};
+    setup.position.samples = ct_max(0, setup.position.samples);
+    CT_TRY(choose_dtype(cli_value(arguments, "dtype"), &setup.weight_dtype));
+    setup.finite = setup.weight_dtype == CT_F16 && contents.weight_dtype != CT_F16;
     describe("input", r->input->files.url, r->input->format, r->input->layout,
              contents.weight_dtype, contents.has_optimizer);
-    describe("output", out, target.format, r->layout, target.weight_dtype, target.states > 1);
+    describe("output", out, setup.format, r->layout, setup.weight_dtype,
+             setup.contents == CT_WITH_OPTIMIZER);
 
     double began = ct_now();
     CT_TRY(cli_report_repeats(r->input));
-    CT_TRY(ct_target_write_all(&target, r->spec, (ct_supply){ct_checkpoint_fetch, r->input}));
-    printf("wrote %s in %.1f s\n",
-           ct_figure_bytes((double)ct_target_bytes(&target, &r->rank->plan)).text,
+    CT_TRY(ct_save_all_ranks(&setup, r->state, ct_checkpoint_reader(r->input)));
+    printf("wrote %s in %.1f s\n", ct_figure_bytes((double)ct_save_bytes(&setup, r->state)).text,
            ct_now() - began);
     return CT_OK;
 }
@@ -128,7 +131,7 @@ static ct_status run(cli_arguments *arguments) {
     ct_status status = reshard(arguments, &r);
     json_decref(r.layout);
     ct_companions_free(&r.companions);
-    ct_rank_close(r.rank);
+    ct_state_close(r.state);
     ct_spec_close(r.spec);
     ct_checkpoint_close(r.input);
     return status;

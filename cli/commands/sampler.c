@@ -11,7 +11,7 @@ static ct_status map_tokens(void *self, ct_batch *batch) {
 
 static ct_status attend(void *self, const ct_seam *inner, const ct_attend *call) {
     const sampler *s = self;
-    const ct_plan *plan = &s->job->rank->plan;
+    const ct_plan *plan = s->job->rank->plan;
     ct_attention_args args = *call->args;
     int64_t width = args.k.columns, fresh = s->length - s->cached;
     ct_matrix cache = ct_matrix_rows(ct_matrix_of(s->cache, 0, 2 * width, plan->dtype),
@@ -33,7 +33,7 @@ static ct_status attend(void *self, const ct_seam *inner, const ct_attend *call)
 static ct_status head(void *self, const ct_seam *inner, const ct_head *args) {
     (void)inner;
     const sampler *s = self;
-    return ct_gemm(s->job->rank->plan.stream,
+    return ct_gemm(s->job->rank->plan->stream,
                    CT_ARGS(ct_gemm_args, .a = ct_matrix_rows(args->x, s->length - s->cached - 1, 1),
                            .b = args->weight, .transpose_b = true,
                            .out = ct_matrix_of(s->logits, 1, args->weight.rows, CT_F32),
@@ -41,7 +41,7 @@ static ct_status head(void *self, const ct_seam *inner, const ct_head *args) {
 }
 
 void sampler_attach(sampler *s, ct_job *job) {
-    ct_plan *plan = &job->rank->plan;
+    ct_plan *plan = job->rank->plan;
     int64_t row_bytes = 2 * (int64_t)plan->kv_heads * plan->head_size * ct_dtype_size(plan->dtype);
     *s = (sampler){job};
     ct_plan_reserve(plan, CT_MEMORY_ACTIVATIONS, plan->unit_count * plan->sequence * row_bytes,
@@ -52,10 +52,12 @@ void sampler_attach(sampler *s, ct_job *job) {
 }
 
 ct_status sampler_predict(sampler *s, int32_t *tokens, int32_t length, float *logits) {
-    const ct_plan *plan = &s->job->rank->plan;
+    const ct_plan *plan = s->job->rank->plan;
     s->length = length;
-    CT_TRY(
-        ct_job_compute(s->job, &(ct_load){&(ct_packed){&s->length, 1, tokens, tokens}, 1}, false));
+    ct_packed document = {
+        .documents = &s->length, .document_count = 1, .inputs = tokens, .targets = tokens};
+    ct_step_data data = {.micro_batches = &document, .micro_batch_count = 1};
+    CT_TRY(ct_job_compute(s->job, &data, false));
     s->cached = length;
     CT_TRY(ct_copy(plan->stream, logits, s->logits, plan->vocabulary * (int64_t)sizeof *logits));
     return ct_stream_finish(plan->stream);
@@ -89,8 +91,11 @@ int32_t sampler_draw(const float *logits, int32_t count, double temperature, dou
     do
         nucleus += choices[kept++].weight;
     while (kept < count && nucleus < top_p * total);
-    int32_t at = 0;
-    for (double left = uniform * nucleus; at < kept - 1 && (left -= choices[at].weight) >= 0;)
-        at++;
-    return choices[at].token;
+    double left = uniform * nucleus;
+    for (int32_t i = 0; i < kept - 1; i++) {
+        left -= choices[i].weight;
+        if (left < 0)
+            return choices[i].token;
+    }
+    return choices[kept - 1].token;
 }

@@ -3,7 +3,7 @@
 #ifndef CLI_COMMANDS_SAMPLER_H
 #define CLI_COMMANDS_SAMPLER_H
 
-#include "core/train/job.h"
+#include "core/run/job.h"
 
 typedef struct sampler {
     ct_job *job;

@@ -1,46 +1,47 @@
 /* ctrain seed */
 #include "cli/run.h"
 
-#include "core/checkpoint/history.h"
-#include "core/checkpoint/saver.h"
-#include "core/checkpoint/state.h"
-#include "core/train/output.h"
+#include "core/run/output.h"
+#include "core/state/commit.h"
+#include "core/state/initial.h"
+#include "core/state/match.h"
+#include "core/stored/history.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 typedef struct seeding {
     ct_spec *spec;
-    ct_rank *rank;
+    ct_state_table *state;
     ct_checkpoint *weights;
     ct_companions companions;
     ct_output output;
     ct_history history;
 } seeding;
 
-static ct_status choose_supply(seeding *s, ct_supply *supply) {
-    const ct_rank *rank = s->rank;
-    int states;
-    *supply = (ct_supply){ct_initial_fetch, s->rank};
+static ct_status choose_reader(seeding *s, ct_piece_reader *reader) {
+    const ct_layout *layout = s->state->layout;
+    ct_contents contents;
+    *reader = ct_initial_reader(layout);
     if (!s->spec->weights)
         return CT_OK;
-    CT_TRY(ct_checkpoint_open(s->spec->weights, rank->model->config(rank->model_self),
-                              s->spec->format, &s->weights));
-    *supply = (ct_supply){ct_checkpoint_fetch, s->weights};
-    return ct_checkpoint_match(s->weights, &rank->plan, &states);
+    CT_TRY(ct_checkpoint_open(s->spec->weights, ct_model_config(layout->model), s->spec->format,
+                              &s->weights));
+    *reader = ct_checkpoint_reader(s->weights);
+    return ct_state_match(s->state, s->weights, &contents);
 }
 
 static ct_status seed(const cli_arguments *arguments, seeding *s) {
-    ct_supply supply;
+    ct_piece_reader reader;
     CT_TRY(cli_read_spec(arguments, CT_FOR_STATE, &s->spec));
     if (!s->spec->format)
         return ct_option_fail(s->spec->checkpoint, "format", "leaves nothing to write");
-    CT_TRY(ct_rank_plan(s->spec, 0, &s->rank));
-    CT_TRY(choose_supply(s, &supply));
+    CT_TRY(ct_state_plan(s->spec, 0, &s->state));
+    CT_TRY(choose_reader(s, &reader));
     CT_TRY(ct_companions_read(NULL, s->spec->model_folder, &s->companions));
     CT_TRY(ct_output_open(&s->output, s->spec, true));
 
-    CT_SCOPED char *directory = ct_checkpoint_directory(s->spec);
+    CT_SCOPED char *directory = ct_spec_checkpoint_directory(s->spec);
     CT_SCOPED char *url = ct_format("%s/step-0", directory);
     CT_TRY(ct_history_read(directory, &s->history));
     for (int i = 0; i < s->history.count; i++)
@@ -48,8 +49,13 @@ static ct_status seed(const cli_arguments *arguments, seeding *s) {
             return ct_fail(CT_INVALID, "%s already exists; choose another run.output",
                            s->history.saves[i].url);
     /* The moments are zero, which is what a checkpoint without them means. */
-    ct_target target = {url, s->spec->format, CT_F32, CT_F32, 1, .companions = &s->companions};
-    CT_TRY(ct_target_write_all(&target, s->spec, supply));
+    ct_save_setup setup = {.url = url,
+                           .format = s->spec->format,
+                           .weight_dtype = CT_F32,
+                           .moment_dtype = CT_F32,
+                           .contents = CT_WEIGHTS_ONLY,
+                           .companions = &s->companions};
+    CT_TRY(ct_save_all_ranks(&setup, s->state, reader));
     printf("%s\n", url);
     return CT_OK;
 }
@@ -61,7 +67,7 @@ static ct_status run(cli_arguments *arguments) {
     ct_output_close(&s.output);
     ct_companions_free(&s.companions);
     ct_checkpoint_close(s.weights);
-    ct_rank_close(s.rank);
+    ct_state_close(s.state);
     ct_spec_close(s.spec);
     return status;
 }

@@ -1,5 +1,8 @@
 #include "cli/commands/stored.h"
 
+#include "core/stored/audit.h"
+#include "core/stored/locate.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,10 +26,8 @@ ct_status cli_spec_for_checkpoint(const ct_checkpoint *checkpoint, ct_config *co
     if (!checkpoint->files.model_config)
         return ct_fail(CT_INVALID, "%s has no config.json; give the model's shape with --model DIR",
                        checkpoint->files.url);
-    free((*spec)->model_config);
-    free((*spec)->model_origin);
-    (*spec)->model_config = ct_format("%s", checkpoint->files.model_config);
-    (*spec)->model_origin = ct_format("the config.json of %s", checkpoint->files.url);
+    CT_SCOPED char *origin = ct_format("the config.json of %s", checkpoint->files.url);
+    ct_spec_set_model(*spec, checkpoint->files.model_config, origin);
     return CT_OK;
 }
 

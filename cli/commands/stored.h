@@ -3,7 +3,7 @@
 #define CLI_COMMANDS_STORED_H
 
 #include "cli/run.h"
-#include "core/checkpoint/checkpoint.h"
+#include "core/stored/checkpoint.h"
 
 /* Opens the checkpoint that an operand leads to. `--model` supplies its config.json, if given. */
 ct_status cli_open_checkpoint(const cli_arguments *arguments, const char *operand,

@@ -3,7 +3,7 @@
 #include "cli/run.h"
 
 #include "core/ports/device.h"
-#include "core/train/trainer.h"
+#include "core/run/trainer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -26,8 +26,8 @@ static void print_summary(const ct_trainer *t) {
                                              ", full recomputation"};
     const ct_job *job = t->job;
     const ct_spec *spec = job->spec;
-    const ct_plan *plan = &job->rank->plan;
-    CT_SCOPED char *layout = ct_spec_layout(spec);
+    const ct_plan *plan = job->rank->plan;
+    CT_SCOPED char *layout = ct_spec_axis_sizes(spec);
     console_line("model       %s, %s parameters: %d layers of width %lld, %d heads (%d kv), "
                  "vocabulary %lld",
                  spec->model_plugin->name,
@@ -99,6 +99,14 @@ static void validated(const ct_trainer *t, double loss) {
                      (long long)t->position.step, (long long)t->steps, loss, exp(loss));
 }
 
+static const char *how_to_go_on(const ct_spec *spec) {
+    if (!spec->format)
+        return ", with nothing saved";
+    if (ct_option_is(spec->checkpoint, "resume", "never"))
+        return "; to go on, set checkpoint.resume = auto";
+    return "; run it again to resume";
+}
+
 static void print_ending(const ct_trainer *t, double seconds) {
     const ct_spec *spec = t->job->spec;
     long long step = t->position.step;
@@ -112,10 +120,7 @@ static void print_ending(const ct_trainer *t, double seconds) {
         console_line("nothing to do: the run has already reached step %lld", step);
     else if (step < t->steps)
         console_line("stopped at step %lld of %lld%s", step, (long long)t->steps,
-                     !spec->format ? ", with nothing saved"
-                     : ct_option_is(spec->checkpoint, "resume", "never")
-                         ? "; to go on, set checkpoint.resume = auto"
-                         : "; run it again to resume");
+                     how_to_go_on(spec));
     else
         console_line("finished %lld steps in %s", step, console_duration(seconds).text);
 }
@@ -123,9 +128,13 @@ static void print_ending(const ct_trainer *t, double seconds) {
 static double launched; /* by ct_now */
 
 static ct_status train(ct_job *job, cli_arguments *arguments) {
-    ct_observer observer = {started,   stepped,
-                            validated, &stop_requested,
-                            launched,  getenv("CTRAIN_RESTARTS") ? (int64_t)cli_launch_time() : 0};
+    ct_observer observer = {.started = started,
+                            .stepped = stepped,
+                            .validated = validated,
+                            .stop = &stop_requested,
+                            .launched = launched,
+                            .restarted_after =
+                                getenv("CTRAIN_RESTARTS") ? (int64_t)cli_launch_time() : 0};
     ct_trainer trainer;
     if (job->spec->ranks == 1)
         on_stop_signals(leave_at_once);

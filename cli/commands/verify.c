@@ -1,9 +1,9 @@
 /* ctrain verify: one step on the layout and on one plain rank, compared tensor by tensor. */
 #include "cli/run.h"
 
-#include "core/checkpoint/resume.h"
 #include "core/ports/device.h"
-#include "core/train/optimizer.h"
+#include "core/run/resume.h"
+#include "core/state/collect.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -21,43 +21,43 @@ typedef struct difference {
 typedef struct side {
     ct_job *job;
     ct_feed *feed;
-    const ct_load *load;
+    const ct_step_data *data;
     ct_outcome step, updated; /* on one batch, before the optimizer and after it */
 } side;
 
 /* A batch in which no token is scored has no gradient, and would agree under any layout. */
 static ct_status find_batch(side *s) {
     for (int64_t cursor = 0, tried = 0; cursor < ct_feed_end(s->feed) && tried < MOST_BATCHES;
-         cursor = s->load->next_cursor, tried++) {
-        CT_TRY(ct_feed_load(s->feed, cursor, &s->load));
-        if (s->load->scored)
+         cursor = s->data->next_cursor, tried++) {
+        CT_TRY(ct_feed_read(s->feed, cursor, &s->data));
+        if (s->data->scored)
             return CT_OK;
     }
     return ct_fail(CT_INVALID, "the first batches score no token, so there is nothing to compare");
 }
 
 static ct_status compute(side *s, ct_outcome *outcome) {
-    ct_job_be_patient(s->job, false);
-    CT_TRY(ct_job_compute(s->job, s->load, true));
+    ct_job_set_timeout(s->job, CT_STEP_TIMEOUT);
+    CT_TRY(ct_job_compute(s->job, s->data, true));
     CT_TRY(ct_job_total(s->job, outcome));
-    ct_job_be_patient(s->job, true);
-    outcome->loss /= (double)s->load->scored;
+    ct_job_set_timeout(s->job, CT_LONG_TIMEOUT);
+    outcome->loss /= (double)s->data->scored;
     return CT_OK;
 }
 
 static ct_status first_step(side *s) {
     ct_job *job = s->job;
     CT_TRY(ct_job_plan(job));
-    CT_TRY(ct_comm_agree(job->comm, ct_feed_open(job->rank, false, false, &s->feed)));
+    CT_TRY(ct_comm_agree(job->comm, ct_feed_open(job->rank->layout, CT_FEED_TRAINING, &s->feed)));
     CT_TRY(ct_job_start(job, s->feed));
-    CT_TRY(ct_state_begin(job->rank, job->comm));
+    CT_TRY(ct_rank_initialize(job->rank, job->comm));
     CT_TRY(ct_comm_agree(job->comm, find_batch(s)));
     return compute(s, &s->step);
 }
 
 /* Shows whether the new weights reach every rank that computes with them. */
 static ct_status update_and_repeat(side *s, double rate) {
-    CT_TRY(ct_optimizer_update(s->job->rank, s->step.norm, rate, 1));
+    CT_TRY(ct_rank_update(s->job->rank, s->step.norm, rate, 1));
     return compute(s, &s->updated);
 }
 
@@ -84,28 +84,44 @@ static ct_status run_plain(const cli_arguments *arguments, const ct_spec *layout
     return status == CT_OK ? CT_OK : ct_fail_in(status, "on one plain rank");
 }
 
+/* Adds a piece of the layout's gradient, and the same of the plain rank's, to the sums of squares.
+ */
+static ct_status add_piece(const ct_rank *plain, int index, const ct_piece *piece, const float *got,
+                           difference *found) {
+    const ct_state_entry *gradient =
+        ct_state_find(plain->state, plain->plan->parameters[index], CT_STATE_GRADIENT);
+    CT_SCOPED float *wanted = ct_allocate(piece->range.count, sizeof *wanted);
+    CT_TRY(ct_entry_read(gradient, plain->plan->stream, piece, wanted));
+    for (int64_t i = 0; i < piece->range.count; i++) {
+        found->error += ((double)got[i] - wanted[i]) * ((double)got[i] - wanted[i]);
+        found->norm += (double)wanted[i] * wanted[i];
+    }
+    return CT_OK;
+}
+
 /* Collective. `plain` is NULL but on the first rank. */
-static ct_status compare(ct_job *layout, ct_rank *plain, int index, difference *found) {
-    const ct_parameter *p = layout->rank->plan.parameters[index];
-    ct_piece whole = ct_piece_of(p, CT_GRADIENT, CT_F32, (ct_range){0, p->rows * p->columns});
+static ct_status compare(ct_job *layout, const ct_rank *plain, int index, difference *found) {
+    const ct_state_table *state = layout->rank->state;
+    const ct_parameter *p = state->plan->parameters[index];
+    const ct_state_entry *gradient = ct_state_find(state, p, CT_STATE_GRADIENT);
+    ct_piece whole = ct_entry_owned(gradient);
+    whole.dtype = CT_F32;
     whole.box = (ct_box){{0, p->rows}, {0, p->columns}};
-    int64_t step = ct_min(whole.range.count, 8 * CT_STEP_ELEMENTS);
-    CT_SCOPED float *got = plain ? ct_allocate(2 * step, sizeof *got) : NULL;
+    whole.range = (ct_range){0, p->rows * p->columns};
+    int64_t at_once = ct_min(whole.range.count, 8 * CT_BUFFER_ELEMENTS);
+    CT_SCOPED float *got = ct_allocate(plain ? at_once : 0, sizeof *got);
     *found = (difference){p->name};
-    for (int64_t done = 0; done < whole.range.count; done += step) {
-        ct_piece piece = ct_piece_part(&whole, done, step);
-        /* Elements that no rank claims stay NaN. */
-        for (int64_t i = 0; plain && i < piece.range.count; i++)
-            got[i] = NAN;
-        CT_TRY(ct_state_collect(layout->rank, layout->comm, &piece, 1, (void *[]){got}));
-        if (!plain)
+    for (int64_t done = 0; done < whole.range.count; done += at_once) {
+        if (!plain) {
+            CT_TRY(ct_state_collect(state, layout->comm, NULL, 0));
             continue;
-        const float *wanted = got + step;
-        CT_TRY(ct_state_fetch(plain, &piece, got + step));
-        for (int64_t i = 0; i < piece.range.count; i++) {
-            found->error += ((double)got[i] - wanted[i]) * ((double)got[i] - wanted[i]);
-            found->norm += (double)wanted[i] * wanted[i];
         }
+        ct_state_request request = {gradient, ct_subpiece(&whole, done, at_once), got};
+        /* Elements that no rank answers for stay NaN. */
+        for (int64_t i = 0; i < request.piece.range.count; i++)
+            got[i] = NAN;
+        CT_TRY(ct_state_collect(state, layout->comm, &request, 1));
+        CT_TRY(add_piece(plain, index, &request.piece, got, found));
     }
     found->error = sqrt(found->error);
     found->norm = sqrt(found->norm);
@@ -113,7 +129,9 @@ static ct_status compare(ct_job *layout, ct_rank *plain, int index, difference *
 }
 
 static double relative(double error, double size) {
-    return error == 0 ? 0 : isnan(error / size) ? INFINITY : error / size;
+    if (error == 0)
+        return 0;
+    return isnan(error / size) ? INFINITY : error / size;
 }
 
 static int worst_first(const void *a, const void *b) {
@@ -139,7 +157,7 @@ static char *name_side(const char *name, const side *own, const side *other) {
 
 static ct_status judge(const side *got, const side *wanted, difference *all, double tolerance) {
     const ct_job *job = got->job;
-    int count = job->rank->plan.parameter_count;
+    int count = job->rank->plan->parameter_count;
     /* A gradient that is zero in theory, as a key bias's nearly is, holds only rounding noise. */
     double floor = 1e-3 * wanted->step.norm / sqrt(count);
     for (int i = 0; i < count; i++)
@@ -155,7 +173,7 @@ static ct_status judge(const side *got, const side *wanted, difference *all, dou
     printf("\nThe worst of %d gradients:\n", count);
     for (int i = 0; i < ct_min(count, SHOWN); i++)
         printf("  %-54s  %.1e\n", all[i].name, all[i].relative);
-    CT_SCOPED char *layout = ct_spec_layout(job->spec);
+    CT_SCOPED char *layout = ct_spec_axis_sizes(job->spec);
     CT_SCOPED char *name = name_side(*layout ? layout : "the layout", got, wanted);
     CT_SCOPED char *plain = name_side("one plain rank", wanted, got);
     if (worst.relative > tolerance)
@@ -176,8 +194,8 @@ static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, d
     bool first = job->comm->world.rank == 0;
     CT_TRY(first_step(layout));
     CT_TRY(ct_comm_agree(job->comm, first ? run_plain(arguments, job->spec, plain) : CT_OK));
-    CT_SCOPED difference *all = ct_allocate(job->rank->plan.parameter_count, sizeof *all);
-    for (int i = 0; i < job->rank->plan.parameter_count; i++)
+    CT_SCOPED difference *all = ct_allocate(job->rank->plan->parameter_count, sizeof *all);
+    for (int i = 0; i < job->rank->plan->parameter_count; i++)
         CT_TRY(compare(job, plain->job->rank, i, &all[i]));
     double rate = ct_option_real(job->spec->optimizer, "lr");
     CT_TRY(update_and_repeat(layout, rate));
@@ -192,8 +210,14 @@ static ct_status check_against(const char *device) {
     return CT_OK;
 }
 
+static double default_tolerance(const ct_spec *spec) {
+    if (spec->fp8)
+        return 5e-1;
+    return spec->dtype == CT_BF16 ? 5e-2 : 1e-4;
+}
+
 static ct_status verify(ct_job *job, cli_arguments *arguments) {
-    double tolerance = job->spec->fp8 ? 5e-1 : job->spec->dtype == CT_BF16 ? 5e-2 : 1e-4;
+    double tolerance = default_tolerance(job->spec);
     CT_TRY(ct_comm_agree(job->comm,
                          cli_number(arguments, "tolerance", CT_OPTION_REAL, 0, 1, &tolerance)));
     CT_TRY(ct_comm_agree(job->comm, check_against(cli_value(arguments, "against"))));

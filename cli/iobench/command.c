@@ -3,8 +3,8 @@
 
 #include "cli/console.h"
 #include "core/base/loader.h"
-#include "core/train/output.h"
-#include "core/train/trainer.h"
+#include "core/run/output.h"
+#include "core/run/trainer.h"
 
 #include <stdlib.h>
 #include <string.h>

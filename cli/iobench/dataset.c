@@ -93,7 +93,7 @@ static ct_status prepare(trial *t, file_list *files) {
         ct_storage_evict(files->files[i].url);
     }
     if (!t->token_bytes)
-        t->token_bytes = token_type_size(token_type_for(t->rank->plan.vocabulary));
+        t->token_bytes = token_type_size(token_type_for(t->rank->plan->vocabulary));
     return ct_comm_agree(t->comm, CT_OK);
 }
 

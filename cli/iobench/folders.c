@@ -2,8 +2,8 @@
  * says so or, while it has none, if it holds the notice. */
 #include "cli/iobench/iobench.h"
 
-#include "core/checkpoint/history.h"
-#include "core/checkpoint/saver.h"
+#include "core/run/saver.h"
+#include "core/stored/history.h"
 #include "lib/dataset/paths.h"
 
 #include <stdlib.h>
@@ -33,7 +33,7 @@ static ct_status clear(const char *directory, bool *others) {
 
 ct_status folders_choose(const trial *t, char **directory) {
     bool others;
-    *directory = ct_checkpoint_directory(t->spec);
+    *directory = ct_spec_checkpoint_directory(t->spec);
     CT_TRY(clear(*directory, &others));
     if (!others)
         return CT_OK;
@@ -90,26 +90,16 @@ ct_status folder_remove(const char *folder) {
     return status == CT_OK || status == CT_NOT_FOUND ? ct_storage_remove(folder) : status;
 }
 
-typedef struct model_texts {
-    const char *config, *identity;
-} model_texts;
-
-static const char *config_of(void *texts) { return ((model_texts *)texts)->config; }
-static const char *identity_of(void *texts) { return ((model_texts *)texts)->identity; }
-
 /* A run resumes only from a checkpoint with its model's identity, so one more line in that keeps
  * every run from resuming, and is what its refusal quotes. */
-ct_status folder_commit(const trial *t, const ct_target *target, json_t *receipts) {
-    ct_rank marked = *t->rank;
+ct_status folder_commit(const trial *t, const ct_save_setup *setup, json_t *receipts) {
     CT_SCOPED char *identity =
         ct_format("weights = random bytes from `ctrain iobench` (delete its folders)\n%s",
-                  marked.model->identity(marked.model_self));
-    model_texts texts = {marked.model->config(marked.model_self), identity};
-    ct_model_ops ops = {.size = sizeof ops, .config = config_of, .identity = identity_of};
-    marked.model = &ops;
-    marked.model_self = &texts;
-    CT_TRY(ct_target_commit(target, &marked, receipts));
-    CT_SCOPED char *notice = ct_format("%s/" NOTICE_NAME, target->url);
+                  ct_model_identity(t->rank->layout->model));
+    ct_save_setup marked = *setup;
+    marked.identity = identity;
+    CT_TRY(ct_save_commit(&marked, t->rank->state, receipts));
+    CT_SCOPED char *notice = ct_format("%s/" NOTICE_NAME, setup->url);
     return ct_storage_remove(notice);
 }
 

@@ -35,7 +35,7 @@ static int64_t wanted_samples(const trial *t, int64_t sample_bytes) {
 static generator choose_shape(const trial *t) {
     generator g = {ct_option_is(t->options, "data_format", "indexed_binary"),
                    .files = ct_option_int(t->options, "data_files"), .length = t->spec->sequence};
-    g.vocabulary = g.dlio ? ct_min(t->rank->plan.vocabulary, 256) : t->rank->plan.vocabulary;
+    g.vocabulary = g.dlio ? ct_min(t->rank->plan->vocabulary, 256) : t->rank->plan->vocabulary;
     g.type = g.dlio ? TOKEN_U8 : token_type_for(g.vocabulary);
     /* A sample ends with the next record's first token. */
     int64_t records = wanted_samples(t, g.length * token_type_size(g.type)) + 1;

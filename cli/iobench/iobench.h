@@ -4,7 +4,8 @@
 #define CLI_IOBENCH_H
 
 #include "cli/run.h"
-#include "core/checkpoint/write.h"
+#include "core/state/commit.h"
+#include "core/stored/files.h"
 
 /* The run's id in the manifests, and so how iobench knows its own checkpoints. A training
  * run's has 16 digits. */
@@ -78,9 +79,9 @@ uint64_t noise_key(const char *name, int64_t number);
 /* Bytes [first, first + count) of a key's endless stream, which read as finite numbers of `dtype`.
  */
 void noise_fill(uint64_t key, ct_dtype dtype, int64_t first, int64_t count, void *to);
-/* A ct_supply's `fetch`; the context is a ct_position. An element depends only on its tensor, its
- * place there and the step. */
-ct_status noise_fetch(void *position, const ct_piece *piece, void *to);
+/* A ct_piece_reader's `read`; the context is a ct_position. An element depends only on its tensor,
+ * its place there and the step. */
+ct_status noise_read(void *position, const ct_piece *piece, void *to);
 
 /* ---- dataset.c and generate.c ---- */
 
@@ -96,7 +97,7 @@ ct_status dataset_generate(const trial *t, char **folder);
 ct_status folders_choose(const trial *t, char **directory);
 /* Starts a folder, or takes one back, as iobench's and as no checkpoint. */
 ct_status folder_mark(const char *folder);
-ct_status folder_commit(const trial *t, const ct_target *target, json_t *receipts);
+ct_status folder_commit(const trial *t, const ct_save_setup *setup, json_t *receipts);
 ct_status folder_remove(const char *folder);
 /* `advice` ends the message. */
 ct_status folder_check_room(const char *folder, int64_t needed, const char *what,
@@ -104,11 +105,11 @@ ct_status folder_check_room(const char *folder, int64_t needed, const char *what
 
 /* ---- parts.c ---- */
 
-ct_target trial_target(const trial *t);
+ct_save_setup trial_save_setup(const trial *t);
 /* What a rank of the layout puts in one checkpoint, without the files' headers. */
 ct_status part_bytes(const trial *t, int32_t rank, int64_t *bytes);
 /* Writes this player's files, and adds them to `receipts`. */
-ct_status parts_write(const trial *t, const ct_target *target, json_t *receipts);
+ct_status parts_write(const trial *t, const ct_save_setup *setup, json_t *receipts);
 /* The players whose ranks this one writes and reads for. */
 ct_range parts_served(const trial *t);
 int64_t files_bytes(json_t *files);

@@ -53,7 +53,7 @@ void noise_fill(uint64_t key, ct_dtype dtype, int64_t first, int64_t count, void
     memcpy(out, &word, count);
 }
 
-ct_status noise_fetch(void *position, const ct_piece *piece, void *to) {
+ct_status noise_read(void *position, const ct_piece *piece, void *to) {
     uint64_t key = noise_key(piece->name, 3 * ((ct_position *)position)->step + piece->state);
     int64_t size = ct_dtype_size(piece->dtype), width = piece->box.columns.count;
     for (int64_t done = 0, now; done < piece->range.count; done += now) {

@@ -3,17 +3,15 @@
 
 #include <stdlib.h>
 
-static bool through_first(const trial *t) {
-    return ct_option_is(t->spec->checkpoint, "writers", "rank0");
-}
-
 ct_range parts_served(const trial *t) {
-    if (!through_first(t))
+    if (!t->spec->first_rank_writes)
         return (ct_range){t->comm->world.rank, 1};
     return (ct_range){0, trial_leads(t) ? t->players : 0};
 }
 
-ct_target trial_target(const trial *t) { return ct_target_of_run(t->rank, IOBENCH_RUN); }
+ct_save_setup trial_save_setup(const trial *t) {
+    return ct_save_setup_of_run(t->rank->layout, IOBENCH_RUN);
+}
 
 int64_t files_bytes(json_t *files) {
     int64_t bytes = 0;
@@ -46,7 +44,7 @@ static ct_status list_by_hand(const trial *t, int32_t rank, json_t *files) {
     int64_t groups, layer;
     CT_TRY(sum_of(t, "optimization_groups", &groups));
     CT_TRY(sum_of(t, "layer_parameters", &layer));
-    if (through_first(t) && rank != t->played[0])
+    if (t->spec->first_rank_writes && rank != t->played[0])
         return CT_OK;
     list_file(files, "model", rank, ct_option_int(t->options, "model_size"));
     list_file(files, "optimizer", rank, 3 * groups);
@@ -68,55 +66,51 @@ static ct_status append_noise(ct_writer *writer, uint64_t key, int64_t bytes) {
     return CT_OK;
 }
 
-static ct_status write_by_hand(const trial *t, const ct_target *target, int32_t rank,
+static ct_status write_by_hand(const trial *t, const ct_save_setup *setup, int32_t rank,
                                json_t *receipts) {
     json_auto_t *receipt = json_pack("{s{}}", "files");
     json_t *files = json_object_get(receipt, "files"), *entry;
     const char *name;
     CT_TRY(list_by_hand(t, rank, files));
     json_object_foreach (files, name, entry) {
-        CT_SCOPED char *url = ct_format("%s/%s", target->url, name);
+        CT_SCOPED char *url = ct_format("%s/%s", setup->url, name);
         int64_t bytes = json_integer_value(json_object_get(entry, "bytes"));
         ct_writer *writer;
         CT_TRY(ct_writer_create(url, bytes, &writer));
         CT_TRY(ct_writer_finish(
-            writer, append_noise(writer, noise_key(name, target->position.step), bytes)));
+            writer, append_noise(writer, noise_key(name, setup->position.step), bytes)));
     }
     return ct_receipts_add(receipts, receipt);
 }
 
-/* Adds up the bytes of a rank's pieces and, if there are `receipts` to add to, writes them. */
-static ct_status visit_part(const trial *t, const ct_target *target, int32_t index, int64_t *bytes,
-                            json_t *receipts) {
-    ct_part part;
-    ct_status status = ct_part_assign(target, t->rank, index, &part);
-    *bytes += ct_part_bytes(&part);
-    part.supply = (ct_supply){noise_fetch, (void *)&target->position};
-    if (receipts && status == CT_OK)
-        status = ct_part_write(&part);
-    if (receipts && status == CT_OK)
-        status = ct_receipts_add(receipts, part.receipt);
-    ct_part_free(&part);
+static ct_status assigned_bytes(const trial *t, const ct_save_setup *setup, int32_t rank,
+                                int64_t *bytes) {
+    ct_rank_save share;
+    ct_status status = ct_rank_save_assign(setup, t->rank->state, rank, &share);
+    *bytes = ct_rank_save_bytes(&share);
+    ct_rank_save_free(&share);
     return status;
 }
 
 ct_status part_bytes(const trial *t, int32_t rank, int64_t *bytes) {
-    ct_target target = trial_target(t);
+    ct_save_setup setup = trial_save_setup(t);
     *bytes = 0;
-    if (!target.format)
+    if (!setup.format)
         return CT_OK;
     if (!trial_by_hand(t))
-        return visit_part(t, &target, rank, bytes, NULL);
+        return assigned_bytes(t, &setup, rank, bytes);
     json_auto_t *files = json_object();
     CT_TRY(list_by_hand(t, rank, files));
     *bytes = files_bytes(files);
     return CT_OK;
 }
 
-ct_status parts_write(const trial *t, const ct_target *target, json_t *receipts) {
+ct_status parts_write(const trial *t, const ct_save_setup *setup, json_t *receipts) {
     ct_range served = parts_served(t);
-    for (int64_t i = served.first, bytes = 0; i < served.first + served.count; i++)
-        CT_TRY(trial_by_hand(t) ? write_by_hand(t, target, t->played[i], receipts)
-                                : visit_part(t, target, t->played[i], &bytes, receipts));
+    ct_piece_reader noise = {noise_read, (void *)&setup->position};
+    for (int64_t i = served.first; i < served.first + served.count; i++)
+        CT_TRY(trial_by_hand(t)
+                   ? write_by_hand(t, setup, t->played[i], receipts)
+                   : ct_save_rank(setup, t->rank->state, t->played[i], noise, receipts));
     return CT_OK;
 }

@@ -1,10 +1,12 @@
 /* Reads the last checkpoint past the page cache: as a resume does if it is whole, and otherwise
  * each player its own files. */
 #include "cli/iobench/iobench.h"
+#include "core/state/fill.h"
+#include "core/stored/checkpoint.h"
 
 #include <stdlib.h>
 
-enum { BUFFER_BYTES = CT_STEP_ELEMENTS * sizeof(float) };
+enum { BUFFER_BYTES = CT_BUFFER_ELEMENTS * sizeof(float) };
 
 typedef struct reading {
     const trial *t;
@@ -40,17 +42,21 @@ static ct_status read_file(reading *r, const char *url) {
     return status;
 }
 
-static ct_status read_owned(reading *r, const ct_plan *plan) {
-    for (int i = 0; i < 3 * plan->parameter_count; i++) {
-        const ct_parameter *p = plan->parameters[i / 3];
-        ct_piece owned = ct_piece_of(p, i % 3, plan->state_dtype, p->owned);
-        for (int64_t at = 0; p->local && at < p->owned.count; at += CT_STEP_ELEMENTS) {
-            ct_piece piece = ct_piece_part(&owned, at, CT_STEP_ELEMENTS);
-            CT_TRY(ct_checkpoint_fetch(r->checkpoint, &piece, r->buffer));
-            r->bytes += piece.range.count * ct_dtype_size(piece.dtype);
-        }
-    }
-    return CT_OK;
+static ct_status read_piece(void *context, const ct_state_entry *entry, const ct_piece *piece) {
+    (void)entry;
+    reading *r = context;
+    r->bytes += ct_piece_bytes(piece);
+    return ct_checkpoint_read(r->checkpoint, piece, r->buffer);
+}
+
+static ct_status read_owned(reading *r, int32_t rank) {
+    const ct_state_table *own = r->t->rank->state;
+    ct_state_table *other = NULL;
+    if (rank != own->plan->rank)
+        CT_TRY(ct_state_plan(r->t->spec, rank, &other));
+    ct_status status = ct_state_each_piece(other ? other : own, CT_WITH_OPTIMIZER, read_piece, r);
+    ct_state_close(other);
+    return status;
 }
 
 static ct_status resume(reading *r) {
@@ -58,14 +64,8 @@ static ct_status resume(reading *r) {
     ct_range served = parts_served(t);
     ct_status status =
         served.count ? ct_checkpoint_open(t->newest, NULL, t->spec->format, &r->checkpoint) : CT_OK;
-    for (int64_t i = served.first; i < served.first + served.count && status == CT_OK; i++) {
-        ct_rank *other = NULL;
-        if (t->played[i] != t->rank->plan.rank)
-            status = ct_rank_plan(t->spec, t->played[i], &other);
-        if (status == CT_OK)
-            status = read_owned(r, other ? &other->plan : &t->rank->plan);
-        ct_rank_close(other);
-    }
+    for (int64_t i = served.first; i < served.first + served.count && status == CT_OK; i++)
+        status = read_owned(r, t->played[i]);
     ct_checkpoint_close(r->checkpoint);
     return status;
 }

@@ -46,7 +46,7 @@ static json_t *text_or_null(const char *text) {
 }
 
 ct_status report_describe(const trial *t, const char *setting, json_t **result) {
-    ct_target target = trial_target(t);
+    ct_save_setup setup = trial_save_setup(t);
     double played = 0, layout = NAN, mlperf = NAN;
     json_t *ranks = json_array();
     *result = json_pack("{so so si}", "setting", text_or_null(setting), "played_ranks", ranks,
@@ -57,14 +57,13 @@ ct_status report_describe(const trial *t, const char *setting, json_t **result) 
         played += (double)bytes;
         json_array_append_new(ranks, json_integer(t->played[i]));
     }
-    if (target.format && trial_by_hand(t)) {
-        bool all_write = ct_option_is(t->spec->checkpoint, "writers", "all");
-        layout = all_write ? played / t->players * t->spec->ranks : played;
-    } else if (target.format) {
-        layout = (double)ct_target_bytes(&target, &t->rank->plan);
-        mlperf = 14 * (double)ct_plan_parameter_total(&t->rank->plan);
+    if (setup.format && trial_by_hand(t)) {
+        layout = t->spec->first_rank_writes ? played : played / t->players * t->spec->ranks;
+    } else if (setup.format) {
+        layout = (double)ct_save_bytes(&setup, t->rank->state);
+        mlperf = 14 * (double)ct_plan_parameter_total(t->rank->plan);
     }
-    const char *format = !target.format ? NULL : trial_by_hand(t) ? "by hand" : target.format->name;
+    const char *format = !setup.format ? NULL : trial_by_hand(t) ? "by hand" : setup.format->name;
     json_object_update_new(*result,
                            json_pack("{so sb so so so}", "format", text_or_null(format), "partial",
                                      format && t->players < t->spec->ranks, "played_tensor_bytes",

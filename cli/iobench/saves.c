@@ -17,7 +17,7 @@ struct saver {
     background_task task; /* writing, and then the commit */
 
     /* The save under way. */
-    ct_target target;
+    ct_save_setup setup;
     json_t *mine, *all; /* receipts */
     bool writing, in_background;
     double began;
@@ -31,7 +31,7 @@ struct saver {
 ct_status saver_open(trial *t, saver **opened) {
     saver *s = *opened = ct_allocate(1, sizeof *s);
     s->t = t;
-    ct_status status = part_bytes(t, t->rank->plan.rank, &s->part_bytes);
+    ct_status status = part_bytes(t, t->rank->plan->rank, &s->part_bytes);
     if (status == CT_OK && trial_leads(t))
         status = ct_companions_read(ct_feed_describe(t->feed)->tokenizer, t->spec->model_folder,
                                     &s->companions);
@@ -51,7 +51,7 @@ void saver_close(saver *s) {
 
 static ct_status write_mine(void *argument) {
     saver *s = argument;
-    CT_TRY(parts_write(s->t, &s->target, s->mine));
+    CT_TRY(parts_write(s->t, &s->setup, s->mine));
     s->written += ct_now() - s->began;
     s->microseconds = (int64_t)(1e6 * (ct_now() - s->began));
     return CT_OK;
@@ -61,7 +61,7 @@ static ct_status write_mine(void *argument) {
 static ct_status prune(saver *s) {
     int64_t keep = ct_option_int(s->t->spec->checkpoint, "keep");
     int64_t keep_every = ct_option_int(s->t->spec->checkpoint, "keep_every");
-    CT_APPEND(s->saved, s->saved_count, s->target.position.step);
+    CT_APPEND(s->saved, s->saved_count, s->setup.position.step);
     if (!keep || s->saved_count <= keep)
         return CT_OK;
     int64_t step = s->saved[s->saved_count - keep - 1];
@@ -72,11 +72,11 @@ static ct_status prune(saver *s) {
 static ct_status commit(void *argument) {
     saver *s = argument;
     trial *t = s->t;
-    CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, s->target.url);
+    CT_SCOPED char *manifest = ct_format("%s/" CT_MANIFEST_NAME, s->setup.url);
     int64_t manifest_bytes = 0;
     double began = ct_now();
     if (trial_is_whole(t))
-        CT_TRY(folder_commit(t, &s->target, s->all));
+        CT_TRY(folder_commit(t, &s->setup, s->all));
     double seconds = ct_now() - s->began, committing = ct_now() - began;
     if (trial_is_whole(t))
         CT_TRY(file_exists(manifest, &manifest_bytes));
@@ -85,7 +85,7 @@ static ct_status commit(void *argument) {
     s->occupied += 1e-6 * (double)s->microseconds + committing;
     t->job[SAVE_BYTES] = (double)(files_bytes(files) + manifest_bytes);
     t->job[SAVE_FILES] = (double)(json_object_size(files) + trial_is_whole(t));
-    ct_note("wrote %s (%s in %.2f s)", s->target.url, ct_figure_bytes(t->job[SAVE_BYTES]).text,
+    ct_note("wrote %s (%s in %.2f s)", s->setup.url, ct_figure_bytes(t->job[SAVE_BYTES]).text,
             seconds);
     return prune(s);
 }
@@ -119,11 +119,11 @@ static ct_status begin(saver *s, ct_position position, bool last) {
     json_decref(s->all);
     s->mine = json_pack("{s{}}", "files");
     s->all = json_object();
-    s->target = trial_target(t);
-    s->target.url = t->newest = ct_format("%s/step-%lld", t->directory, (long long)position.step);
-    s->target.position = position;
-    s->target.serial = ++t->saves;
-    s->target.companions = &s->companions;
+    s->setup = trial_save_setup(t);
+    s->setup.url = t->newest = ct_format("%s/step-%lld", t->directory, (long long)position.step);
+    s->setup.position = position;
+    s->setup.serial = ++t->saves;
+    s->setup.companions = &s->companions;
     s->in_background = !last && ct_option_bool(options, "async");
     s->began = ct_now();
     CT_TRY(ct_comm_agree(t->comm, trial_leads(t) ? folder_mark(t->newest) : CT_OK));

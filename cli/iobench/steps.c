@@ -1,8 +1,6 @@
 /* One trial: the checks before it, and the trainer's loop with a wait for the compute. */
 #include "cli/iobench/iobench.h"
 
-#include "core/train/trainer.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <time.h>
@@ -28,7 +26,7 @@ static int64_t most_at_once(const trial *t) {
 
 static ct_status check_room(const trial *t, int64_t checkpoints) {
     int64_t bytes, needed;
-    CT_TRY(ct_comm_agree(t->comm, part_bytes(t, t->rank->plan.rank, &bytes)));
+    CT_TRY(ct_comm_agree(t->comm, part_bytes(t, t->rank->plan->rank, &bytes)));
     CT_TRY(ct_host_reduce(t->comm, &bytes, 1, CT_SUM));
     if (__builtin_mul_overflow(bytes, checkpoints, &needed))
         needed = INT64_MAX;
@@ -60,7 +58,7 @@ static ct_status set_up(trial *t) {
     /* Once before the data, which may take long to generate, and once with it in place. */
     CT_TRY(check_room(t, 1));
     CT_TRY(dataset_prepare(t));
-    CT_TRY(ct_comm_agree(comm, ct_feed_open(t->rank, false, false, &t->feed)));
+    CT_TRY(ct_comm_agree(comm, ct_feed_open(t->rank->layout, CT_FEED_TRAINING, &t->feed)));
     t->steps = ct_min(ct_feed_steps(t->feed, 0, ct_spec_limit(t->spec, "max_tokens"),
                                     ct_spec_limit(t->spec, "steps")),
                       ct_spec_limit(t->spec, "stop_at_step"));
@@ -80,27 +78,28 @@ typedef struct tally {
     double steady_steps, steady_seconds;
 } tally;
 
-static void count_load(const trial *t, const ct_load *load, tally *so_far) {
-    int64_t samples = ct_min(t->spec->global_batch, load->next_cursor - so_far->position.samples);
+static void count_step(const trial *t, const ct_step_data *data, tally *so_far) {
+    int64_t samples = ct_min(t->spec->global_batch, data->next_cursor - so_far->position.samples);
     double tokens = 0;
-    for (int32_t m = 0; m < load->micro_batch_count; m++)
-        for (int32_t d = 0; d < load->micro_batches[m].document_count; d++)
-            tokens += load->micro_batches[m].documents[d];
+    for (int32_t m = 0; m < data->micro_batch_count; m++)
+        for (int32_t d = 0; d < data->micro_batches[m].document_count; d++)
+            tokens += data->micro_batches[m].documents[d];
     so_far->samples += (double)samples;
-    so_far->own_samples += (double)samples * tokens / (double)ct_max(1, load->tokens);
+    so_far->own_samples += (double)samples * tokens / (double)ct_max(1, data->tokens);
     so_far->tokens += tokens;
     so_far->position.updates = ++so_far->position.step;
-    so_far->position.tokens += load->tokens;
-    so_far->position.samples = load->next_cursor;
+    so_far->position.tokens += data->tokens;
+    so_far->position.samples = data->next_cursor;
 }
 
 /* As in training, the next step's data is taken while this one computes, and the ranks meet at the
  * end. `*saving` comes back as whether any is still writing. */
-static ct_status take_step(trial *t, saver *s, const ct_load **load, tally *so_far, bool *saving) {
+static ct_status take_step(trial *t, saver *s, const ct_step_data **data, tally *so_far,
+                           bool *saving) {
     double computed = ct_now() + ct_option_real(t->options, "compute_time");
-    count_load(t, *load, so_far);
+    count_step(t, *data, so_far);
     ct_status status = so_far->position.step < t->steps
-                           ? ct_feed_load(t->feed, so_far->position.samples, load)
+                           ? ct_feed_read(t->feed, so_far->position.samples, data)
                            : CT_OK;
     CT_SCOPED char *fault = status == CT_OK ? NULL : ct_format("%s", ct_error());
     so_far->waited += fmax(0, ct_now() - computed);
@@ -125,15 +124,15 @@ static void record(trial *t, const tally *all, double seconds) {
 
 static ct_status run_steps(trial *t, saver *s) {
     int64_t every = t->spec->format ? ct_option_int(t->spec->checkpoint, "every") : 0;
-    const ct_load *load = NULL;
+    const ct_step_data *data = NULL;
     double started = ct_now();
-    ct_status status = ct_feed_load(t->feed, 0, &load);
+    ct_status status = ct_feed_read(t->feed, 0, &data);
     tally so_far = {.waited = ct_now() - started};
     CT_TRY(ct_comm_agree(t->comm, status));
     so_far.seconds = ct_now() - started;
     for (bool steady = false, saving, last = false; !last;) {
         double began = ct_now();
-        CT_TRY(take_step(t, s, &load, &so_far, &saving));
+        CT_TRY(take_step(t, s, &data, &so_far, &saving));
         double seconds = ct_now() - began;
         so_far.seconds += seconds;
         so_far.steady_seconds += steady ? seconds : 0;

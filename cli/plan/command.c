@@ -1,9 +1,9 @@
 /* ctrain plan: what a run would hold, send and take, with no GPU, weights or data. */
 #include "cli/plan/estimate.h"
 
-#include "core/checkpoint/manifest.h"
-#include "core/plan/fit.h"
 #include "core/ports/device.h"
+#include "core/run/fit.h"
+#include "core/stored/manifest.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,16 +25,17 @@ typedef struct forecast {
 static ct_status choose_device(forecast *f) {
     ct_spec *spec = f->spec;
     ct_device *device = NULL;
-    bool here = spec->ranks <= CLI_MOST_LOCAL_RANKS && !f->hardware->entry_count;
-    f->available = ct_option_given(f->hardware, "memory") ? ct_option_int(f->hardware, "memory")
-                                                          : usable_memory(f->hardware);
-    if (ct_option_is(spec->run, "device", "auto") && f->hardware->entry_count == 1)
-        here = spec->ranks <= CLI_MOST_LOCAL_RANKS && ct_option_given(f->hardware, "memory");
+    bool memory_given = ct_option_given(f->hardware, "memory");
+    /* With device = auto, a memory size alone may still be meant for this machine. */
+    bool only_memory =
+        memory_given && f->hardware->entry_count == 1 && ct_option_is(spec->run, "device", "auto");
+    bool here = spec->ranks <= CLI_MOST_LOCAL_RANKS && (!f->hardware->entry_count || only_memory);
+    f->available = memory_given ? ct_option_int(f->hardware, "memory") : usable_memory(f->hardware);
     ct_status status = here ? ct_spec_open_device(spec, 0, 1, &device) : CT_NOT_FOUND;
     if (status == CT_OK) {
         const ct_device_info *info = ct_device_describe(device);
         f->on_cpu = info->host_memory;
-        if (!ct_option_given(f->hardware, "memory"))
+        if (!memory_given)
             f->available = info->memory_bytes / (info->host_memory ? spec->ranks : 1);
     }
     ct_device_close(device);
@@ -42,17 +43,18 @@ static ct_status choose_device(forecast *f) {
 }
 
 static void print_json(const forecast *f) {
-    const ct_plan *plan = &f->rank->plan;
-    CT_SCOPED char *layout = ct_spec_layout(f->spec);
+    const ct_plan *plan = f->rank->plan;
+    CT_SCOPED char *layout = ct_spec_axis_sizes(f->spec);
     json_t *memory = json_object(), *traffic = json_object();
     for (int kind = 0; kind < CT_MEMORY_KINDS; kind++)
-        json_object_set_new(memory, memory_names[kind], json_integer(f->rank->bytes[kind]));
+        json_object_set_new(memory, memory_names[kind],
+                            json_integer(f->rank->layout->arena.bytes[kind]));
     for (int i = 0; i < plan->axis_count; i++)
         json_object_set_new(traffic, plan->axes[i]->name, json_real(plan->axes[i]->sent_bytes));
     json_auto_t *all = json_pack(
         "{sI si so ss ss si sf sI si so sI sb so sf sf sf}", "parameters",
         (json_int_t)ct_plan_parameter_total(plan), "world_size", plan->ranks, "layout",
-        ct_layout_parse(layout), "precision", ct_spec_precision(f->spec), "recompute",
+        ct_axis_sizes_parse(layout), "precision", ct_spec_precision(f->spec), "recompute",
         ct_recompute_name(plan->recompute), "micro_batches", plan->micro_batches, "pipeline_idle",
         plan->idle_share, "peak_bytes", (json_int_t)ct_rank_bytes(f->rank), "peak_rank", plan->rank,
         "memory", memory, "available_bytes", (json_int_t)f->available, "fits",
@@ -63,12 +65,12 @@ static void print_json(const forecast *f) {
 }
 
 static void print_mesh(const forecast *f) {
-    const ct_plan *plan = &f->rank->plan;
+    const ct_plan *plan = f->rank->plan;
     printf("\nMesh: %d rank%s%s\n", plan->ranks, plan->ranks > 1 ? "s" : "",
            plan->axis_count > 1 ? ", innermost axis first" : "");
     for (int i = 0; i < plan->axis_count; i++) {
         const ct_axis *axis = plan->axes[i];
-        const ct_strategy *strategy = &f->rank->strategies[i];
+        const ct_strategy *strategy = &f->rank->layout->mesh.strategies[i];
         if (axis->ranks == 1 && axis->sent_bytes == 0)
             continue;
         printf("  %s = %d: a rank sends %s a step in %s transfers; computation hides all but %s\n",
@@ -85,10 +87,10 @@ static void print_mesh(const forecast *f) {
 
 static void print_memory(const forecast *f) {
     int64_t total = ct_rank_bytes(f->rank);
-    printf("\nMemory of the largest rank (%d)\n", f->rank->plan.rank);
+    printf("\nMemory of the largest rank (%d)\n", f->rank->plan->rank);
     for (int kind = 0; kind < CT_MEMORY_KINDS; kind++)
         printf("  %-14s %10s\n", memory_names[kind],
-               ct_figure_bytes((double)f->rank->bytes[kind]).text);
+               ct_figure_bytes((double)f->rank->layout->arena.bytes[kind]).text);
     printf("  %-14s %10s of %s\n", "total", ct_figure_bytes((double)total).text,
            ct_figure_bytes((double)f->available).text);
     if (total > f->available)
@@ -97,7 +99,7 @@ static void print_memory(const forecast *f) {
 }
 
 static void print_text(const forecast *f) {
-    const ct_plan *plan = &f->rank->plan;
+    const ct_plan *plan = f->rank->plan;
     const estimate *t = &f->time;
     printf("Model: %s parameters, %d layers, in %s; recomputation %s\n",
            ct_figure_count((double)ct_plan_parameter_total(plan)).text, plan->unit_count - 2,

@@ -1,7 +1,5 @@
 #include "cli/plan/estimate.h"
 
-#include "core/plan/fp8.h"
-
 #include <math.h>
 
 const ct_option hardware_options[] = {
@@ -27,7 +25,7 @@ static const double ACTIVATION_PASSES = 3;
 static const double FP8_SPEEDUP = 1.8;
 
 static double arithmetic_seconds(const ct_rank *rank, const ct_options *hardware, double tokens) {
-    const ct_plan *plan = &rank->plan;
+    const ct_plan *plan = rank->plan;
     double flops = ct_plan_token_flops(plan), head = 3 * plan->units[plan->unit_count - 1]->flops;
     double blocks = (flops - head) * (plan->recompute == CT_RECOMPUTE_FULL ? 4.0 / 3 : 1);
     double attention =
@@ -56,10 +54,10 @@ static double micro_batch_bytes(const ct_plan *plan) {
 /* What FP8 moves in a step to quantise its operands. An element is 2 bytes to read, 2 more if its
  * maximum needs a reading of its own, and 1 for each layout written. */
 static double quantization_bytes(const ct_rank *rank) {
-    const ct_plan *plan = &rank->plan;
+    const ct_plan *plan = rank->plan;
     double forwards = plan->recompute == CT_RECOMPUTE_FULL ? 2 : 1, bytes = 0;
-    for (int i = 0; i < rank->defaults.projection_count; i++) {
-        const ct_projection *p = &rank->defaults.projections[i];
+    for (int i = 0; i < rank->defaults.fp8.projection_count; i++) {
+        const ct_projection *p = &rank->defaults.fp8.projections[i];
         if (!ct_fits_fp8(plan, plan->token_rows, p->rows, p->columns))
             continue;
         bool saved = plan->recompute != CT_RECOMPUTE_SELECTIVE &&
@@ -67,7 +65,7 @@ static double quantization_bytes(const ct_rank *rank) {
         bool from_attention = p->first->column_role == CT_ROLE_HEADS;
         double for_x = forwards * (from_attention ? 5 : 3) + (saved ? 1 : 5), for_d_y = 4;
         double for_weight =
-            rank->defaults.keeps_fp8_weights ? 6 : 5 * (forwards + 1) * plan->micro_batches;
+            rank->defaults.fp8.keeps_weights ? 6 : 5 * (forwards + 1) * plan->micro_batches;
         double rows = (double)plan->micro_batches * (double)plan->token_rows;
         bytes += rows * (for_x * (double)p->columns + for_d_y * (double)p->rows) +
                  for_weight * (double)(p->rows * p->columns);
@@ -85,8 +83,8 @@ static double axis_seconds(const ct_axis *axis, const ct_options *hardware, doub
 }
 
 estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
-    const ct_plan *plan = &rank->plan;
-    const ct_spec *spec = rank->spec;
+    const ct_plan *plan = rank->plan;
+    const ct_spec *spec = rank->layout->spec;
     double bandwidth = ct_option_real(hardware, "memory_bandwidth");
     double tokens = (double)spec->global_batch * (double)spec->sequence;
     /* A step lasts as long as the ranks with the most samples take. */
@@ -100,8 +98,9 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
         e.communication += axis_seconds(plan->axes[i], hardware, computing);
     double busy = computing + e.communication;
     e.idle = busy * plan->idle_share / (1 - plan->idle_share);
-    e.optimizer =
-        2.0 * (double)(rank->bytes[CT_MEMORY_OPTIMIZER] + rank->gradient_bytes) / bandwidth;
+    int64_t updated_bytes = rank->layout->arena.bytes[CT_MEMORY_OPTIMIZER] +
+                            rank->state->blocks[CT_STATE_GRADIENT].bytes;
+    e.optimizer = 2.0 * (double)updated_bytes / bandwidth;
     e.step = busy + e.idle + e.optimizer;
     e.tokens_per_s = tokens / e.step;
     e.mfu = e.tokens_per_s * ct_plan_token_flops(plan) / plan->ranks /

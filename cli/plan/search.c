@@ -3,6 +3,7 @@
  * Every candidate is screened on its first rank's plan. The best are then planned on every rank
  * that could be larger, until enough are known to fit. */
 #include "cli/plan/estimate.h"
+#include "core/run/fit.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -74,10 +75,8 @@ static ct_status open_trial(const search *s, const candidate *c, ct_spec **spec)
     ct_config_set(config, "model.config=");
     ct_config_set(config, "model.weights=");
     CT_TRY(cli_open_spec(config, CT_FOR_TRAINING, spec));
-    if (s->base->model_config) {
-        (*spec)->model_config = ct_format("%s", s->base->model_config);
-        (*spec)->model_origin = ct_format("%s", s->base->model_origin);
-    }
+    if (s->base->model_config)
+        ct_spec_set_model(*spec, s->base->model_config, s->base->model_origin);
     return plan_for_accelerator(*spec);
 }
 
@@ -89,10 +88,9 @@ static ct_status weigh(search *s, candidate *c, bool every_rank) {
         status = every_rank ? ct_rank_plan_largest(spec, &rank) : ct_rank_plan(spec, 0, &rank);
     if (status == CT_OK) {
         c->bytes = ct_rank_bytes(rank);
-        c->state_bytes =
-            c->bytes - rank->bytes[CT_MEMORY_ACTIVATIONS] - rank->bytes[CT_MEMORY_SCRATCH];
+        c->state_bytes = c->bytes - ct_arena_working_bytes(&rank->layout->arena);
         c->time = every_rank ? c->time : estimate_step(rank, s->hardware);
-        s->layers = rank->plan.unit_count - 2;
+        s->layers = rank->plan->unit_count - 2;
         s->least_bytes = ct_min(s->least_bytes, c->bytes);
     }
     ct_rank_close(rank);
@@ -117,14 +115,15 @@ static bool add_fitting(search *s, candidate *c) {
 static void try_mesh(search *s, candidate c) {
     int64_t samples = ct_divide_up(s->base->global_batch, c.dp);
     bool shards = c.dp * c.cp > 1;
-    for (c.zero = shards; c.zero <= (shards ? 3 : 0); c.zero++) {
-        bool at_ease = false;
+    int least_zero = shards ? 1 : 0, most_zero = shards ? 3 : 0;
+    for (c.zero = least_zero; c.zero <= most_zero; c.zero++) {
+        bool fits_without_recomputing = false;
         c.recompute = CT_RECOMPUTE_NONE;
         for (c.micro_batch = 1;
              c.micro_batch <= ct_min(samples, MOST_MICRO_BATCH) && add_fitting(s, &c);
              c.micro_batch *= 2)
-            at_ease |= c.recompute == CT_RECOMPUTE_NONE;
-        if (at_ease)
+            fits_without_recomputing |= c.recompute == CT_RECOMPUTE_NONE;
+        if (fits_without_recomputing)
             return;
     }
 }
@@ -200,8 +199,10 @@ static void print_json(const search *s) {
 
 ct_status search_layouts(const ct_spec *spec, const ct_options *hardware, int32_t gpus, bool json) {
     search s = {spec, hardware, usable_memory(hardware), .least_bytes = INT64_MAX};
+    candidate one_rank = {
+        .tp = 1, .cp = 1, .dp = 1, .pp = 1, .micro_batch = 1, .schedule = schedules};
     /* One rank always has a plan, so a failure here is the user's to hear of. */
-    CT_TRY(weigh(&s, &(candidate){1, 1, 1, 1, 0, 1, schedules}, false));
+    CT_TRY(weigh(&s, &one_rank, false));
     int64_t most_cp = ct_min(MOST_CP, ct_max(1, spec->sequence / LEAST_CP_POSITIONS));
     for (int tp = 1; tp <= ct_min(gpus, ct_option_int(hardware, "gpus_per_host")); tp++)
         for (int cp = 1; cp <= most_cp; cp *= 2)

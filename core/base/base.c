@@ -50,7 +50,9 @@ static ct_figure scaled(double value, double step, const char *const units[6]) {
     int unit = 0;
     for (; value >= 999.5 && unit < 5; unit++)
         value /= step;
-    int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+    int decimals = 0; /* for three figures in all */
+    if (unit > 0 && value < 99.95)
+        decimals = value < 9.995 ? 2 : 1;
     ct_figure figure;
     snprintf(figure.text, sizeof figure.text, "%.*f%s", decimals, value, units[unit]);
     return figure;

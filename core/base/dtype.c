@@ -53,18 +53,21 @@ typedef union {
     uint16_t half[BLOCK];
 } block;
 
-static void widen(float *to, const block *from, ct_dtype dtype, int count) {
+static void block_to_f32(float *to, const block *from, ct_dtype dtype, int count) {
     if (dtype == CT_F32)
         memcpy(to, from->f32, count * sizeof *to);
     else if (dtype == CT_BF16)
         for (int i = 0; i < count; i++)
             to[i] = (word){.bits = (uint32_t)from->half[i] << 16}.value;
+    else if (dtype == CT_F16)
+        for (int i = 0; i < count; i++)
+            to[i] = from_f16(from->half[i]);
     else
         for (int i = 0; i < count; i++)
-            to[i] = dtype == CT_F16 ? from_f16(from->half[i]) : (float)from->f64[i];
+            to[i] = (float)from->f64[i];
 }
 
-static void narrow(block *to, ct_dtype dtype, const float *from, int count) {
+static void block_from_f32(block *to, ct_dtype dtype, const float *from, int count) {
     if (dtype == CT_F32)
         memcpy(to->f32, from, count * sizeof *from);
     else if (dtype == CT_BF16)
@@ -89,8 +92,8 @@ void ct_convert(void *to, ct_dtype to_dtype, const void *from, ct_dtype from_dty
         block stored;
         float values[BLOCK];
         memcpy(&stored, ct_element(from, from_dtype, done), now * ct_dtype_size(from_dtype));
-        widen(values, &stored, from_dtype, now);
-        narrow(&stored, to_dtype, values, now);
+        block_to_f32(values, &stored, from_dtype, now);
+        block_from_f32(&stored, to_dtype, values, now);
         memcpy(ct_element(to, to_dtype, done), &stored, now * ct_dtype_size(to_dtype));
     }
 }

@@ -161,34 +161,39 @@ static ct_status load_file(ct_kind kind, const char *path, const ct_plugin **plu
     return CT_OK;
 }
 
-/* The folders to look in for a kind, in order, up to a NULL. Odd ones may hold any kind. */
-static char **search_folders(ct_kind kind) {
+/* Those of CTRAIN_PLUGIN_PATH and then the plugin directory, up to a NULL. Each may hold plugins of
+ * any kind, and a subfolder for each kind. */
+static char **search_roots(void) {
     Dl_info self;
     dladdr(kinds, &self);
     const char *slash = strrchr(self.dli_fname, '/'), *extra = getenv("CTRAIN_PLUGIN_PATH");
     CT_SCOPED char *list = ct_format("%s:%.*s/ctrain", extra ? extra : "",
                                      slash ? (int)(slash - self.dli_fname) : 0, self.dli_fname);
-    char **folders = NULL, *rest;
+    char **roots = NULL, *rest;
     int count = 0;
-    for (char *root = strtok_r(list, ":", &rest); root; root = strtok_r(NULL, ":", &rest)) {
-        CT_APPEND(folders, count, ct_format("%s/%s", root, ct_kind_name(kind)));
-        CT_APPEND(folders, count, ct_format("%s", root));
-    }
-    CT_APPEND(folders, count, NULL);
-    return folders;
+    for (char *root = strtok_r(list, ":", &rest); root; root = strtok_r(NULL, ":", &rest))
+        CT_APPEND(roots, count, ct_format("%s", root));
+    CT_APPEND(roots, count, NULL);
+    return roots;
+}
+
+static bool is_of_other_kind(const char *path, ct_kind kind) {
+    const ct_plugin *plugin;
+    return load_file(0, path, &plugin) == CT_OK && plugin->kind != kind;
 }
 
 /* The file of a named plugin, or NULL. */
 static char *find_file(ct_kind kind, const char *name) {
-    char **folders = search_folders(kind), *found = NULL;
-    for (int i = 0; folders[i] && !found; i++) {
-        CT_SCOPED char *path = ct_format("%s/%s.so", folders[i], name);
-        const ct_plugin *plugin;
-        bool other_kind = i % 2 && load_file(0, path, &plugin) == CT_OK && plugin->kind != kind;
-        if (access(path, F_OK) == 0 && !other_kind)
-            found = ct_format("%s", path);
+    char **roots = search_roots(), *found = NULL;
+    for (char **root = roots; *root && !found; root++) {
+        CT_SCOPED char *by_kind = ct_format("%s/%s/%s.so", *root, ct_kind_name(kind), name);
+        CT_SCOPED char *loose = ct_format("%s/%s.so", *root, name);
+        if (access(by_kind, F_OK) == 0)
+            found = ct_format("%s", by_kind);
+        else if (access(loose, F_OK) == 0 && !is_of_other_kind(loose, kind))
+            found = ct_format("%s", loose);
     }
-    ct_names_free(folders);
+    ct_names_free(roots);
     return found;
 }
 
@@ -212,32 +217,34 @@ static int by_name(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-char **ct_plugin_names(ct_kind kind) {
-    char **folders = search_folders(kind), **names = NULL;
-    int count = 0;
-    for (char **folder = folders; *folder; folder++) {
-        DIR *listing = opendir(*folder);
-        for (struct dirent *file; listing && (file = readdir(listing));) {
-            const char *dot = strrchr(file->d_name, '.');
-            if (!dot || strcmp(dot, ".so") != 0)
-                continue;
-            CT_SCOPED char *name = ct_format("%.*s", (int)(dot - file->d_name), file->d_name);
-            CT_SCOPED char *path = find_file(kind, name);
-            CT_SCOPED char *here = ct_format("%s/%s", *folder, file->d_name);
-            if (path && !strcmp(path, here))
-                CT_APPEND(names, count, ct_format("%s", name));
-        }
-        if (listing)
-            closedir(listing);
+/* Adds the folder's plugins that a search by name would find there. */
+static void add_names(ct_kind kind, const char *folder, char ***names, int *count) {
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    for (struct dirent *file; (file = readdir(listing));) {
+        const char *dot = strrchr(file->d_name, '.');
+        if (!dot || strcmp(dot, ".so") != 0)
+            continue;
+        CT_SCOPED char *name = ct_format("%.*s", (int)(dot - file->d_name), file->d_name);
+        CT_SCOPED char *path = find_file(kind, name);
+        CT_SCOPED char *here = ct_format("%s/%s", folder, file->d_name);
+        if (path && !strcmp(path, here))
+            CT_APPEND(*names, *count, ct_format("%s", name));
     }
-    ct_names_free(folders);
+    closedir(listing);
+}
+
+char **ct_plugin_names(ct_kind kind) {
+    char **roots = search_roots(), **names = NULL;
+    int count = 0;
+    for (char **root = roots; *root; root++) {
+        CT_SCOPED char *by_kind = ct_format("%s/%s", *root, ct_kind_name(kind));
+        add_names(kind, by_kind, &names, &count);
+        add_names(kind, *root, &names, &count);
+    }
+    ct_names_free(roots);
     CT_APPEND(names, count, NULL);
     qsort(names, count - 1, sizeof *names, by_name);
     return names;
-}
-
-void ct_names_free(char **names) {
-    for (char **name = names; name && *name; name++)
-        free(*name);
-    free(names);
 }

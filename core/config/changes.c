@@ -1,6 +1,7 @@
 /* Compares a configuration with the one that a checkpoint recorded. */
 #include "core/config/config.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct comparison {
@@ -65,4 +66,13 @@ int ct_config_changes(const ct_config *config, const char *recorded,
     ct_config_destroy(c.before);
     ct_config_destroy(c.now);
     return readable ? c.count : -1;
+}
+
+int64_t ct_config_recorded_int(const char *recorded, const char *section, const char *key) {
+    ct_config *config = ct_config_create();
+    bool readable = ct_config_parse(config, recorded, "", ".") == CT_OK;
+    const char *value = readable ? value_in(config, section, key) : NULL;
+    int64_t number = value ? strtoll(value, NULL, 10) : 0;
+    ct_config_destroy(config);
+    return number;
 }

@@ -59,6 +59,10 @@ ct_status ct_options_bind(ct_options *options, const ct_option *table);
 ct_status ct_config_check(const ct_config *config);
 ct_status ct_options_check(const ct_options *options, const ct_config *others);
 
+/* Reads "3-5, 9" as ranges that count from 0, in order. The caller frees them. */
+ct_status ct_option_ranges(const ct_options *options, const char *name, ct_range **ranges,
+                           int *count);
+
 /* Every value that is in force. The caller frees the array, or the text, which reads back as INI.
  */
 ct_setting *ct_config_settings(const ct_config *config, int32_t *count);
@@ -75,6 +79,9 @@ typedef struct ct_change {
  * lacks and that has its default now is no change: a later version of ctrain has added it. */
 int ct_config_changes(const ct_config *config, const char *recorded,
                       void (*visit)(const ct_change *change));
+
+/* A whole number in such a text, or 0 if it is not there. */
+int64_t ct_config_recorded_int(const char *recorded, const char *section, const char *key);
 
 /* Converts text to an option's type. The message starts with a verb: "is not a number". */
 ct_status ct_value_parse(const ct_option *option, const char *text, const char *folder,

@@ -1,8 +1,9 @@
 /* The INI file, to and from a configuration.
  *
  * inih finds the sections and keys. Its line limit, its comment rules and its reading of an
- * indented line as a continuation are fixed when it is built, so it is fed each line unindented and
- * only as far as the "=", and values are taken from the line itself. */
+ * indented line as a continuation are fixed when it is built or, on Debian, set for the whole
+ * process. So it is fed each line unindented and only as far as the "=", and values are taken from
+ * the line itself. */
 #include "core/config/config.h"
 #include "lib/common/text.h"
 

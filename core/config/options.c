@@ -68,6 +68,23 @@ bool ct_option_is(const ct_options *options, const char *name, const char *choic
     return text && !strcasecmp(text, choice);
 }
 
+ct_status ct_option_ranges(const ct_options *options, const char *name, ct_range **ranges,
+                           int *count) {
+    int64_t reached = 0;
+    for (char *rest = (char *)ct_option_text(options, name); rest && *rest;) {
+        int64_t first = strtoll(rest, &rest, 10), last = first;
+        rest += strspn(rest, " ");
+        if (*rest == '-')
+            last = strtoll(rest + 1, &rest, 10);
+        if (first <= reached || last < first || last > (int64_t)1e12)
+            return ct_option_fail(options, name, "is not a rising list of steps, as in 3-5, 9");
+        CT_APPEND(*ranges, *count, (ct_range){first - 1, last - first + 1});
+        reached = last;
+        rest += strspn(rest, ", ");
+    }
+    return CT_OK;
+}
+
 char *ct_option_resolve(const ct_options *options, const char *name, const char *path) {
     const ct_entry *entry = given_entry(options, name);
     return ct_path_resolve(entry ? entry->folder : ".", path);

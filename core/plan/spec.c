@@ -2,92 +2,19 @@
 #include "core/plan/spec.h"
 
 #include "core/base/loader.h"
-#include "core/checkpoint/checkpoint.h"
 #include "core/ports/storage.h"
+#include "core/stored/locate.h"
+#include "lib/common/text.h"
+
+#include <ctrain/checkpoint.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RANKS = 1 << 20, MOST_ROWS = 1 << 30, DEFAULT_MICRO_BATCH_TOKENS = 2048 };
+enum { MOST_ROWS = 1 << 30, DEFAULT_MICRO_BATCH_TOKENS = 2048 };
 
-static const char axis_prefix[] = "parallel.";
 static const ct_device_ops typical_accelerator = {
     .precision = "bf16", .row_multiple = 128, .logits_bytes = 1 << 30};
-
-char **ct_split_list(const char *list) {
-    CT_SCOPED char *copy = ct_format("%s", list ? list : "");
-    char **items = NULL, *rest;
-    int count = 0;
-    for (char *item = strtok_r(copy, ", \t", &rest); item; item = strtok_r(NULL, ", \t", &rest))
-        CT_APPEND(items, count, ct_format("%s", item));
-    CT_APPEND(items, count, NULL);
-    return items;
-}
-
-static int64_t distance(const ct_axis_spec *axis) {
-    return ((const ct_strategy_ops *)axis->plugin->ops)->distance;
-}
-
-static int compare_axes(const void *a, const void *b) {
-    const ct_axis_spec *x = a, *y = b;
-    return distance(x) != distance(y) ? (distance(x) > distance(y)) - (distance(x) < distance(y))
-                                      : strcmp(x->name, y->name);
-}
-
-static ct_status add_axis(ct_spec *spec, ct_options *section) {
-    const char *name = section->name + strlen(axis_prefix);
-    if (!*name || name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-")])
-        return ct_fail(CT_INVALID, "%s: [%s]: an axis's name is letters, digits, _ and -",
-                       section->place, section->name);
-    if (spec->axis_count == CT_MAX_AXES)
-        return ct_fail(CT_INVALID, "%s: a mesh has at most %d axes", section->place, CT_MAX_AXES);
-    const ct_entry *named = ct_options_entry(section, "plugin");
-    if (!named || !*named->value)
-        ct_options_put(section, "plugin", name, section->place, ".");
-    CT_TRY(ct_options_bind(section, ct_axis_options));
-    ct_axis_spec axis = {name, section, .ranks = (int32_t)ct_option_int(section, "size")};
-    CT_TRY(ct_option_plugin(section, "plugin", CT_KIND_STRATEGY, &axis.plugin));
-    if ((int64_t)spec->ranks * axis.ranks > MOST_RANKS)
-        return ct_option_fail(section, "size", "takes the mesh past %d ranks", MOST_RANKS);
-    spec->ranks *= axis.ranks;
-    spec->axes[spec->axis_count++] = axis;
-
-    /* A strategy may load plugins of its own, whose keys must be known before the check. */
-    const ct_strategy_ops *ops = axis.plugin->ops;
-    ct_axis trial = {sizeof trial, name, .ranks = axis.ranks, .stride = 1};
-    void *self;
-    CT_TRY(ops->open(section, &trial, &self));
-    ops->close(self);
-    return CT_OK;
-}
-
-/* Moves the axes that `run.mesh` names to the front, in its order. */
-static ct_status order_axes(ct_spec *spec, char **names) {
-    qsort(spec->axes, spec->axis_count, sizeof *spec->axes, compare_axes);
-    for (int placed = 0; names[placed]; placed++) {
-        int at = placed;
-        while (at < spec->axis_count && strcasecmp(spec->axes[at].name, names[placed]) != 0)
-            at++;
-        if (at >= spec->axis_count)
-            return ct_option_fail(spec->run, "mesh", "names \"%s\" twice, or with no [%s%s]",
-                                  names[placed], axis_prefix, names[placed]);
-        ct_axis_spec axis = spec->axes[at];
-        memmove(spec->axes + placed + 1, spec->axes + placed, (at - placed) * sizeof axis);
-        spec->axes[placed] = axis;
-    }
-    return CT_OK;
-}
-
-static ct_status read_mesh(ct_spec *spec) {
-    spec->ranks = 1;
-    for (int i = 0; i < spec->config->section_count; i++)
-        if (!strncmp(spec->config->sections[i]->name, axis_prefix, strlen(axis_prefix)))
-            CT_TRY(add_axis(spec, spec->config->sections[i]));
-    char **names = ct_split_list(ct_option_text(spec->run, "mesh"));
-    ct_status status = order_axes(spec, names);
-    ct_names_free(names);
-    return status;
-}
 
 static ct_status load_format(ct_spec *spec, const char *key, const ct_plugin **format) {
     *format = NULL;
@@ -100,12 +27,11 @@ static ct_status load_format(ct_spec *spec, const char *key, const ct_plugin **f
 }
 
 static ct_status load_plugins(ct_spec *spec) {
-    const ct_plugin *plugin;
     CT_TRY(ct_storage_configure(spec->config));
     CT_TRY(ct_option_plugin(spec->model, "plugin", CT_KIND_MODEL, &spec->model_plugin));
     CT_TRY(ct_option_plugin(spec->data, "plugin", CT_KIND_DATA, &spec->data_plugin));
     CT_TRY(load_format(spec, "format", &spec->format));
-    CT_TRY(load_format(spec, "export", &plugin));
+    CT_TRY(load_format(spec, "export", &spec->export_format));
     const ct_plugin **logs;
     ct_status status = ct_spec_log_plugins(spec, &logs);
     free(logs);
@@ -133,6 +59,14 @@ ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins) {
 
 const char *ct_spec_precision(const ct_spec *spec) {
     return spec->fp8 ? "fp8" : ct_dtype_name(spec->dtype);
+}
+
+ct_dtype ct_spec_export_dtype(const ct_spec *spec) {
+    static const ct_dtype choices[] = {CT_F32, CT_BF16, CT_F16};
+    for (int i = 0; i < CT_COUNT(choices); i++)
+        if (ct_option_is(spec->checkpoint, "export_dtype", ct_dtype_name(choices[i])))
+            return choices[i];
+    return spec->dtype;
 }
 
 const char *ct_recompute_name(ct_recompute recompute) {
@@ -191,10 +125,11 @@ static ct_status read_spec(ct_spec *spec) {
     ct_config_section(spec->config, "device")->deferred = true;
     ct_config_section(spec->config, "comm")->deferred = true;
     CT_TRY(load_plugins(spec));
-    CT_TRY(read_mesh(spec));
+    CT_TRY(ct_spec_read_axes(spec));
     CT_TRY(ct_config_check(spec->config));
     CT_TRY(read_batch(spec));
     choose_precision(spec);
+    spec->first_rank_writes = ct_option_is(spec->checkpoint, "writers", "rank0");
     return read_model_source(spec);
 }
 
@@ -219,6 +154,13 @@ void ct_spec_close(ct_spec *spec) {
     free(spec);
 }
 
+void ct_spec_set_model(ct_spec *spec, const char *config, const char *origin) {
+    free(spec->model_config);
+    free(spec->model_origin);
+    spec->model_config = ct_format("%s", config);
+    spec->model_origin = ct_format("%s", origin);
+}
+
 ct_status ct_spec_use_device(ct_spec *spec, const ct_plugin *device) {
     ct_options *section = ct_config_section(spec->config, "device");
     spec->device = device->ops;
@@ -227,34 +169,50 @@ ct_status ct_spec_use_device(ct_spec *spec, const ct_plugin *device) {
     return ct_options_check(section, spec->config);
 }
 
+/* CT_NOT_FOUND if the plugin does not load, or finds no hardware. */
+static ct_status open_named_device(ct_spec *spec, const char *name, const ct_device_setup *setup,
+                                   ct_device **device) {
+    ct_options *section = ct_config_section(spec->config, "device");
+    const ct_plugin *plugin;
+    if (ct_plugin_load(CT_KIND_DEVICE, name, &plugin) != CT_OK)
+        return CT_NOT_FOUND;
+    CT_TRY(ct_options_bind(section, plugin->options));
+    ct_status status = ct_device_open(plugin, section, setup, device);
+    if (status == CT_OK)
+        return ct_spec_use_device(spec, plugin);
+    if (status != CT_NOT_FOUND)
+        ct_option_error(spec->run, "device", "cannot be used: %s", ct_error());
+    return status;
+}
+
 ct_status ct_spec_open_device(ct_spec *spec, int32_t local_rank, int32_t local_ranks,
                               ct_device **device) {
-    ct_options *section = ct_config_section(spec->config, "device");
     ct_device_setup setup = {sizeof setup, local_rank, local_ranks,
                              ct_option_bool(spec->run, "share_gpu"),
                              ct_option_bool(spec->run, "deterministic")};
     bool automatic = ct_option_is(spec->run, "device", "auto");
-    const char *names[] = {automatic ? "cuda" : ct_option_text(spec->run, "device"), "cpu"};
-    ct_status status = CT_NOT_FOUND;
-    for (int i = 0; i <= automatic && status == CT_NOT_FOUND; i++) {
-        const ct_plugin *plugin;
-        if (ct_plugin_load(CT_KIND_DEVICE, names[i], &plugin) != CT_OK)
-            continue;
-        CT_TRY(ct_options_bind(section, plugin->options));
-        status = ct_device_open(plugin, section, &setup, device);
-        if (status == CT_OK)
-            return ct_spec_use_device(spec, plugin);
-    }
-    ct_option_error(spec->run, "device", "cannot be used: %s", ct_error());
+    const char *name = automatic ? "cuda" : ct_option_text(spec->run, "device");
+    ct_status status = open_named_device(spec, name, &setup, device);
+    if (status == CT_NOT_FOUND && automatic)
+        status = open_named_device(spec, "cpu", &setup, device);
+    if (status == CT_NOT_FOUND)
+        ct_option_error(spec->run, "device", "cannot be used: %s", ct_error());
     return status;
 }
 
-char *ct_spec_layout(const ct_spec *spec) {
-    char *layout = ct_format("%s", "");
-    for (int i = 0; i < spec->axis_count; i++) {
-        CT_SCOPED char *before = layout;
-        layout =
-            ct_format("%s%s%s=%d", before, i ? "," : "", spec->axes[i].name, spec->axes[i].ranks);
-    }
-    return layout;
+char *ct_spec_checkpoint_directory(const ct_spec *spec) {
+    const char *given = ct_option_text(spec->checkpoint, "directory");
+    return given ? text_without_slashes(given)
+                 : ct_format("%s/checkpoints", ct_option_text(spec->run, "output"));
+}
+
+int64_t ct_spec_limit(const ct_spec *spec, const char *name) {
+    return ct_option_given(spec->train, name) ? ct_option_int(spec->train, name) : INT64_MAX;
+}
+
+ct_status ct_spec_check_limit(const ct_spec *spec) {
+    if (ct_option_given(spec->train, "steps") || ct_option_given(spec->train, "max_tokens") ||
+        ct_option_given(spec->train, "epochs"))
+        return CT_OK;
+    return ct_option_fail(spec->train, "steps", "is required, or else max_tokens or epochs");
 }

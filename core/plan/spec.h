@@ -2,6 +2,7 @@
 #ifndef CORE_SPEC_H
 #define CORE_SPEC_H
 
+#include "core/base/text.h"
 #include "core/config/config.h"
 
 #include <ctrain/model.h>
@@ -28,6 +29,8 @@ typedef struct ct_spec {
 
     const ct_plugin *model_plugin, *data_plugin;
     const ct_plugin *format;        /* NULL when nothing is saved */
+    const ct_plugin *export_format; /* NULL when nothing is exported */
+    bool first_rank_writes;         /* `checkpoint.writers = rank0` */
     char *weights;                  /* the checkpoint that `model.weights` leads to, or NULL */
     char *model_config;             /* the text of the config.json that the INI names, or NULL */
     char *model_origin;             /* where that text came from */
@@ -37,7 +40,7 @@ typedef struct ct_spec {
     int64_t sequence, global_batch, micro_batch;
     ct_recompute recompute; /* for `auto`, none until someone knows the memory */
 
-    /* Speed that spare memory buys, like a larger default micro_batch; see fit.h. */
+    /* Speed that spare memory buys, like a larger default micro_batch; see run/fit.h. */
     bool keeps_fp8_weights, ample_logits;
     double spendable; /* the share of the device that a rank may fill for these */
 
@@ -51,6 +54,8 @@ typedef struct ct_spec {
  * [comm] stay unchecked until their plugins are known. */
 ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **opened);
 void ct_spec_close(ct_spec *spec); /* takes NULL */
+/* Takes the model's shape from this text of a config.json, which `origin` names in messages. */
+void ct_spec_set_model(ct_spec *spec, const char *config, const char *origin);
 ct_status ct_spec_use_device(ct_spec *spec, const ct_plugin *device);
 
 /* Opens the device that `run.device` names or, for auto, the first that works; and uses it. */
@@ -61,10 +66,19 @@ ct_status ct_spec_open_device(ct_spec *spec, int32_t local_rank, int32_t local_r
 ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins);
 
 /* "NAME=SIZE,NAME=SIZE", for the caller to free; empty with no axes. */
-char *ct_spec_layout(const ct_spec *spec);
+char *ct_spec_axis_sizes(const ct_spec *spec);
+
+/* `checkpoint.directory`, or its default. The caller frees it. */
+char *ct_spec_checkpoint_directory(const ct_spec *spec);
+
+/* One of [train]'s limits, such as "steps"; INT64_MAX if it is not set. */
+int64_t ct_spec_limit(const ct_spec *spec, const char *name);
+/* Fails unless the configuration says when the run ends. */
+ct_status ct_spec_check_limit(const ct_spec *spec);
 
 /* "fp32", "bf16" or "fp8", with auto resolved. */
 const char *ct_spec_precision(const ct_spec *spec);
+ct_dtype ct_spec_export_dtype(const ct_spec *spec); /* likewise */
 const char *ct_recompute_name(ct_recompute recompute);
 
 /* The core's own keys, for binding and for the reference. The list ends with a NULL section. */
@@ -75,7 +89,7 @@ typedef struct ct_core_section {
 extern const ct_core_section ct_core_sections[];
 extern const ct_option ct_axis_options[];
 
-/* Splits "a, b c" into texts, up to a NULL; release them with ct_names_free. */
-char **ct_split_list(const char *list);
+/* For spec.c: reads the [parallel.*] sections into `axes` and `ranks`. */
+ct_status ct_spec_read_axes(ct_spec *spec);
 
 #endif

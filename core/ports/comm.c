@@ -64,14 +64,20 @@ int64_t ct_comm_device_bytes(const ct_comm *comm, ct_group *const *groups, int c
     return bytes;
 }
 
+/* The group with the least pattern among those that are still to be connected, or NULL. */
+static ct_group *next_to_connect(ct_group *const *groups, int count) {
+    ct_group *next = NULL;
+    for (int i = 0; i < count; i++)
+        if (groups[i]->size > 1 && !groups[i]->comm &&
+            (!next || groups[i]->pattern < next->pattern))
+            next = groups[i];
+    return next;
+}
+
 /* Each round, the ranks take the least pattern that any still needs, and split once for it. */
 ct_status ct_comm_connect(ct_comm *comm, ct_group *const *groups, int count) {
     for (;;) {
-        ct_group *next = NULL;
-        for (int i = 0; i < count; i++)
-            if (groups[i]->size > 1 && !groups[i]->comm &&
-                (!next || groups[i]->pattern < next->pattern))
-                next = groups[i];
+        ct_group *next = next_to_connect(groups, count);
         int64_t pattern = next ? next->pattern : INT64_MAX;
         CT_TRY(ct_host_reduce(comm, &pattern, 1, CT_MIN));
         if (pattern == INT64_MAX)
@@ -95,7 +101,7 @@ ct_status ct_group_transfer(ct_group *group, ct_stream *stream, const ct_transfe
     static const char *const names[] = {"",          "all-reduce", "all-gather", "reduce-scatter",
                                         "broadcast", "all-to-all", "send",       "receive"};
     if (group->size == 1 || count == 0) {
-        for (const ct_transfer *t = transfers; count--; t++)
+        for (const ct_transfer *t = transfers; t < transfers + count; t++)
             CT_TRY(ct_copy(stream, t->to, t->from, t->count * ct_dtype_size(t->dtype)));
         return CT_OK;
     }

@@ -88,13 +88,16 @@ void *ct_stream_native(const ct_stream *stream) { return stream->native; }
 
 ct_status ct_stream_finish(ct_stream *stream) {
     ct_device *device = stream->device;
-    /* Work in host memory reports a peer's failure by itself, and needs the core that we would use.
-     */
-    for (bool idle = device->info.host_memory || !device->watch; !idle;) {
+    /* A GPU's stream may wait for a dead peer for ever, so the host polls it and the peers in turn.
+     * Work on the host notices a dead peer by itself, and polling would take a CPU from it. */
+    bool polling = !device->info.host_memory && device->watch;
+    while (polling) {
+        bool idle = false;
         CT_TRY(ON_STREAM(stream_poll, &idle));
         CT_TRY(device->watch(device->watch_context));
-        if (!idle)
-            nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        if (idle)
+            break;
+        nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
     }
     return device->ops->stream_finish(device->self, stream->native);
 }

@@ -1,6 +1,9 @@
 /* One thin wrapper for each slot of the storage vtable, with the plugin chosen by the URL. */
 #include "core/ports/storage.h"
 
+#include "core/base/text.h"
+#include "lib/common/error.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,13 +34,6 @@ struct ct_writer {
 
 static scheme *schemes; /* open until the process ends */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static size_t scheme_length(const char *text) {
-    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789+-");
-    return strncmp(text + length, "://", 3) ? 0 : length;
-}
-
-bool ct_is_url(const char *text) { return scheme_length(text) > 0; }
 
 static ct_status open_scheme(const char *name, const ct_options *section, const scheme **result) {
     for (*result = schemes; *result; *result = (*result)->next)
@@ -72,7 +68,7 @@ static ct_status find_scheme(const char *name, const ct_options *section, const 
 }
 
 static ct_status scheme_of(const char *url, const scheme **result) {
-    size_t length = scheme_length(url);
+    size_t length = ct_url_scheme_length(url);
     CT_SCOPED char *name = length ? ct_format("%.*s", (int)length, url) : ct_format("file");
     ct_status status = find_scheme(name, NULL, result);
     return status == CT_OK ? CT_OK : ct_fail_in(status, "%s", url);
@@ -173,9 +169,8 @@ ct_status ct_writer_finish(ct_writer *writer, ct_status status) {
     if (status == CT_OK) {
         status = writer->ops->commit(writer->handle);
     } else {
-        CT_SCOPED char *message = ct_format("%s", ct_error());
+        KEEP_ERROR_MESSAGE;
         writer->ops->discard(writer->handle);
-        ct_error_set("%s", message);
     }
     free(writer->url);
     free(writer);
@@ -186,10 +181,13 @@ ct_status ct_storage_read(const char *url, char **data, int64_t *bytes) {
     ct_reader *reader;
     *data = NULL;
     CT_TRY(ct_reader_open(url, &reader));
-    ct_status status =
-        reader->bytes > WHOLE_FILE_LIMIT
-            ? ct_fail(CT_INVALID, "%s is over 1 GiB, too large for a file of its kind", url)
-            : ct_reader_read(reader, 0, *data = ct_allocate(reader->bytes + 1, 1), reader->bytes);
+    ct_status status;
+    if (reader->bytes > WHOLE_FILE_LIMIT) {
+        status = ct_fail(CT_INVALID, "%s is over 1 GiB, too large for a file of its kind", url);
+    } else {
+        *data = ct_allocate(reader->bytes + 1, 1);
+        status = ct_reader_read(reader, 0, *data, reader->bytes);
+    }
     if (bytes)
         *bytes = reader->bytes;
     ct_reader_close(reader);

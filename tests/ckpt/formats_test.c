@@ -1,5 +1,6 @@
 /* The formats that we write: conformance, their files, wrong files, old files and real runs. */
 #include "conformance/checkpoint_rig.h"
+#include "core/stored/audit.h"
 #include "tests/support/support.h"
 
 #include <string.h>
@@ -178,8 +179,8 @@ static void assert_same_state(ct_checkpoint *a, ct_checkpoint *b) {
         whole.box = (ct_box){{0, whole.rows}, {0, whole.columns}};
         whole.range = (ct_range){0, ct_box_count(whole.box)};
         CT_SCOPED float *values = ct_allocate(2 * whole.range.count, sizeof *values);
-        assert_ok(ct_checkpoint_fetch(a, &whole, values));
-        assert_ok(ct_checkpoint_fetch(b, &whole, values + whole.range.count));
+        assert_ok(ct_checkpoint_read(a, &whole, values));
+        assert_ok(ct_checkpoint_read(b, &whole, values + whole.range.count));
         ck_assert_mem_eq(values, values + whole.range.count, whole.range.count * sizeof *values);
     }
 }

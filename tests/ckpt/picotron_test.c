@@ -1,5 +1,5 @@
 /* Arriving from picotron: its checkpoint and its config. */
-#include "core/checkpoint/checkpoint.h"
+#include "core/stored/audit.h"
 #include "tests/support/support.h"
 
 #include <stdio.h>

@@ -15,3 +15,9 @@ tests_save_test_SOURCES = tests/core/save_test.c
 
 check_PROGRAMS += tests/train_test
 tests_train_test_SOURCES = tests/core/train_test.c
+
+check_PROGRAMS += tests/features_test
+tests_features_test_SOURCES = tests/core/features_test.c
+
+check_PROGRAMS += tests/state_test
+tests_state_test_SOURCES = tests/core/state_test.c

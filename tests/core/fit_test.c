@@ -1,5 +1,5 @@
 /* What spare memory buys, and that no run is refused for it. */
-#include "core/plan/fit.h"
+#include "core/run/fit.h"
 #include "tests/support/planning.h"
 
 #define GIB(count) ((int64_t)(count) << 30)
@@ -16,7 +16,7 @@ static const ct_rank *fit(const char *settings, int64_t available) {
         test_format("model.weights= model.config=%s train.seq_len=1024 train.global_batch=64 "
                     "train.micro_batch= run.precision=bf16 %s",
                     test_source("bench/models/qwen2.5-1.5b"), settings);
-    ct_spec *spec = (ct_spec *)ct_rank_of(plan_of("llama", shape, 0))->spec;
+    ct_spec *spec = (ct_spec *)ct_layout_of(plan_of("llama", shape, 0))->spec;
     spec->device = &accelerator;
     ct_rank_close(planned);
     assert_ok(ct_spec_fit(spec, available, &planned));
@@ -24,10 +24,10 @@ static const ct_rank *fit(const char *settings, int64_t available) {
 }
 
 START_TEST(the_default_micro_batch_grows_with_the_memory) {
-    ck_assert_int_eq(fit("", GIB(200))->plan.token_rows, 16384);
-    ck_assert_int_eq(fit("", GIB(50))->plan.token_rows, 8192);
+    ck_assert_int_eq(fit("", GIB(200))->plan->token_rows, 16384);
+    ck_assert_int_eq(fit("", GIB(50))->plan->token_rows, 8192);
     ck_assert_int_le(ct_rank_bytes(planned), GIB(45));
-    ck_assert_int_eq(fit("train.global_batch=3", GIB(200))->plan.token_rows, 3072);
+    ck_assert_int_eq(fit("train.global_batch=3", GIB(200))->plan->token_rows, 3072);
 }
 END_TEST
 
@@ -35,7 +35,7 @@ static const char *const fixed[] = {"train.micro_batch=2", "run.deterministic=tr
                                     "parallel.pp.size=2"};
 
 START_TEST(some_micro_batches_stay_as_they_are) {
-    ck_assert_int_eq(fit(fixed[_i], GIB(200))->plan.token_rows, 2048);
+    ck_assert_int_eq(fit(fixed[_i], GIB(200))->plan->token_rows, 2048);
 }
 END_TEST
 
@@ -49,10 +49,10 @@ START_TEST(a_run_that_only_just_fits_buys_nothing) {
     const char *settings = "run.precision=fp8";
     int64_t least = ct_rank_bytes(fit(settings, 0));
     ck_assert_int_eq(ct_rank_bytes(fit(settings, least)), least);
-    ck_assert(!planned->defaults.keeps_fp8_weights);
-    ck_assert(fit(settings, GIB(200))->defaults.keeps_fp8_weights);
+    ck_assert(!planned->defaults.fp8.keeps_weights);
+    ck_assert(fit(settings, GIB(200))->defaults.fp8.keeps_weights);
     ck_assert(!fit("run.precision=fp8 parallel.dp.size=2 parallel.dp.zero=3", GIB(200))
-                   ->defaults.keeps_fp8_weights);
+                   ->defaults.fp8.keeps_weights);
 }
 END_TEST
 

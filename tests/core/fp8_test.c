@@ -1,7 +1,6 @@
 /* FP8's savings: kept weights, saved transposes and maxima from the producers change no bit. */
-#include "core/checkpoint/resume.h"
-#include "core/train/job.h"
-#include "core/train/optimizer.h"
+#include "core/run/job.h"
+#include "core/run/resume.h"
 #include "tests/support/planning.h"
 
 #include <stdlib.h>
@@ -14,22 +13,22 @@ static void train_in_process(double spendable, ct_outcome *outcomes) {
     ct_spec *spec;
     ct_job job;
     ct_feed *feed;
-    const ct_load *load;
+    const ct_step_data *data;
     assert_ok(ct_config_read(config, test_source("tests/cases/qwen2/run.ini")));
     assert_ok(ct_config_set(config, "run.precision=fp8"));
     assert_ok(ct_spec_open(config, CT_FOR_TRAINING, &spec));
     spec->spendable = spendable;
     assert_ok(ct_job_join(&job, spec, &(ct_comm_setup){.ranks = 1, .local_ranks = 1}));
     assert_ok(ct_job_plan(&job));
-    ck_assert(job.rank->defaults.keeps_fp8_weights == (spendable > 0));
-    assert_ok(ct_feed_open(job.rank, false, false, &feed));
+    ck_assert(job.rank->defaults.fp8.keeps_weights == (spendable > 0));
+    assert_ok(ct_feed_open(job.rank->layout, CT_FEED_TRAINING, &feed));
     assert_ok(ct_job_start(&job, feed));
-    assert_ok(ct_state_begin(job.rank, job.comm));
-    assert_ok(ct_feed_load(feed, 0, &load));
+    assert_ok(ct_rank_initialize(job.rank, job.comm));
+    assert_ok(ct_feed_read(feed, 0, &data));
     for (int step = 0; step < STEPS; step++) {
-        assert_ok(ct_job_compute(&job, load, true));
+        assert_ok(ct_job_compute(&job, data, true));
         assert_ok(ct_job_total(&job, &outcomes[step]));
-        assert_ok(ct_optimizer_update(job.rank, outcomes[step].norm, 1e-2, step + 1));
+        assert_ok(ct_rank_update(job.rank, outcomes[step].norm, 1e-2, step + 1));
     }
     ct_feed_close(feed);
     assert_ok(ct_job_close(&job, CT_OK));

@@ -1,5 +1,5 @@
 /* Saving, resuming and pruning, with faults at each stage. */
-#include "core/checkpoint/saver.h"
+#include "core/run/saver.h"
 #include "tests/support/planning.h"
 
 #include <ctrain/storage.h>
@@ -324,7 +324,7 @@ static double guess_for(const char *settings) {
             test_format("model.num_hidden_layers=1000 model.vocab_size=100K parallel.dp.size=4 %s",
                         settings),
             0);
-    return ct_save_seconds_guess(planned);
+    return ct_save_seconds_guess(planned->state);
 }
 
 START_TEST(a_guess_at_the_first_save_leaves_time_to_train) {

@@ -1,10 +1,11 @@
 /* The training loop: limits, rates, the order of the data, initial weights, and steps that go
  * wrong. */
-#include "core/checkpoint/state.h"
-#include "core/train/feed.h"
-#include "core/train/optimizer.h"
+#include "core/data/order.h"
+#include "core/run/rate.h"
+#include "core/state/initial.h"
 #include "tests/support/training.h"
 
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -111,18 +112,18 @@ START_TEST(initial_weights_are_normal_and_placeless) {
     enum { ROWS = 4001, COLUMNS = 66 };
     ct_config *config = ct_config_create();
     ct_spec *spec;
-    ct_rank *rank;
+    ct_layout *layout;
     assert_ok(ct_config_parse(
         config,
         "[model]\nvocab_size=4001\nhidden_size=66\nintermediate_size=8\n"
         "num_hidden_layers=1\nnum_attention_heads=3\npad_token_id=2\ninitializer_range=1",
         "", "."));
     assert_ok(ct_spec_open(config, CT_FOR_STATE, &spec));
-    assert_ok(ct_rank_plan(spec, 0, &rank));
+    assert_ok(ct_layout_plan(spec, 0, &layout));
     static float whole[ROWS][COLUMNS];
     ct_piece piece =
-        ct_piece_of(rank->plan.parameters[0], CT_WEIGHT, CT_F32, (ct_range){0, ROWS * COLUMNS});
-    assert_ok(ct_initial_fetch(rank, &piece, whole));
+        ct_piece_of(layout->plan.parameters[0], CT_WEIGHT, CT_F32, (ct_range){0, ROWS * COLUMNS});
+    assert_ok(ct_piece_read(ct_initial_reader(layout), &piece, whole));
     double moments[5] = {0}, neighbours = 0;
     for (int r = 3; r < ROWS; r++)
         for (int c = 0; c < COLUMNS; c++) {
@@ -142,10 +143,10 @@ START_TEST(initial_weights_are_normal_and_placeless) {
     float some[100];
     piece.box = (ct_box){{1, 9}, {5, 13}};
     piece.range = (ct_range){7, 100};
-    assert_ok(ct_initial_fetch(rank, &piece, some));
+    assert_ok(ct_piece_read(ct_initial_reader(layout), &piece, some));
     for (int i = 0; i < 100; i++)
         ck_assert(some[i] == whole[1 + (i + 7) / 13][5 + (i + 7) % 13]);
-    ct_rank_close(rank);
+    ct_layout_close(layout);
     ct_spec_close(spec);
 }
 END_TEST

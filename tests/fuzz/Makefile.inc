@@ -31,7 +31,7 @@ fuzz_safetensors_files = $(lib_safetensors_libsafetensors_la_SOURCES)
 fuzz_safetensors_seeds = cp $(abs_top_srcdir)/tests/checkpoints/*/*.safetensors .
 
 FUZZERS += manifest
-fuzz_manifest_files = core/checkpoint/manifest.c
+fuzz_manifest_files = core/stored/manifest.c
 fuzz_manifest_flags = $(XXHASH_CFLAGS) $(XXHASH_LIBS)
 fuzz_manifest_seeds = cp $(abs_top_srcdir)/tests/checkpoints/flat-1/ctrain.json .
 

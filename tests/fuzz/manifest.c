@@ -1,5 +1,5 @@
 /* Any bytes as ctrain.json, as they are and again with the closing checksum put right. */
-#include "core/checkpoint/manifest.h"
+#include "core/stored/manifest.h"
 
 #include <stdio.h>
 #include <stdlib.h>

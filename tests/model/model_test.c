@@ -1,5 +1,5 @@
 /* The llama plugin: the model suite on each family, and RoPE far along a sequence. */
-#include "core/train/job.h"
+#include "core/run/job.h"
 #include "tests/support/support.h"
 
 #include <math.h>
@@ -41,9 +41,9 @@ START_TEST(rope_is_exact_at_long_context) {
     assert_ok(ct_job_plan(&job));
     assert_ok(ct_job_start(&job, NULL));
     const float *table = NULL;
-    for (int i = 0; i < job.rank->reservation_count; i++)
-        if (job.rank->reservations[i].bytes == SEQUENCE * HEAD * sizeof(float))
-            table = *job.rank->reservations[i].memory;
+    for (int i = 0; i < job.rank->layout->arena.reservation_count; i++)
+        if (job.rank->layout->arena.reservations[i].bytes == SEQUENCE * HEAD * sizeof(float))
+            table = *job.rank->layout->arena.reservations[i].memory;
     ck_assert_ptr_nonnull(table);
     for (int p = 0; table && p < 3; p++)
         for (int i = 0, position = (int[]){257, 8191, 131071}[p]; i < HEAD / 2; i++) {

@@ -1,3 +1,6 @@
+check_PROGRAMS += tests/layers_test
+tests_layers_test_SOURCES = tests/scripts/layers_test.c
+
 if WITH_OPENBLAS
 check_PROGRAMS += tests/bundle_test
 tests_bundle_test_SOURCES = tests/scripts/bundle_test.c

@@ -177,7 +177,7 @@ START_TEST(the_norm_counts_each_element_once) {
         for (int i = 0; i < plan->parameter_count; i++)
             counted += ct_parameter_canonical(plan, plan->parameters[i]).count;
     }
-    ck_assert_int_eq(counted, ct_plan_parameter_total(&planned->plan));
+    ck_assert_int_eq(counted, ct_plan_parameter_total(planned->plan));
 }
 END_TEST
 
@@ -191,8 +191,9 @@ START_TEST(sharded_state_falls_with_the_ranks) {
                           (_i == 3   ? 6
                            : _i == 2 ? 4
                                      : 0);
-        int64_t state = planned->bytes[CT_MEMORY_WEIGHTS] + planned->bytes[CT_MEMORY_GRADIENTS] +
-                        planned->bytes[CT_MEMORY_OPTIMIZER];
+        int64_t state = planned->layout->arena.bytes[CT_MEMORY_WEIGHTS] +
+                        planned->layout->arena.bytes[CT_MEMORY_GRADIENTS] +
+                        planned->layout->arena.bytes[CT_MEMORY_OPTIMIZER];
         double expected = count * (whole[_i] + (18 - whole[_i]) / size);
         ck_assert_double_ge(state, expected);
         ck_assert_double_le(state, 1.001 * expected + windows);
@@ -215,7 +216,7 @@ START_TEST(one_rank_costs_nothing) {
     int64_t plain = ct_rank_bytes(planned);
     plan_of("llama", ranks(1, _i, ""), 0);
     ck_assert_int_eq(ct_rank_bytes(planned), plain);
-    ck_assert_ptr_null(planned->store_owner);
+    ck_assert_ptr_null(planned->layout->store.owner);
 }
 END_TEST
 

@@ -127,7 +127,7 @@ END_TEST
 static int64_t activations(const char *schedule, int micro_batches, int stage) {
     plan_of("llama", pipeline(3, schedule, test_format("train.global_batch=%d", micro_batches)),
             stage);
-    return planned->bytes[CT_MEMORY_ACTIVATIONS];
+    return planned->layout->arena.bytes[CT_MEMORY_ACTIVATIONS];
 }
 
 START_TEST(only_afab_holds_more_with_more_micro_batches) {

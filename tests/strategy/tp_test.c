@@ -1,5 +1,5 @@
 /* Tensor parallelism by itself. layouts_test.c has it on the reference cases and beside others. */
-#include "core/plan/rank.h"
+#include "core/plan/layout.h"
 #include "tests/support/strategies.h"
 
 #include <math.h>
@@ -24,15 +24,16 @@ static ct_plan *plan_of(ct_purpose purpose, int32_t index, const char *settings)
         assert_ok(ct_config_set(config, "%.*s", (int)length, settings));
     }
     ct_spec *spec;
-    ct_rank *rank;
+    ct_layout *layout;
     assert_ok(ct_spec_open(config, purpose, &spec));
-    assert_ok(ct_rank_plan(spec, index, &rank));
-    return &rank->plan;
+    assert_ok(ct_layout_plan(spec, index, &layout));
+    assert_ok(ct_layout_reserve(layout));
+    return &layout->plan;
 }
 
 static void close_plan(ct_plan *plan) {
-    ct_spec *spec = (ct_spec *)ct_rank_of(plan)->spec;
-    ct_rank_close(ct_rank_of(plan));
+    ct_spec *spec = (ct_spec *)ct_layout_of(plan)->spec;
+    ct_layout_close(ct_layout_of(plan));
     ct_spec_close(spec);
 }
 

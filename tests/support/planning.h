@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_PLANNING_H
 #define TESTS_SUPPORT_PLANNING_H
 
-#include "core/plan/rank.h"
+#include "core/run/rank.h"
 #include "tests/support/training.h"
 
 #include <string.h>
@@ -28,13 +28,13 @@ static inline ct_status try_plan(const char *name, const char *settings, int32_t
 
 static inline const ct_plan *plan_of(const char *name, const char *settings, int32_t rank) {
     assert_ok(try_plan(name, settings, rank));
-    return &planned->plan;
+    return planned->plan;
 }
 
 /* What the plan's outermost strategy says of itself. */
 static inline const char *description(void) {
-    const ct_strategy *strategy = &planned->strategies[planned->plan.axis_count - 1];
-    CT_SCOPED char *text = strategy->ops->describe(strategy->self, &planned->plan);
+    const ct_strategy *strategy = &planned->layout->mesh.strategies[planned->plan->axis_count - 1];
+    CT_SCOPED char *text = strategy->ops->describe(strategy->self, planned->plan);
     return test_format("%s", text);
 }
 

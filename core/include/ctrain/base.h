@@ -1,8 +1,22 @@
 /* What every part of ctrain shares: errors, messages, element types and ranges.
  *
- * The ABI's rules. A struct is opaque, or starts with its size and grows only at its end, or is
- * marked "frozen" and never changes. A zero in a field that a later version adds means "as
- * before". Enumerations only gain values. */
+ * How the ABI grows. A plugin that was built for one release works in every later one, because:
+ *
+ * 1. A struct is opaque, or frozen, or starts with its size and grows only at its end. A new field
+ *    starts past the old struct's padding, where CT_HAS can see it, and a zero in it means "as
+ *    before". Enumerations only gain values.
+ * 2. The arguments of the seams and the kernels are frozen, although they start with a size. A
+ *    wrapper copies them at the length that it was built with, and a device reads only the fields
+ *    that it knows.
+ * 3. New facts go on the structs that the core owns and hands out by pointer, which no plugin
+ *    copies: ct_plan, ct_unit, ct_parameter and ct_batch. The innermost default applies them, so
+ *    they reach the kernel past any older wrapper.
+ * 4. New maths is a new device slot. A device that lacks it is refused by name, while planning, and
+ *    only for a run that needs it.
+ * 5. A model that a strategy could split wrongly says so with ct_plan_add_feature, and a strategy
+ *    lists the features that it handles.
+ *
+ * A plugin calls only the functions in these headers. libctrain's other symbols are private. */
 #ifndef CTRAIN_BASE_H
 #define CTRAIN_BASE_H
 

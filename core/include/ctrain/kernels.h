@@ -4,7 +4,9 @@
  * Arithmetic is fp32 or better whatever the storage. "Activations" are F32 or BF16, the same for
  * all the activations and weights of one call. A parameter's gradient is F32 or BF16 by itself, and
  * is always added to. Any extent may be 0, no alignment beyond the element's is promised, and a
- * matrix whose `data` is NULL is absent. */
+ * matrix whose `data` is NULL is absent.
+ *
+ * The structs here are frozen: new maths is a new device slot, with arguments of its own. */
 #ifndef CTRAIN_KERNELS_H
 #define CTRAIN_KERNELS_H
 

@@ -3,7 +3,7 @@
  *
  * The model declares the whole network. Strategies then edit the plan, phase by phase; with none,
  * it is right for one rank. Last, everyone reserves memory, which the core allocates once. The core
- * owns every struct here. */
+ * owns every struct here, and they may grow: keep pointers to them, never copies. */
 #ifndef CTRAIN_PLAN_H
 #define CTRAIN_PLAN_H
 
@@ -182,14 +182,22 @@ typedef struct ct_plan {
     /* From `start` on. */
     ct_device *device;
     ct_stream *stream;
+
+    /* From ct_plan_add_feature. */
+    const char **features;
+    int32_t feature_count;
 } ct_plan;
 
 /* ---- For the model's `declare` ---- */
 
 ct_unit *ct_plan_add_unit(ct_plan *plan, const char *name);
-/* Copies the declared fields. */
+/* Copies the fields up to `index`. One that a later version adds is set on the result. */
 ct_parameter *ct_plan_add_parameter(ct_plan *plan, ct_unit *unit, const ct_parameter *declared);
 void ct_plan_tie_parameter(ct_unit *unit, ct_parameter *parameter);
+/* Names something in the model that a strategy could split wrongly without knowing of it. A
+ * strategy that cuts a parameter or owns the store is then refused, unless it `handles` the name.
+ */
+void ct_plan_add_feature(ct_plan *plan, const char *name);
 
 /* ---- For strategies ---- */
 
@@ -211,6 +219,9 @@ void ct_plan_require_rows(ct_plan *plan, int64_t multiple);
 
 /* Before `start`, `*memory` will point at this many zeroed bytes on the device, aligned to 256. */
 void ct_plan_reserve(ct_plan *plan, ct_memory kind, int64_t bytes, void **memory);
+
+/* The parameter of that name, by an index; or NULL. For `reserve` and later, and for a save. */
+const ct_parameter *ct_plan_find(const ct_plan *plan, const char *name);
 
 /* Lays out a unit's parameters as the model needs them, in elements from an aligned start, and
  * returns their extent. `offsets` has one place for each, or is NULL. */

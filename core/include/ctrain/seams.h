@@ -40,7 +40,8 @@ typedef struct ct_batch {
     const int32_t *tokens, *targets, *positions; /* device, [token_rows] */
 } ct_batch;
 
-/* ---- The arguments of the other seams. Matrices that cross ranks are contiguous. ---- */
+/* ---- The arguments of the other seams. They are frozen, so a wrapper may pass a changed copy
+ * inward. Matrices that cross ranks are contiguous. ---- */
 
 typedef enum ct_parts {
     CT_INPUT_GRADIENT = 1,

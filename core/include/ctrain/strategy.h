@@ -40,6 +40,9 @@ typedef struct ct_strategy_ops {
     ct_status (*start)(void *self, const ct_plan *plan);
     /* Optional. Lines for `ctrain plan`, which the caller frees. */
     char *(*describe)(void *self, const ct_plan *plan);
+
+    /* Optional. The features that it knows how to split, up to a NULL; see ct_plan_add_feature. */
+    const char *const *handles;
 } ct_strategy_ops;
 
 /* ---- The parameter store: where weights and gradients are when a unit needs them. ---- */

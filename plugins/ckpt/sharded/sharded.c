@@ -2,7 +2,6 @@
 #include "lib/safetensors/piece_table.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* A piece's group is the unit whose file it goes in, or one of these. */
 enum { GROUP_EVERYTHING = -2, GROUP_OPTIMIZER = -1 };
@@ -12,10 +11,7 @@ static int32_t group_of(const ct_save *save, const ct_piece *piece) {
         return GROUP_EVERYTHING;
     if (piece->state != CT_WEIGHT)
         return GROUP_OPTIMIZER;
-    for (int32_t i = 0; i < save->plan->parameter_count; i++)
-        if (strcmp(save->plan->parameters[i]->name, piece->name) == 0)
-            return save->plan->parameters[i]->home;
-    return GROUP_EVERYTHING;
+    return ct_plan_find(save->plan, piece->name)->home;
 }
 
 static char *file_name(int32_t rank, int32_t group) {

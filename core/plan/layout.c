@@ -1,0 +1,107 @@
+#include "core/plan/layout.h"
+
+#include <stdlib.h>
+
+static ct_dtype state_dtype(const ct_spec *spec) {
+    if (spec->purpose == CT_FOR_INFERENCE)
+        return spec->dtype;
+    return ct_option_is(spec->optimizer, "state", "bf16") ? CT_BF16 : CT_F32;
+}
+
+/* Right for one rank, until the strategies edit it. */
+static void start_plan(ct_layout *layout, int32_t rank) {
+    const ct_spec *spec = layout->spec;
+    layout->plan = (ct_plan){.size = sizeof(ct_plan),
+                             .rank = rank,
+                             .ranks = spec->ranks,
+                             .axes = layout->mesh.axes,
+                             .dtype = spec->dtype,
+                             .state_dtype = state_dtype(spec),
+                             .fp8 = spec->fp8,
+                             .recompute = spec->recompute,
+                             .training = spec->purpose != CT_FOR_INFERENCE,
+                             .sequence = spec->sequence,
+                             .sample_parts = 1,
+                             .row_multiple = spec->fp8 ? 16 : 1,
+                             .position_parts = 1,
+                             .residual_parts = 1,
+                             .resident_weights = true,
+                             .resident_gradients = true,
+                             .workload = &layout->workload};
+    ct_plan_require_rows(&layout->plan, spec->device->row_multiple);
+}
+
+static ct_status build(ct_layout *layout) {
+    const ct_spec *spec = layout->spec;
+    ct_plan *plan = &layout->plan;
+    ct_model *model = &layout->model;
+    if (plan->state_dtype == CT_BF16 && plan->dtype != CT_BF16)
+        return ct_option_fail(spec->optimizer, "state", "needs [run] precision = bf16 or fp8");
+    CT_TRY(ct_mesh_open(&layout->mesh, spec, plan->rank));
+    plan->axis_count = layout->mesh.axis_count;
+    CT_TRY(model->ops->open(spec->model, spec->model_config, spec->model_origin, &model->self));
+    CT_TRY(model->ops->declare(model->self, plan));
+    CT_TRY(ct_layout_run_phases(layout));
+    layout->by_name = ct_parameter_index_of(plan);
+    return CT_OK;
+}
+
+ct_status ct_layout_plan(const ct_spec *spec, int32_t rank, ct_layout **planned) {
+    ct_layout *layout = ct_allocate(1, sizeof *layout);
+    layout->spec = spec;
+    layout->model.ops = spec->model_plugin->ops;
+    ct_chain_start(&layout->chain);
+    start_plan(layout, rank);
+    ct_status status = build(layout);
+    *planned = status == CT_OK ? layout : NULL;
+    if (status != CT_OK)
+        ct_layout_close(layout);
+    return status;
+}
+
+void ct_layout_close(ct_layout *layout) {
+    if (!layout)
+        return;
+    ct_mesh_close(&layout->mesh);
+    if (layout->model.self)
+        layout->model.ops->close(layout->model.self);
+    ct_arena_free(&layout->arena);
+    ct_chain_free(&layout->chain);
+    ct_parameter_index_free(&layout->by_name);
+    ct_plan_free_declarations(&layout->plan);
+    free(layout);
+}
+
+ct_status ct_layout_reserve(ct_layout *layout) {
+    ct_plan *plan = &layout->plan;
+    layout->workload =
+        (ct_workload){.size = sizeof(ct_workload),
+                      .dtype = plan->dtype,
+                      .deterministic = ct_option_bool(layout->spec->run, "deterministic"),
+                      .state_dtype = plan->state_dtype,
+                      .fp8 = plan->fp8,
+                      .forward_only = !plan->training};
+    for (int i = 0; i < plan->axis_count; i++) {
+        const ct_strategy *strategy = &layout->mesh.strategies[i];
+        if (strategy->ops->reserve)
+            CT_TRY(strategy->ops->reserve(strategy->self, plan));
+    }
+    CT_TRY(layout->model.ops->reserve(layout->model.self, plan));
+    const ct_device_ops *device = layout->spec->device;
+    if (device->workspace_bytes)
+        layout->arena.bytes[CT_MEMORY_SCRATCH] += device->workspace_bytes(&layout->workload);
+    return CT_OK;
+}
+
+ct_status ct_layout_start(ct_layout *layout) {
+    const ct_plan *plan = &layout->plan;
+    CT_TRY(ct_device_prepare(plan->device, &layout->workload));
+    if (layout->model.ops->start)
+        CT_TRY(layout->model.ops->start(layout->model.self, plan));
+    for (int i = 0; i < plan->axis_count; i++) {
+        const ct_strategy *strategy = &layout->mesh.strategies[i];
+        if (strategy->ops->start)
+            CT_TRY(strategy->ops->start(strategy->self, plan));
+    }
+    return CT_OK;
+}

@@ -1,0 +1,109 @@
+#include "core/plan/parameters.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A smaller range goes whole to one of its holders, which spares checkpoints many tiny pieces. */
+enum { SMALLEST_SHARED_RANGE = 1 << 16 };
+
+ct_unit *ct_plan_add_unit(ct_plan *plan, const char *name) {
+    ct_unit *unit = ct_allocate(1, sizeof *unit);
+    *unit = (ct_unit){sizeof *unit, plan->unit_count, ct_format("%s", name)};
+    CT_APPEND(plan->units, plan->unit_count, unit);
+    return unit;
+}
+
+ct_parameter *ct_plan_add_parameter(ct_plan *plan, ct_unit *unit, const ct_parameter *declared) {
+    ct_parameter *parameter = ct_allocate(1, sizeof *parameter);
+    memcpy(parameter, declared, offsetof(ct_parameter, index));
+    parameter->size = sizeof *parameter;
+    parameter->name = ct_format("%s", declared->name);
+    parameter->index = plan->parameter_count;
+    parameter->box = (ct_box){{0, parameter->rows}, {0, parameter->columns}};
+    parameter->duplicated = parameter->partial = ct_plan_self(plan);
+    for (int i = 0; i < plan->axis_count; i++)
+        parameter->duplicated.axes[i] = ct_axis_all(plan->axes[i]);
+    CT_APPEND(plan->parameters, plan->parameter_count, parameter);
+    ct_plan_tie_parameter(unit, parameter);
+    return parameter;
+}
+
+void ct_plan_tie_parameter(ct_unit *unit, ct_parameter *parameter) {
+    CT_APPEND(unit->parameters, unit->parameter_count, parameter);
+}
+
+void ct_plan_free_declarations(ct_plan *plan) {
+    for (int i = 0; i < plan->unit_count; i++) {
+        free((char *)plan->units[i]->name);
+        free(plan->units[i]->parameters);
+        free(plan->units[i]);
+    }
+    for (int i = 0; i < plan->parameter_count; i++) {
+        free((char *)plan->parameters[i]->name);
+        free(plan->parameters[i]);
+    }
+    for (int i = 0; i < plan->feature_count; i++)
+        free((char *)plan->features[i]);
+    free(plan->features);
+    free(plan->units);
+    free(plan->parameters);
+}
+
+int64_t ct_unit_layout(const ct_unit *unit, int64_t *offsets) {
+    int64_t end = 0;
+    for (int i = 0; i < unit->parameter_count; i++) {
+        if (!unit->parameters[i]->joined)
+            end = ct_round_up(end, CT_BOX_ALIGNMENT);
+        if (offsets)
+            offsets[i] = end;
+        end += ct_box_count(unit->parameters[i]->box);
+    }
+    return ct_round_up(end, CT_BOX_ALIGNMENT);
+}
+
+ct_range ct_parameter_canonical(const ct_plan *plan, const ct_parameter *parameter) {
+    int32_t holders = ct_ranks_count(&parameter->duplicated);
+    int32_t me = ct_ranks_index(plan, &parameter->duplicated);
+    ct_range owned = parameter->owned;
+    if (!parameter->local)
+        return (ct_range){0, 0};
+    if (owned.count < SMALLEST_SHARED_RANGE)
+        return (ct_range){owned.first, me == parameter->index % holders ? owned.count : 0};
+    ct_range share = ct_share(owned.count, holders, me);
+    return (ct_range){owned.first + share.first, share.count};
+}
+
+int64_t ct_plan_parameter_total(const ct_plan *plan) {
+    int64_t total = 0;
+    for (int i = 0; i < plan->parameter_count; i++)
+        total += plan->parameters[i]->rows * plan->parameters[i]->columns;
+    return total;
+}
+
+double ct_plan_token_flops(const ct_plan *plan) {
+    double forward = 0;
+    for (int i = 0; i < plan->unit_count; i++)
+        forward += plan->units[i]->flops;
+    return 3 * forward;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp((*(const ct_parameter *const *)a)->name, (*(const ct_parameter *const *)b)->name);
+}
+
+ct_parameter_index ct_parameter_index_of(const ct_plan *plan) {
+    const ct_parameter **sorted = ct_allocate(plan->parameter_count, sizeof *sorted);
+    for (int i = 0; i < plan->parameter_count; i++)
+        sorted[i] = plan->parameters[i];
+    qsort(sorted, plan->parameter_count, sizeof *sorted, by_name);
+    return (ct_parameter_index){sorted, plan->parameter_count};
+}
+
+const ct_parameter *ct_parameter_index_find(const ct_parameter_index *index, const char *name) {
+    const ct_parameter *wanted = &(ct_parameter){.name = name};
+    const ct_parameter **found =
+        index->count ? bsearch(&wanted, index->sorted, index->count, sizeof wanted, by_name) : NULL;
+    return found ? *found : NULL;
+}
+
+void ct_parameter_index_free(ct_parameter_index *index) { free(index->sorted); }

@@ -1,0 +1,21 @@
+#include "core/run/rate.h"
+
+#include <math.h>
+
+double ct_learning_rate(const ct_options *optimizer, int64_t step, int64_t steps) {
+    double peak = ct_option_real(optimizer, "lr");
+    double least =
+        ct_option_given(optimizer, "min_lr") ? ct_option_real(optimizer, "min_lr") : peak / 10;
+    int64_t falls_after = ct_option_int(optimizer, "warmup_steps");
+    if (step <= falls_after)
+        return peak * (double)step / (double)falls_after;
+    if (ct_option_is(optimizer, "schedule", "wsd")) {
+        int64_t length = ct_option_int(optimizer, "decay_steps");
+        falls_after = ct_max(falls_after, steps - (length ? length : ct_divide_up(steps, 10)));
+    }
+    if (step <= falls_after || ct_option_is(optimizer, "schedule", "constant"))
+        return peak;
+    double progress = (double)(step - falls_after) / (double)(steps - falls_after);
+    bool cosine = ct_option_is(optimizer, "schedule", "cosine");
+    return least + (peak - least) * (cosine ? (1 + cos(M_PI * progress)) / 2 : 1 - progress);
+}

@@ -1,0 +1,315 @@
+/* A save goes in rounds. In each, the writers take a snapshot and write it. There is one round if
+ * every rank writes its own share, and one for each rank if the first rank writes for all. */
+#include "core/run/saver.h"
+
+#include "core/run/directory.h"
+#include "core/state/commit.h"
+#include "core/state/snapshot.h"
+#include "core/stored/history.h"
+#include "lib/common/error.h"
+#include "lib/common/task.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const double SLOW_DISK_BYTES_PER_SECOND = 100e6;
+
+typedef struct current_save {
+    ct_save_setup setup;
+    char *url; /* the setup's */
+    json_t *receipts;
+    bool is_export, in_background;
+    int32_t round;
+    bool writing; /* that round has started, and not ended */
+    double began;
+    double copied, written, awaited; /* seconds: on snapshots, writing, and waiting for writers */
+} current_save;
+
+struct ct_saver {
+    const ct_state_table *state;
+    const ct_spec *spec;
+    ct_comm *comm;
+    char *directory, *run;
+    int64_t serial;
+    ct_companions companions;
+    ct_snapshot snapshot;
+    bool may_background;
+    background_task task; /* a round's writing, and then the commit */
+    current_save save;
+    double seconds; /* the work of the last whole save, or a guess */
+};
+
+static bool is_first(const ct_saver *saver) { return saver->state->plan->rank == 0; }
+
+static ct_save_setup full_setup(const ct_saver *saver) {
+    ct_save_setup setup = ct_save_setup_of_run(saver->state->layout, saver->run);
+    setup.companions = &saver->companions;
+    return setup;
+}
+
+static ct_status choose_background(ct_saver *saver) {
+    const ct_spec *spec = saver->spec;
+    if (!spec->format || !ct_option_int(spec->checkpoint, "every") ||
+        !ct_option_bool(spec->checkpoint, "async"))
+        return CT_OK;
+    int64_t has_room = ct_snapshot_reserve(&saver->snapshot, &saver->save.setup);
+    CT_TRY(ct_host_reduce(saver->comm, &has_room, 1, CT_MIN));
+    saver->may_background = has_room;
+    if (!has_room)
+        ct_warn("host memory has no room for a copy of the state, so training waits for each save");
+    return CT_OK;
+}
+
+static ct_status prepare_first_rank(ct_saver *saver, const char *tokenizer) {
+    int64_t bytes = ct_save_bytes(&saver->save.setup, saver->state);
+    if (saver->spec->format)
+        CT_TRY(ct_directory_survey(saver->directory, saver->run, bytes, &saver->serial));
+    return ct_companions_read(tokenizer, saver->spec->model_folder, &saver->companions);
+}
+
+ct_status ct_saver_open(const ct_state_table *state, ct_comm *comm, const char *run,
+                        const char *tokenizer, ct_saver **opened) {
+    ct_saver *saver = *opened = ct_allocate(1, sizeof *saver);
+    saver->state = state;
+    saver->spec = state->layout->spec;
+    saver->comm = comm;
+    saver->snapshot = (ct_snapshot){state, comm};
+    saver->directory = ct_spec_checkpoint_directory(saver->spec);
+    saver->run = ct_format("%s", run);
+    saver->save.setup = full_setup(saver);
+    saver->seconds = ct_save_seconds_guess(state);
+    CT_TRY(ct_comm_agree(comm, is_first(saver) ? prepare_first_rank(saver, tokenizer) : CT_OK));
+    return choose_background(saver);
+}
+
+static void forget_save(ct_saver *saver) {
+    task_discard(&saver->task);
+    json_decref(saver->save.receipts);
+    free(saver->save.url);
+}
+
+void ct_saver_close(ct_saver *saver) {
+    if (!saver)
+        return;
+    forget_save(saver);
+    ct_snapshot_free(&saver->snapshot);
+    ct_companions_free(&saver->companions);
+    free(saver->directory);
+    free(saver->run);
+    free(saver);
+}
+
+/* ---- Rounds ---- */
+
+static ct_status take_snapshot(ct_saver *saver) {
+    ct_snapshot *snapshot = &saver->snapshot;
+    const current_save *save = &saver->save;
+    int32_t own = saver->state->plan->rank;
+    if (!saver->spec->first_rank_writes)
+        return ct_snapshot_take(snapshot, &save->setup, own, save->in_background);
+    /* While training waits, the first rank takes each share from the live state. */
+    if (!save->in_background)
+        return ct_snapshot_take(snapshot, &save->setup, own == 0 ? save->round : CT_NO_RANK, false);
+    /* Otherwise all ranks copy their shares at the start, and then pass them on in turn. */
+    if (save->round == 0)
+        return ct_snapshot_take(snapshot, &save->setup, own, true);
+    return ct_snapshot_pass(snapshot, &save->setup, save->round);
+}
+
+static ct_status write_snapshot(void *argument) {
+    ct_saver *saver = argument;
+    double began = ct_now();
+    ct_status status = ct_rank_save_write(&saver->snapshot.share);
+    saver->save.written += ct_now() - began;
+    return status;
+}
+
+static ct_status start_round(ct_saver *saver) {
+    current_save *save = &saver->save;
+    double began = ct_now();
+    CT_TRY(take_snapshot(saver));
+    save->copied += ct_now() - began;
+    save->writing = true;
+    if (is_first(saver) || !saver->spec->first_rank_writes)
+        task_start(&saver->task, write_snapshot, saver, save->in_background);
+    return CT_OK;
+}
+
+/* Waits for the writers, and starts the next round if there is one. */
+static ct_status end_round(ct_saver *saver) {
+    current_save *save = &saver->save;
+    double began = ct_now();
+    save->writing = false;
+    ct_comm_set_activity(saver->comm, "saving a checkpoint");
+    CT_TRY(ct_comm_agree(saver->comm, task_join(&saver->task)));
+    save->awaited += ct_now() - began;
+    CT_TRY(ct_receipts_gather(saver->comm, save->receipts, saver->snapshot.share.receipt));
+    save->round++;
+    if (saver->spec->first_rank_writes && save->round < saver->spec->ranks)
+        return start_round(saver);
+    saver->seconds = save->copied + save->written;
+    return CT_OK;
+}
+
+/* The first rank claims the folder, and tells the others its name. A run replaces its own export.
+ */
+static ct_status claim_folder(ct_saver *saver) {
+    current_save *save = &saver->save;
+    ct_status status = CT_OK;
+    if (is_first(saver))
+        status =
+            ct_directory_claim(&save->url, save->setup.serial, save->is_export ? saver->run : NULL);
+    CT_SCOPED char *reason = ct_format("%s", ct_error());
+    if (ct_is_url(save->url))
+        CT_TRY(ct_host_broadcast_text(saver->comm, 0, &save->url));
+    save->setup.url = save->url;
+    ct_error_set("%s", reason);
+    return ct_comm_agree(saver->comm, status);
+}
+
+/* `save` has its setup, its URL and its kind. */
+static ct_status begin(ct_saver *saver, current_save save) {
+    forget_save(saver);
+    save.receipts = json_object();
+    save.began = ct_now();
+    saver->save = save;
+    ct_comm_set_activity(saver->comm, "saving a checkpoint");
+    CT_TRY(claim_folder(saver));
+    saver->save.copied = ct_now() - save.began;
+    return start_round(saver);
+}
+
+/* ---- The end of a save ---- */
+
+static ct_status commit(ct_saver *saver) {
+    const ct_options *options = saver->spec->checkpoint;
+    const current_save *save = &saver->save;
+    CT_TRY(ct_directory_check_files(save->url, json_object_get(save->receipts, "files")));
+    CT_TRY(ct_save_commit(&save->setup, saver->state, save->receipts));
+    double seconds = ct_now() - save->began;
+    ct_note("%s %s (%s in %.2f s, of which training waited %.2f s)",
+            save->is_export ? "exported" : "saved", save->url,
+            ct_figure_bytes((double)ct_save_bytes(&save->setup, saver->state)).text, seconds,
+            save->in_background ? save->copied + save->awaited : seconds);
+    if (!save->is_export &&
+        ct_history_prune(saver->directory, saver->run, ct_option_int(options, "keep"),
+                         ct_option_int(options, "keep_every")) != CT_OK)
+        ct_warn("old checkpoints were not pruned: %s", ct_error());
+    return CT_OK;
+}
+
+/* Frees the room that a failed save took, and names the save in the message. If its manifest did
+ * get there, it is whole, and stays. A failed export's files stay until the next export. */
+static void abandon(ct_saver *saver) {
+    ct_error_prefix("%s was not saved", saver->save.url);
+    KEEP_ERROR_MESSAGE;
+    if (is_first(saver))
+        ct_history_prune(saver->directory, saver->run, 0, 0);
+}
+
+static ct_status commit_or_warn(void *saver) {
+    if (commit(saver) != CT_OK) {
+        abandon(saver);
+        ct_warn("%s", ct_error());
+    }
+    return CT_OK;
+}
+
+/* A failure that all ranks agreed on leaves them in step, and so costs only this save. */
+static ct_status warn_if_agreed(ct_saver *saver, ct_status status) {
+    if (status == CT_OK || !ct_comm_recover(saver->comm))
+        return status;
+    abandon(saver);
+    ct_warn("%s", ct_error());
+    return CT_OK;
+}
+
+ct_status ct_saver_advance(ct_saver *saver) {
+    if (!saver->save.writing)
+        return CT_OK;
+    ct_status status = end_round(saver);
+    if (status == CT_OK && !saver->save.writing && is_first(saver))
+        task_start(&saver->task, commit_or_warn, saver, saver->save.in_background);
+    return warn_if_agreed(saver, status);
+}
+
+static ct_status finish_rounds(ct_saver *saver) {
+    while (saver->save.writing)
+        CT_TRY(ct_saver_advance(saver));
+    return CT_OK;
+}
+
+ct_status ct_saver_finish(ct_saver *saver) {
+    CT_TRY(finish_rounds(saver));
+    return ct_comm_agree(saver->comm, task_join(&saver->task));
+}
+
+bool ct_saver_busy(const ct_saver *saver) { return saver->save.writing && saver->task.running; }
+
+/* ---- Saves and exports ---- */
+
+/* From the start to the commit, with any failure as the run's. */
+static ct_status save_now(ct_saver *saver, current_save save) {
+    ct_status status = begin(saver, save);
+    while (status == CT_OK && saver->save.writing)
+        status = end_round(saver);
+    if (status == CT_OK)
+        status = ct_comm_agree(saver->comm, is_first(saver) ? commit(saver) : CT_OK);
+    if (status == CT_OK)
+        return CT_OK;
+    abandon(saver);
+    return status == CT_ABORTED ? CT_ABORTED : CT_FAILED;
+}
+
+ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
+    if (!saver->spec->format)
+        return CT_OK;
+    CT_TRY(finish_rounds(saver));
+    saver->serial++;
+    current_save save = {.setup = full_setup(saver),
+                         .url =
+                             ct_format("%s/step-%lld", saver->directory, (long long)position.step),
+                         .in_background = !last && saver->may_background};
+    save.setup.position = position;
+    save.setup.serial = saver->serial;
+    if (last)
+        return save_now(saver, save);
+    CT_TRY(warn_if_agreed(saver, begin(saver, save)));
+    return save.in_background ? CT_OK : finish_rounds(saver);
+}
+
+static bool holds_step(const char *url, int64_t step) {
+    ct_manifest manifest;
+    bool holds = ct_manifest_read(url, &manifest) == CT_OK && manifest.position.step == step;
+    ct_manifest_free(&manifest);
+    return holds;
+}
+
+ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
+    const ct_spec *spec = saver->spec;
+    if (!spec->export_format)
+        return CT_OK;
+    CT_SCOPED char *url = ct_format("%s/export", ct_option_text(spec->run, "output"));
+    int64_t present = !again && is_first(saver) && holds_step(url, position.step);
+    CT_TRY(ct_host_reduce(saver->comm, &present, 1, CT_MAX));
+    if (present)
+        return CT_OK;
+    current_save save = {
+        .setup = full_setup(saver), .url = ct_format("%s", url), .is_export = true};
+    save.setup.format = spec->export_format;
+    save.setup.weight_dtype = ct_spec_export_dtype(spec);
+    save.setup.contents = CT_WEIGHTS_ONLY;
+    save.setup.position = position;
+    return save_now(saver, save);
+}
+
+double ct_save_seconds_guess(const ct_state_table *state) {
+    const ct_spec *spec = state->layout->spec;
+    ct_save_setup setup = ct_save_setup_of_run(state->layout, NULL);
+    int32_t writers = spec->first_rank_writes ? 1 : spec->ranks;
+    double bytes = spec->format ? (double)ct_save_bytes(&setup, state) / writers : 0;
+    /* A guess must not eat the time limit, or each launch would stop after one step. */
+    return fmin(bytes / SLOW_DISK_BYTES_PER_SECOND, ct_option_real(spec->train, "time_limit") / 8);
+}
+
+double ct_saver_seconds(const ct_saver *saver) { return saver->seconds; }

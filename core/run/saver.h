@@ -1,0 +1,34 @@
+/* Saves during a run: a snapshot, a background writer, and a commit that the ranks agree on. Calls
+ * that return a status are collective. */
+#ifndef CORE_RUN_SAVER_H
+#define CORE_RUN_SAVER_H
+
+#include "core/state/write.h"
+
+typedef struct ct_saver ct_saver;
+
+/* Finds out now if the directory cannot be written or lacks room for one save. */
+ct_status ct_saver_open(const ct_state_table *state, ct_comm *comm, const char *run,
+                        const char *tokenizer, ct_saver **opened);
+/* Waits for its threads, and commits nothing more. Takes NULL. */
+void ct_saver_close(ct_saver *saver);
+
+/* With `last`, the save is whole when this returns, and its failure is the run's. Otherwise a
+ * failure costs only this save, with a warning. */
+ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last);
+/* Whether this rank's background writer is still at work. */
+bool ct_saver_busy(const ct_saver *saver);
+/* If a save is under way: waits for its writers, and starts its next round, or else its commit. */
+ct_status ct_saver_advance(ct_saver *saver);
+/* Takes the save that is under way to the end of its commit. */
+ct_status ct_saver_finish(ct_saver *saver);
+
+/* Writes the weights in `checkpoint.export`'s format, if there is one. Unless `again`, an export of
+ * this very step is left as it is. */
+ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again);
+
+/* For `train.time_limit`: how long a save may take, from the last one or else a guess. */
+double ct_saver_seconds(const ct_saver *saver);
+double ct_save_seconds_guess(const ct_state_table *state);
+
+#endif

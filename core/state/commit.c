@@ -1,0 +1,150 @@
+#include "core/state/commit.h"
+
+#include "core/stored/checksums.h"
+#include "core/stored/history.h"
+#include "lib/common/error.h"
+
+#include <string.h>
+#include <time.h>
+
+static int64_t elements_of(const json_t *receipt) {
+    return json_integer_value(json_object_get(receipt, "elements"));
+}
+
+ct_status ct_receipts_add(json_t *all, json_t *receipt) {
+    if (!json_object_get(all, "files"))
+        json_object_set_new(all, "files", json_object());
+    json_t *files = json_object_get(all, "files"), *entry;
+    const char *name;
+    json_object_foreach (json_object_get(receipt, "files"), name, entry) {
+        if (json_object_get(files, name))
+            return ct_fail(CT_FAILED, "two ranks wrote the checkpoint's file \"%s\"", name);
+        json_object_set(files, name, entry);
+    }
+    json_object_set_new(all, "elements", json_integer(elements_of(all) + elements_of(receipt)));
+    return CT_OK;
+}
+
+ct_status ct_receipts_gather(ct_comm *comm, json_t *all, json_t *receipt) {
+    CT_SCOPED char *mine = json_dumps(receipt, JSON_COMPACT | JSON_ENCODE_ANY);
+    CT_SCOPED char *texts = NULL;
+    ct_status status = CT_OK;
+    CT_TRY(ct_host_gather(comm, 0, mine, mine ? (int64_t)strlen(mine) + 1 : 0, &texts, NULL));
+    for (const char *text = texts; text && *text && status == CT_OK; text += strlen(text) + 1) {
+        json_auto_t *one = json_loads(text, 0, NULL);
+        status = ct_receipts_add(all, one);
+    }
+    return ct_comm_agree(comm, status);
+}
+
+static ct_status write_companion(const ct_save_setup *setup, json_t *files, const char *name,
+                                 const void *data, int64_t bytes) {
+    ct_writer *writer;
+    CT_TRY(ct_checksum_writer_create(setup->url, name, bytes, files, &writer));
+    CT_TRY(ct_writer_finish(writer, ct_writer_append(writer, data, bytes)));
+    json_object_set_new(json_object_get(files, name), "companion", json_true());
+    return CT_OK;
+}
+
+/* transformers loads weights in the type that config.json names, under a new key or an old one. */
+static ct_status write_model_config(const ct_save_setup *setup, json_t *files, const char *config) {
+    static const char *const names[] = {
+        [CT_F32] = "float32", [CT_BF16] = "bfloat16", [CT_F16] = "float16", [CT_F64] = "float64"};
+    json_auto_t *json = json_loads(config, 0, NULL);
+    json_object_set_new(json, "dtype", json_string(names[setup->weight_dtype]));
+    json_object_set_new(json, "torch_dtype", json_string(names[setup->weight_dtype]));
+    CT_SCOPED char *body =
+        json_dumps(json, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    CT_SCOPED char *text = ct_format("%s\n", body ? body : config);
+    return write_companion(setup, files, "config.json", text, (int64_t)strlen(text));
+}
+
+static ct_status write_manifest(const ct_save_setup *setup, const ct_layout *layout,
+                                json_t *files) {
+    CT_SCOPED char *config = ct_config_text(layout->spec->config);
+    CT_SCOPED char *sizes_text = ct_spec_axis_sizes(layout->spec);
+    json_auto_t *sizes = ct_axis_sizes_parse(sizes_text);
+    const ct_checkpoint_ops *ops = setup->format->ops;
+    ct_manifest manifest = {.format = setup->format->name,
+                            .format_version = ops->version,
+                            .run = setup->run ? setup->run : "",
+                            .serial = setup->serial,
+                            .time = time(NULL),
+                            .position = setup->position,
+                            .parameters = ct_plan_parameter_total(&layout->plan),
+                            .identity = setup->identity ? setup->identity
+                                                        : ct_model_identity(layout->model),
+                            .model_config = ct_model_config(layout->model),
+                            .config = setup->config ? setup->config : config,
+                            .layout = sizes,
+                            .files = files};
+    return ct_manifest_write(setup->url, &manifest);
+}
+
+ct_status ct_save_commit(const ct_save_setup *setup, const ct_state_table *state,
+                         json_t *receipts) {
+    json_t *files = json_object_get(receipts, "files");
+    int64_t expected = ct_save_elements(setup, state);
+    if (elements_of(receipts) < expected)
+        return ct_fail(CT_FAILED, "%s: the %s format wrote %lld of the %lld elements", setup->url,
+                       setup->format->name, (long long)elements_of(receipts), (long long)expected);
+    CT_TRY(write_model_config(setup, files, ct_model_config(state->layout->model)));
+    for (int i = 0; setup->companions && i < setup->companions->count; i++) {
+        const struct ct_companion *file = &setup->companions->files[i];
+        CT_TRY(write_companion(setup, files, file->name, file->data, file->bytes));
+    }
+    CT_TRY(write_manifest(setup, state->layout, files));
+    /* The checkpoint is whole now, whether or not the marker goes. */
+    CT_SCOPED char *marker = ct_format("%s/" CT_UNFINISHED_NAME, setup->url);
+    ct_storage_remove(marker);
+    return CT_OK;
+}
+
+/* ---- One process for all ranks ---- */
+
+typedef struct metered_reader {
+    ct_piece_reader inner;
+    int64_t done, total;
+} metered_reader;
+
+static ct_status read_with_progress(void *context, const ct_piece *piece, void *to) {
+    metered_reader *meter = context;
+    CT_TRY(ct_piece_read(meter->inner, piece, to));
+    meter->done += ct_piece_bytes(piece);
+    ct_progress("writing", ct_min(meter->done, meter->total), meter->total);
+    return CT_OK;
+}
+
+ct_status ct_save_rank(const ct_save_setup *setup, const ct_state_table *state, int32_t rank,
+                       ct_piece_reader reader, json_t *receipts) {
+    ct_rank_save share;
+    ct_status status = ct_rank_save_assign(setup, state, rank, &share);
+    share.reader = reader;
+    if (status == CT_OK)
+        status = ct_rank_save_write(&share);
+    if (status == CT_OK)
+        status = ct_receipts_add(receipts, share.receipt);
+    ct_rank_save_free(&share);
+    return status;
+}
+
+static ct_status write_and_commit(const ct_save_setup *setup, const ct_state_table *state,
+                                  ct_piece_reader reader) {
+    json_auto_t *receipts = json_object();
+    metered_reader meter = {.inner = reader, .total = ct_save_bytes(setup, state)};
+    for (int32_t rank = 0; rank < state->plan->ranks; rank++)
+        CT_TRY(ct_save_rank(setup, state, rank, (ct_piece_reader){read_with_progress, &meter},
+                            receipts));
+    return ct_save_commit(setup, state, receipts);
+}
+
+ct_status ct_save_all_ranks(const ct_save_setup *setup, const ct_state_table *state,
+                            ct_piece_reader reader) {
+    CT_TRY(ct_folder_claim(setup->url, NULL));
+    ct_status status = write_and_commit(setup, state, reader);
+    if (status != CT_OK) {
+        KEEP_ERROR_MESSAGE;
+        ct_storage_remove(setup->url);
+    }
+    return status;
+}

@@ -1,0 +1,24 @@
+/* The one executor: runs a table of actions on a step's micro-batches. */
+#ifndef CORE_STEP_EXECUTOR_H
+#define CORE_STEP_EXECUTOR_H
+
+#include "core/step/batches.h"
+
+typedef struct ct_executor ct_executor;
+
+/* Runs the rank's tables without computing, and reserves the memory that they held. Close the
+ * executor even after a failure. */
+ct_status ct_executor_reserve(ct_layout *layout, ct_executor **executor);
+ct_status ct_executor_start(ct_executor *executor);
+void ct_executor_close(ct_executor *executor); /* takes NULL */
+
+/* What a step adds up on the device, for the ranks to sum. */
+enum { CT_TOTAL_LOSS, CT_TOTAL_SQUARES, CT_TOTAL_FLAGS, CT_TOTALS = 8 };
+double *ct_executor_totals(const ct_executor *executor);
+
+/* Queues the forward passes and, when training, the backward ones. Zeroes the totals first. The
+ * stream must have been idle since the last call. */
+ct_status ct_executor_run(ct_executor *executor, ct_comm *comm, const ct_step_data *data,
+                          bool training);
+
+#endif

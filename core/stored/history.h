@@ -1,0 +1,36 @@
+/* A directory of step-N folders: which is newest, making room for one, and pruning. */
+#ifndef CORE_STORED_HISTORY_H
+#define CORE_STORED_HISTORY_H
+
+#include "core/stored/manifest.h"
+
+typedef struct ct_past_save {
+    char *url;
+    int64_t step;
+    ct_manifest manifest; /* its `json` is NULL if it cannot be read */
+    char *problem;        /* why not */
+    bool unfinished;      /* the save, or its pruning, was cut short */
+} ct_past_save;
+
+/* Newest first: by serial, and not by step or time, so a run that went back to an earlier step
+ * resumes its own branch. Folders with no readable manifest come last. */
+typedef struct ct_history {
+    ct_past_save *saves;
+    int count;
+} ct_history;
+
+ct_status ct_history_read(const char *directory, ct_history *history); /* may not exist yet */
+void ct_history_free(ct_history *history);
+/* The newest save whose manifest can be read, or NULL. */
+const ct_past_save *ct_history_newest(const ct_history *history);
+
+/* Makes `folder` an empty, unfinished checkpoint. What an unfinished save left there is removed,
+ * and so is a checkpoint of `replaced_run`, which may be NULL, if nothing was added to it. Anything
+ * else is renamed if it is local, and otherwise refused. */
+ct_status ct_folder_claim(const char *folder, const char *replaced_run);
+
+/* Removes unfinished folders, and `run`'s checkpoints but for the newest `keep` and milestones. */
+ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,
+                           int64_t keep_every);
+
+#endif
