@@ -5,7 +5,7 @@ conformance_libconformance_la_SOURCES = conformance/checkpoint.c conformance/che
 	conformance/comm_rank.c conformance/comm_special.c conformance/data.c \
 	conformance/device.c conformance/device_streams.c conformance/log.c conformance/model.c \
 	conformance/schedule.c conformance/storage.c conformance/strategy.c conformance/suite.h \
-	conformance/trial.c conformance/trial.h
+	conformance/trial.c conformance/trial.h conformance/trial_plan.c
 conformance_libconformance_la_LIBADD = conformance/libkernels.la lib/comm/libtransfer.la \
 	lib/pipeline/libpipeline.la $(LIBCTRAIN) $(JANSSON_LIBS) -lm
 

@@ -18,7 +18,8 @@ static const ct_checkpoint_ops *ops_of(const conformance_subject *subject) {
 
 static ct_status start(const conformance_subject *subject, indexed *what) {
     *what = (indexed){subject->scratch, subject->path, subject->settings};
-    return ops_of(subject)->write ? CT_OK : ct_fail(CT_NOT_FOUND, "the format is read-only");
+    return ops_of(subject)->write ? CT_OK
+                                  : ct_fail(CONFORMANCE_NOT_APPLICABLE, "the format is read-only");
 }
 
 static ct_status claims_no_other_files(const conformance_subject *subject) {

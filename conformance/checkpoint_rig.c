@@ -22,20 +22,7 @@ static ct_status set_each(ct_config *config, const char *section, const char *se
     return status;
 }
 
-static ct_status require_plugins(const char *layout) {
-    const ct_plugin *plugin;
-    ct_status status = ct_plugin_load(CT_KIND_MODEL, "llama", &plugin);
-    char **words = ct_split_list(layout);
-    for (char **word = words; *word && status == CT_OK; word++) {
-        (*word)[strcspn(*word, ".")] = 0;
-        status = ct_plugin_load(CT_KIND_STRATEGY, *word, &plugin);
-    }
-    ct_names_free(words);
-    return status;
-}
-
 static ct_status configure(const indexed *what, ct_config *config) {
-    CT_TRY(require_plugins(what->layout));
     CT_TRY(set_each(config, "model", base_model));
     CT_TRY(set_each(config, "model", what->model));
     CT_TRY(set_each(config, "parallel", what->layout));

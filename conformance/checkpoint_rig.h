@@ -17,7 +17,6 @@ typedef struct indexed {
     bool weights_only;
 } indexed;
 
-/* These three give CT_NOT_FOUND if the layout's strategies or the model are not installed. */
 ct_status indexed_spec(const indexed *what, ct_spec **spec);
 /* Replaces what is at the URL. */
 ct_status indexed_write(const indexed *what);

@@ -42,7 +42,7 @@ static ct_status names_culprit(const conformance_subject *subject, const char *e
     const ct_comm_ops *ops = subject->plugin->ops;
     bool waits = strncmp(exercise, "die", 3) != 0;
     if (waits && !ops->set_timeout)
-        return ct_fail(CT_NOT_FOUND, "the plugin has no set_timeout");
+        return ct_fail(CONFORMANCE_NOT_APPLICABLE, "the plugin has no set_timeout");
     comm_job job = {exercise, 4, .victim = strstr(exercise, "-first") ? 0 : 3,
                     .silenced = silenced};
     CT_SCOPED char *culprit = ct_format("rank %d", job.victim);

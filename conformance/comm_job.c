@@ -131,18 +131,30 @@ static void run_ranks(const conformance_subject *subject, comm_job *job, way how
     collect(subject->scratch, job, &any_failed);
 }
 
+/* Only opening the device or the plugin ends a rank with this status; no exercise does. */
+static bool all_refused(const comm_job *job) {
+    for (int rank = 0; rank < job->ranks; rank++)
+        if (job->ends[rank].status != STATUS_REFUSED)
+            return false;
+    return true;
+}
+
 ct_status comm_job_run(const conformance_subject *subject, comm_job *job) {
     static const way ways[] = {
         {"cpu"}, {"cpu", .mpirun = true}, {"cuda"}, {"cuda", .mpirun = true}};
+    /* The ranks would refuse a wrong setting too. */
+    ct_options *options;
+    CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &options));
+    ct_options_destroy(options);
     char refusal[sizeof job->ends->error] = "";
     for (int i = 0; i < CT_COUNT(ways); i++) {
         /* A plugin that needs mpirun says so when it refuses to start without. */
         if (ways[i].mpirun && !strstr(refusal, "mpirun"))
             continue;
         run_ranks(subject, job, ways[i]);
-        if (job->ends[0].status != STATUS_REFUSED)
+        if (!all_refused(job))
             return CT_OK;
         memcpy(refusal, job->ends[0].error, sizeof refusal);
     }
-    return ct_fail(CT_NOT_FOUND, "it runs on no device here (%s)", refusal);
+    return ct_fail(CONFORMANCE_SKIPPED, "it runs on no device here (%s)", refusal);
 }

@@ -19,8 +19,8 @@ typedef struct comm_job {
     comm_end ends[COMM_MOST_RANKS];
 } comm_job;
 
-/* Fills `ends`, from the first device and launcher that the plugin does not refuse. CT_NOT_FOUND if
- * it refuses all that are here. */
+/* Fills `ends`, from the first device and launcher that the plugin does not refuse. Skips the case
+ * if it refuses all that are here. */
 ct_status comm_job_run(const conformance_subject *subject, comm_job *job);
 
 #endif

@@ -138,5 +138,6 @@ ct_status comm_exercise_run(const ct_plugin *plugin, const ct_options *options,
     for (int i = 0; i < rank.buffer_count; i++)
         ct_device_release(rank.device, rank.buffers[i], false);
     free(rank.buffers);
-    return status;
+    /* The exercises ask for nothing invalid, so that is the plugin's fault and not the user's. */
+    return status == CT_INVALID || status == CT_NOT_FOUND ? CT_FAILED : status;
 }

@@ -79,11 +79,12 @@ static ct_status open_with(const conformance_subject *subject, int64_t vocabular
     return status;
 }
 
+/* Skips the case if there are no settings, and the plugin takes none of the offers. */
 static ct_status open_data(const conformance_subject *subject, opened_data *data) {
     ct_status status = open_with(subject, INT32_MAX, false, data);
     if (status == CT_INVALID && !has_settings(subject))
-        return ct_fail(CT_NOT_FOUND, "needs options that name some data");
-    return status == CT_OK ? CT_OK : CT_FAILED;
+        return ct_fail_in(CONFORMANCE_SKIPPED, "it needs options that name some data (use --set)");
+    return status;
 }
 
 /* The first sample, the last, and others evenly between. */
@@ -166,7 +167,8 @@ static ct_status ranks_see_the_same_samples(const conformance_subject *subject) 
     SCOPED_DATA first = {0};
     SCOPED_DATA second = {0};
     CT_TRY(open_data(subject, &first));
-    CT_TRY(open_data(subject, &second));
+    REQUIRE(open_with(subject, INT32_MAX, false, &second) == CT_OK, "a second open fails: %s",
+            ct_error());
     REQUIRE(first.info.samples == second.info.samples && first.info.samples > 0,
             "two opens gave %" PRId64 " and %" PRId64 " samples", first.info.samples,
             second.info.samples);
@@ -197,7 +199,7 @@ static ct_status tokens_past_the_vocabulary_are_refused(const conformance_subjec
     for (int i = 0; i < sample.length; i++)
         largest = ct_max(largest, ct_max(sample.inputs[i], sample.targets[i]));
     if (largest == 0)
-        return ct_fail(CT_NOT_FOUND, "the last sample has only token 0");
+        return ct_fail(CONFORMANCE_SKIPPED, "the last sample has only token 0");
     ct_status status = open_with(subject, largest, false, &narrow);
     if (status == CT_OK)
         status = read_probe(&narrow, PROBES - 1, &sample);

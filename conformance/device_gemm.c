@@ -103,7 +103,7 @@ void check_gemm(rig *r) {
 }
 
 static bool has_fp8(rig *r) {
-    RIG_DO(r, r->info->fp8 ? CT_OK : ct_fail(CT_NOT_FOUND, "the device has no FP8"));
+    RIG_DO(r, r->info->fp8 ? CT_OK : ct_fail(CONFORMANCE_NOT_APPLICABLE, "the device has no FP8"));
     return r->status == CT_OK;
 }
 

@@ -182,10 +182,10 @@ void check_huge_logits(rig *r) {
     const int64_t columns = 1 << 17, rows = (1 << 14) + 2, bytes = 2 * rows * columns;
     const char *wanted = getenv("CTRAIN_TEST_LARGE");
     if (r->info->host_memory && !(wanted && strcmp(wanted, "1") == 0))
-        rig_keep(r, ct_fail(CT_NOT_FOUND, "it takes 4 GiB of this host's memory; "
-                                          "set CTRAIN_TEST_LARGE=1 to run it"));
+        rig_keep(r, ct_fail(CONFORMANCE_SKIPPED, "it takes 4 GiB of this host's memory; "
+                                                 "set CTRAIN_TEST_LARGE=1 to run it"));
     else if (r->info->memory_bytes < bytes + bytes / 8)
-        rig_keep(r, ct_fail(CT_NOT_FOUND, "it takes 4 GiB, and the device has %s free",
+        rig_keep(r, ct_fail(CONFORMANCE_SKIPPED, "it takes 4 GiB, and the device has %s free",
                             ct_figure_bytes((double)r->info->memory_bytes).text));
     void *memory = NULL;
     RIG_DO(r, ct_device_allocate(r->device, bytes, false, &memory));

@@ -173,7 +173,8 @@ void check_largest(rig *r) {
                                         {5, 2, 64},  {37, 4, 128}, {3, 1, 512}, {70, 1, 576},
                                         {3, 1, 896}, {2, 1, 2050}, {9, 1, 4096}};
     if (!ct_device_finds_largest(r->device))
-        rig_keep(r, ct_fail(CT_NOT_FOUND, "the device lacks the optional slot raise_largest"));
+        rig_keep(r, ct_fail(CONFORMANCE_NOT_APPLICABLE,
+                            "the device lacks the optional slot raise_largest"));
     for (int i = 0; i < 2 * CT_COUNT(shapes); i++) {
         head_shape s = shapes[i / 2];
         if (!rig_next(r, "%lld rows of %lld runs of %lld", (long long)s.rows, (long long)s.heads,

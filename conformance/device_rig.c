@@ -55,7 +55,7 @@ ct_status rig_run_on(rig r, rig_check body) {
     release_all(&r);
     if (r.status == CT_OK)
         return CT_OK;
-    bool labelled = r.label[0] && r.status != CT_NOT_FOUND;
+    bool labelled = r.label[0] && !conformance_left_out(r.status);
     return ct_fail(r.status, "%s%s%s", labelled ? r.label : "", labelled ? ": " : "", r.message);
 }
 
@@ -67,6 +67,8 @@ ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_ch
     ct_status status = ct_device_open(subject->plugin, options, &setup, &device);
     if (status == CT_OK)
         status = rig_run_on((rig){.device = device}, body);
+    else if (status == CT_NOT_FOUND) /* from `open`, that means that there is no such hardware */
+        status = CONFORMANCE_SKIPPED;
     KEEP_ERROR_MESSAGE;
     ct_device_close(device);
     ct_options_destroy(options);

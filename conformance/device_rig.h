@@ -39,7 +39,7 @@ typedef struct rig {
 
 typedef void (*rig_check)(rig *r);
 
-/* Opens the device, runs `body`, and closes it. */
+/* Opens the device, runs `body`, and closes it. Skips where there is no such hardware. */
 ct_status rig_run(const conformance_subject *subject, bool deterministic, rig_check body);
 /* The same on a device that is open. The rig has `device`, and perhaps `dtype`, `layout` and
  * `form`. */

@@ -63,7 +63,7 @@ static ct_status poll_stream(ct_stream *stream, bool *idle) {
 /* Skips a check that holds work back with tasks, on a device that has none. */
 static bool has_tasks(rig *r) {
     if (!r->device->ops->call)
-        rig_keep(r, ct_fail(CT_NOT_FOUND, "the device lacks the optional slot call"));
+        rig_keep(r, ct_fail(CONFORMANCE_NOT_APPLICABLE, "the device lacks the optional slot call"));
     return r->status == CT_OK;
 }
 

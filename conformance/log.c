@@ -24,8 +24,13 @@ static ct_status open_log(const conformance_subject *subject, const ct_options *
                                  CT_ARGS(ct_log_setup, .output = output, .run = run, .step = step,
                                          .settings = settings, .setting_count = CT_COUNT(settings)),
                                  self);
-    REQUIRE(status == CT_OK, "%s", ct_error());
-    return *self ? CT_OK : ct_fail(CT_NOT_FOUND, "its options turn it off");
+    CT_TRY(status);
+    /* Each case begins with a fresh run. A log may stay out of a command that only adds a record.
+     */
+    if (!*self && step == 0)
+        return ct_fail(CONFORMANCE_SKIPPED, "its options turn it off (use --set)");
+    REQUIRE(*self || step < 0, "it is on for a fresh run, and off for a resumed one");
+    return CT_OK;
 }
 
 /* Opens the log after `step`, and writes the metrics for each of the next `steps` steps. */
@@ -36,7 +41,7 @@ static ct_status record(const conformance_subject *subject, int64_t step, int st
     void *self;
     CT_TRY(ct_options_create(subject->plugin->options, subject->settings, &options));
     ct_status status = open_log(subject, options, step, &self);
-    if (status == CT_OK) {
+    if (status == CT_OK && self) {
         for (int i = 1; i <= steps && status == CT_OK; i++) {
             const ct_metric validation = {"val_loss", 2.5};
             if (ops->write(self, ct_max(step, 0) + i, metrics, count) != CT_OK ||
@@ -54,7 +59,9 @@ static const ct_metric usual[] = {{"loss", 5.83}, {"lr", 3e-4}, {"tokens", 256, 
 static ct_status resumes(const conformance_subject *subject) {
     CT_TRY(record(subject, 0, 5, usual, CT_COUNT(usual)));
     CT_TRY(record(subject, 3, 1, usual, CT_COUNT(usual)));
-    return record(subject, 0, 0, usual, CT_COUNT(usual));
+    REQUIRE(record(subject, 0, 0, usual, CT_COUNT(usual)) == CT_OK, "starting afresh: %s",
+            ct_error());
+    return CT_OK;
 }
 
 static ct_status takes_any_value(const conformance_subject *subject) {
@@ -63,14 +70,13 @@ static ct_status takes_any_value(const conformance_subject *subject) {
                              {"a \"new\"/name", -1e308},
                              {"tiny", 5e-324},
                              {"tokens", 9e15, .whole = true}};
-    CT_TRY(record(subject, (int64_t)1 << 33, 2, odd, CT_COUNT(odd)));
-    return record(subject, 0, 1, NULL, 0);
+    CT_TRY(record(subject, 0, 1, NULL, 0));
+    return record(subject, (int64_t)1 << 33, 2, odd, CT_COUNT(odd));
 }
 
 static ct_status only_adds(const conformance_subject *subject) {
     CT_TRY(record(subject, 0, 2, usual, CT_COUNT(usual)));
-    ct_status status = record(subject, -1, 1, usual, CT_COUNT(usual));
-    return status == CT_NOT_FOUND ? CT_OK : status; /* it may stay out of such a command */
+    return record(subject, -1, 1, usual, CT_COUNT(usual));
 }
 
 static ct_status spares_other_files(const conformance_subject *subject) {

@@ -111,21 +111,51 @@ static ct_status split_schedule(void *self, ct_table *table) {
     return CT_OK;
 }
 
+/* Every parameter's gradient, one after another. The caller frees them. */
+static float *copy_gradients(const ct_plan *plan) {
+    float *copies = ct_allocate(ct_plan_parameter_total(plan), sizeof *copies), *next = copies;
+    for (int32_t i = 0; i < plan->parameter_count; i++) {
+        int64_t count = ct_box_count(plan->parameters[i]->box);
+        memcpy(next, plan->parameters[i]->gradient, count * sizeof *next);
+        next += count;
+    }
+    return copies;
+}
+
+/* The two parts may add the same terms in another order, which shows in a gradient that is zero in
+ * theory. So a little of the whole norm is allowed too. */
+static ct_status compare_gradients(const ct_plan *plan, const float *expected, double whole_norm) {
+    for (int32_t i = 0; i < plan->parameter_count; i++) {
+        const ct_parameter *p = plan->parameters[i];
+        const float *gradient = p->gradient;
+        double error = 0, norm = 0;
+        for (int64_t at = 0; at < ct_box_count(p->box); at++) {
+            error = hypot(error, (double)gradient[at] - expected[at]);
+            norm = hypot(norm, expected[at]);
+        }
+        REQUIRE(error <= 1e-5 * norm + 1e-7 * whole_norm,
+                "%s: its gradients in two parts and in one are %g apart, at a norm of %g", p->name,
+                error, norm);
+        expected += ct_box_count(p->box);
+    }
+    return CT_OK;
+}
+
 /* A second rank, whose memory is rehearsed on the split table. */
 static ct_status backward_splits(ct_job *job, const conformance_subject *subject) {
     (void)subject;
     ct_outcome whole, split;
     CT_TRY(run_whole(job, true, &whole));
+    CT_SCOPED float *expected = copy_gradients(job->rank->plan);
     ct_rank_close(job->rank);
     CT_TRY(ct_rank_plan_scheduled(job->spec, 0, split_schedule, &job->rank));
     CT_TRY(ct_job_start(job, NULL));
     CT_TRY(ct_rank_initialize(job->rank, job->comm));
     CT_TRY(run_whole(job, true, &split));
     REQUIRE(fabs(split.norm / whole.norm - 1) < 1e-6,
-            "the gradient's norm is %.8g in two parts, and "
-            "%.8g in one",
+            "the gradient's norm is %.8g in two parts, and %.8g in one",
             split.norm, whole.norm);
-    return CT_OK;
+    return compare_gradients(job->rank->plan, expected, whole.norm);
 }
 
 static ct_status compare_models(ct_job *job, ct_job *again) {
@@ -140,8 +170,10 @@ static ct_status compare_models(ct_job *job, ct_job *again) {
 }
 
 static ct_status config_reads_back(ct_job *job, const conformance_subject *subject) {
+    const char *config = ct_model_config(job->rank->layout->model);
+    REQUIRE(config, "it gives no config.json");
     ct_job again = {0};
-    ct_status status = start(subject, ct_model_config(job->rank->layout->model), &again);
+    ct_status status = start(subject, config, &again);
     return ct_job_close(&again, status == CT_OK ? compare_models(job, &again) : status);
 }
 

@@ -4,6 +4,9 @@
 #include "lib/pipeline/pipeline.h"
 
 enum { MOST_STAGES = 6, MOST_CHUNKS = 4, MOST_MICRO_BATCHES = 20 };
+/* Of the 100 shapes with its default chunks, a schedule must serve this many. One that needs even
+ * stages, and an even number of micro-batches that is at least twice as large, serves 21. */
+enum { SHAPES = (MOST_STAGES - 1) * MOST_MICRO_BATCHES, FEWEST_SERVED = SHAPES / 10 };
 
 typedef struct trial {
     const ct_schedule_ops *ops;
@@ -23,31 +26,32 @@ static ct_status digest_of(const trial *t, int32_t stage, uint64_t *digest) {
     return t->ops->order(t->options, &t->pipeline, stage, add_to_digest, digest);
 }
 
-/* CT_NOT_FOUND if the schedule declines the pipeline as it should. */
-static ct_status try_pipeline(const trial *t, ct_status (*check)(const trial *t)) {
+static ct_status try_pipeline(const trial *t, ct_status (*check)(const trial *t), bool *served) {
     uint64_t digest;
     ct_status status = digest_of(t, 0, &digest);
     REQUIRE(status == CT_OK || (status == CT_INVALID && *ct_error()),
             "to decline a pipeline, return CT_INVALID with a message");
-    if (status != CT_OK)
-        return CT_NOT_FOUND;
-    return check(t) == CT_OK ? CT_OK : CT_FAILED;
+    *served = status == CT_OK;
+    return *served ? check(t) : CT_OK;
 }
 
 static ct_status try_pipelines(trial *t, ct_status (*check)(const trial *t)) {
-    int32_t served = 0, most_chunks = (int32_t)ct_max(MOST_CHUNKS, t->ops->default_chunks);
+    int32_t default_chunks = (int32_t)ct_max(1, t->ops->default_chunks), served_by_default = 0;
     for (int32_t stages = 2; stages <= MOST_STAGES; stages++)
-        for (int32_t chunks = 1; chunks <= most_chunks; chunks++)
+        for (int32_t chunks = 1; chunks <= ct_max(MOST_CHUNKS, default_chunks); chunks++)
             for (int32_t count = 1; count <= MOST_MICRO_BATCHES; count++) {
                 t->pipeline = (ct_pipeline){sizeof t->pipeline, stages, chunks, count};
-                ct_status status = try_pipeline(t, check);
-                if (status == CT_FAILED)
+                bool served;
+                if (try_pipeline(t, check, &served) != CT_OK)
                     return ct_fail_in(CT_FAILED, "stages = %d, chunks = %d, micro-batches = %d",
                                       stages, chunks, count);
-                served += status == CT_OK && chunks == ct_max(1, t->ops->default_chunks);
+                if (served && chunks == default_chunks)
+                    served_by_default++;
             }
-    REQUIRE(served, "it serves no pipeline of up to %d stages with its default chunks",
-            MOST_STAGES);
+    REQUIRE(served_by_default >= FEWEST_SERVED,
+            "with its default chunks it serves %d of the %d pipelines of up to %d stages and %d "
+            "micro-batches, and must serve at least %d",
+            served_by_default, SHAPES, MOST_STAGES, MOST_MICRO_BATCHES, FEWEST_SERVED);
     return CT_OK;
 }
 

@@ -319,9 +319,7 @@ static ct_status run_and_tidy(const store *s, ct_status (*check)(const store *s)
     ct_status status = check(s);
     CT_SCOPED char *message = ct_format("%s", ct_error());
     ct_status tidied = s->ops->create ? s->ops->remove(s->self, s->folder) : CT_OK;
-    if (status != CT_OK) /* CT_NOT_FOUND would count as a skip */
-        return ct_fail(CT_FAILED, "%s", message);
-    return tidied == CT_OK ? CT_OK : CT_FAILED;
+    return status == CT_OK ? tidied : ct_fail(status, "%s", message);
 }
 
 static ct_status run(const conformance_subject *subject, ct_status (*check)(const store *s)) {
@@ -329,10 +327,10 @@ static ct_status run(const conformance_subject *subject, ct_status (*check)(cons
     const char *url = subject->url;
     if (!url && strcmp(subject->plugin->name, "file") == 0)
         url = subject->scratch;
-    if (!url)
-        return ct_fail(CT_NOT_FOUND, "it needs the URL of a folder to work in");
     if (!s.ops->create && check != listed_file)
-        return ct_fail(CT_NOT_FOUND, "the storage is read-only");
+        return ct_fail(CONFORMANCE_NOT_APPLICABLE, "the storage is read-only");
+    if (!url)
+        return ct_fail(CONFORMANCE_SKIPPED, "it needs a folder to work in (give --url)");
     CT_SCOPED char *own = ct_format("%s/conformance-%d-%.0f", url, (int)getpid(), ct_now() * 1e6);
     s.folder = s.ops->create ? own : url;
     ct_options *options;

@@ -14,7 +14,22 @@ typedef struct conformance_subject {
     const char *program;         /* the ctrain program, for cases that need ranks or a whole run */
 } conformance_subject;
 
-/* CT_OK passes. CT_NOT_FOUND skips, and any other status fails; the message says why. */
+/* A case that is left out returns one of these, through ct_fail. They are none of ct_status's
+ * values, so no status from a plugin or from the core can pass for one. */
+
+/* The case was not tried: the plugin refuses it, or something that it needs is missing. A plugin
+ * that skips most of its cases does not pass. */
+#define CONFORMANCE_SKIPPED ((ct_status)101)
+/* The case is about an optional part, which the plugin declares that it lacks. That does not count
+ * against it. */
+#define CONFORMANCE_NOT_APPLICABLE ((ct_status)102)
+
+static inline bool conformance_left_out(ct_status status) {
+    return status == CONFORMANCE_SKIPPED || status == CONFORMANCE_NOT_APPLICABLE;
+}
+
+/* CT_OK passes, the two above leave the case out, and any other status fails. The message says
+ * why. */
 typedef struct conformance_case {
     const char *name;
     ct_status (*run)(const conformance_subject *subject);

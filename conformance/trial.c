@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STATUS_REFUSED = 2, MEGATRON_I32 = 4, SHOWN_BYTES = 900 };
+enum { MEGATRON_I32 = 4, SHOWN_BYTES = 900 };
 
 void trial_set(trial *run, const char *format, ...) {
     va_list values;
@@ -27,6 +27,13 @@ void trial_set_all(trial *run, const char *settings) {
         trial_set(run, "%.*s", length, settings);
         settings += length;
     }
+}
+
+void trial_free_settings(trial *run) {
+    while (run->setting_count)
+        free(run->settings[--run->setting_count]);
+    free(run->settings);
+    run->settings = NULL;
 }
 
 /* SplitMix64. */
@@ -154,16 +161,11 @@ static ct_status verify(const trial *run) {
         ending[got - 1] = '\0';
     if (status == 0)
         return CT_OK;
-    if (status == STATUS_REFUSED)
-        return ct_fail(CT_INVALID, "%s", ending);
     return ct_fail(CT_FAILED, "verify ended with status %d:\n%s", status, ending);
 }
 
 ct_status trial_verify(trial *run) {
     ct_status status = verify(run);
-    while (run->setting_count)
-        free(run->settings[--run->setting_count]);
-    free(run->settings);
-    run->settings = NULL;
+    trial_free_settings(run);
     return status;
 }

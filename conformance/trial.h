@@ -31,8 +31,12 @@ void trial_set_all(trial *run, const char *settings);
 
 /* Writes run.ini and its data into the folder. The settings are not part of them. */
 ct_status trial_write(const trial *run);
-/* Writes the trial and runs it, and frees its settings. CT_INVALID if the program refuses it. */
+/* Writes the trial and runs it, and frees its settings. Any end but agreement is CT_FAILED. */
 ct_status trial_verify(trial *run);
+/* Writes the trial and plans each of its ranks in this process. CT_INVALID if all of them refuse
+ * it, and CT_FAILED if only some do, or if one fails in another way. */
+ct_status trial_plan(const trial *run);
+void trial_free_settings(trial *run);
 
 /* A number from `low` to `high`, both included. */
 int32_t trial_draw(uint64_t *state, int32_t low, int32_t high);

@@ -63,38 +63,68 @@ static void describe(const ct_plugin *plugin) {
     cli_print_options(plugin->options, false);
 }
 
-static ct_status run_case(const conformance_case *one, conformance_subject subject, int tally[3]) {
+typedef struct tally {
+    int passed, failed, skipped, not_applicable;
+} tally;
+
+static void report_case(const char *name, ct_status status, tally *counts) {
+    if (status == CT_OK) {
+        counts->passed++;
+        printf("ok       %s\n", name);
+    } else if (status == CONFORMANCE_SKIPPED) {
+        counts->skipped++;
+        printf("skipped  %s: %s\n", name, ct_error());
+    } else if (status == CONFORMANCE_NOT_APPLICABLE) {
+        counts->not_applicable++;
+        printf("n/a      %s: %s\n", name, ct_error());
+    } else {
+        counts->failed++;
+        printf("FAILED   %s: %s\n", name, ct_error());
+    }
+    fflush(stdout);
+}
+
+static ct_status run_case(const conformance_case *one, conformance_subject subject, tally *counts) {
     const char *temporary = getenv("TMPDIR");
     CT_SCOPED char *scratch = ct_format("%s/ctrain-check-XXXXXX", temporary ? temporary : "/tmp");
     if (!mkdtemp(scratch))
         return ct_fail_errno(CT_FAILED, "%s", scratch);
     subject.scratch = scratch;
-    ct_status status = one->run(&subject);
-    int verdict = status == CT_OK ? 0 : status == CT_NOT_FOUND ? 2 : 1;
-    printf("%-8s %s%s%s\n", (const char *[]){"ok", "FAILED", "skipped"}[verdict], one->name,
-           verdict ? ": " : "", verdict ? ct_error() : "");
-    fflush(stdout);
-    tally[verdict]++;
+    report_case(one->name, one->run(&subject), counts);
     return ct_storage_remove(scratch);
+}
+
+static ct_status conclude(const char *name, tally counts) {
+    printf("%d passed, %d failed, %d skipped", counts.passed, counts.failed, counts.skipped);
+    if (counts.not_applicable)
+        printf(", %d not applicable", counts.not_applicable);
+    printf("\n");
+    fflush(stdout);
+    if (counts.failed)
+        return ct_fail(CT_FAILED, "%s does not conform", name);
+    if (counts.skipped > counts.passed)
+        return ct_fail(CT_INVALID,
+                       "%s does not pass: most of its checks were skipped (%d of %d), for the "
+                       "reasons given above",
+                       name, counts.skipped, counts.skipped + counts.passed);
+    return CT_OK;
 }
 
 static ct_status check(const cli_arguments *arguments, const char *name, const ct_plugin *plugin) {
     CT_SCOPED const char **settings = ct_allocate(arguments->given_count + 1, sizeof *settings);
     CT_SCOPED char *program = realpath("/proc/self/exe", NULL);
     CT_SCOPED char *path = strchr(name, '/') ? realpath(name, NULL) : NULL;
-    int count = 0, tally[3] = {0};
+    int count = 0;
     for (int i = 0; i < arguments->given_count; i++)
         if (!strcmp(arguments->given[i].name, "set"))
             settings[count++] = arguments->given[i].value;
     conformance_subject subject = {plugin, path ? path : name, settings,
                                    .url = cli_value(arguments, "url"), .program = program};
     printf("Checking the %s plugin %s\n", ct_kind_name(plugin->kind), plugin->name);
+    tally counts = {0};
     for (const conformance_case *one = suites[plugin->kind]; one->name; one++)
-        CT_TRY(run_case(one, subject, tally));
-    printf("%d passed, %d failed, %d skipped\n", tally[0], tally[1], tally[2]);
-    if (!tally[0] && !tally[1])
-        return ct_fail(CT_INVALID, "every check of %s was skipped", name);
-    return tally[1] ? ct_fail(CT_FAILED, "%s does not conform", name) : CT_OK;
+        CT_TRY(run_case(one, subject, &counts));
+    return conclude(name, counts);
 }
 
 static ct_status run(cli_arguments *arguments) {
@@ -122,6 +152,12 @@ static const cli_flag flags[] = {
     {0}};
 
 const cli_command cli_plugins_command = {
-    "plugins", "[NAME]", "List the installed plugins, show one's options, or check one.",
-    0,         1,        .flags = flags,
+    .name = "plugins",
+    .operands = "[NAME]",
+    .summary =
+        "List the installed plugins, show one's options, or check one.\n"
+        "A check exits with status 1 if a case fails, and with 2 if most are skipped. Cases\n"
+        "about an optional part that the plugin lacks, such as writing, do not count.",
+    .most_operands = 1,
+    .flags = flags,
     .run = run};

@@ -8,6 +8,10 @@ check_LTLIBRARIES += examples/plugins/npy.la
 examples_plugins_npy_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 examples_plugins_npy_la_LIBADD = $(LIBCTRAIN)
 
+check_LTLIBRARIES += examples/plugins/replicas.la
+examples_plugins_replicas_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+examples_plugins_replicas_la_LIBADD = $(LIBCTRAIN)
+
 check_LTLIBRARIES += examples/plugins/ulysses.la
 examples_plugins_ulysses_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 examples_plugins_ulysses_la_LIBADD = $(LIBCTRAIN)

@@ -4,6 +4,9 @@ tests_iobench_test_SOURCES = tests/cli/iobench_test.c
 check_PROGRAMS += tests/plan_test
 tests_plan_test_SOURCES = tests/cli/plan_test.c
 
+check_PROGRAMS += tests/plugins_test
+tests_plugins_test_SOURCES = tests/cli/plugins_test.c
+
 check_PROGRAMS += tests/report_test
 tests_report_test_SOURCES = tests/cli/report_test.c
 

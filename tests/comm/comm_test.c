@@ -11,29 +11,35 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void conforms(const char *plugin, int index, const char *const *settings) {
+static void require_built(const char *plugin) {
     const ct_plugin *loaded;
     if (ct_plugin_load(CT_KIND_COMM, plugin, &loaded) == CT_NOT_FOUND)
         test_skip(test_format("%s was not built", plugin));
-    test_conformance(&conformance_comm[index], CT_KIND_COMM, plugin, settings, NULL);
 }
 
-START_TEST(shm_conforms) { conforms("shm", _i, NULL); }
+START_TEST(shm_conforms) {
+    test_conformance(&conformance_comm[_i], CT_KIND_COMM, "shm", NULL, NULL);
+}
 END_TEST
 
 START_TEST(shm_conforms_unbuffered) {
-    conforms("shm", _i, (const char *const[]){"buffer=10000", "rendezvous=true", NULL});
+    test_conformance(&conformance_comm[_i], CT_KIND_COMM, "shm",
+                     (const char *const[]){"buffer=10000", "rendezvous=true", NULL}, NULL);
 }
 END_TEST
 
 START_TEST(mpi_conforms) {
+    require_built("mpi");
     /* Open MPI leaks from modules that it then unloads, which no suppression can name. */
     setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
-    conforms("mpi", _i, NULL);
+    test_conformance(&conformance_comm[_i], CT_KIND_COMM, "mpi", NULL, NULL);
 }
 END_TEST
 
-START_TEST(nccl_conforms) { conforms("nccl", _i, NULL); }
+START_TEST(nccl_conforms) {
+    require_built("nccl");
+    test_conformance_on_hardware(&conformance_comm[_i], CT_KIND_COMM, "nccl", NULL);
+}
 END_TEST
 
 START_TEST(sixteen_ranks_share_few_cores) {

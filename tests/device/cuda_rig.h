@@ -24,7 +24,7 @@ static inline void run_rig(const char *plugin, const char *const *settings, bool
     assert_ok(ct_plugin_load(CT_KIND_DEVICE, plugin, &subject.plugin));
     ct_messages_to((ct_message_sink){keep_message});
     ct_status status = rig_run(&subject, deterministic, body);
-    if (status == CT_NOT_FOUND)
+    if (conformance_left_out(status) && strcmp(plugin, emulator()) != 0)
         test_skip(ct_error());
     ck_assert_msg(status == CT_OK, "%s", ct_error());
 }

@@ -5,8 +5,15 @@
 /* ---- The conformance suite, which device_test runs on a GPU ---- */
 
 START_TEST(conforms_on_the_emulator) {
-    test_conformance(&conformance_device[_i], CT_KIND_DEVICE, emulator(),
-                     (const char *[]){"self_check=false", NULL}, NULL);
+    /* The first four need the optional slot `call`, and the last a larger card. */
+    static const char *const left_out[] = {"side streams advance by themselves",
+                                           "events",
+                                           "a failure on a side stream",
+                                           "a failure on the compute stream",
+                                           "more than 2^31 logits",
+                                           NULL};
+    test_conformance_except(&conformance_device[_i], CT_KIND_DEVICE, emulator(),
+                            (const char *[]){"self_check=false", NULL}, left_out);
 }
 END_TEST
 

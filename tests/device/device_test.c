@@ -17,17 +17,22 @@ static const ct_plugin *load(const char *name) {
     return plugin;
 }
 
-static void conform(int index, const char *name, const char *const *settings) {
-    load(name);
-    test_conformance(&conformance_device[index], CT_KIND_DEVICE, name, settings, NULL);
-}
-
 /* Three threads cut work unevenly, on any machine. */
-START_TEST(cpu_conforms) { conform(_i, "cpu", (const char *[]){"threads=3", NULL}); }
+START_TEST(cpu_conforms) {
+    const char *large = getenv("CTRAIN_TEST_LARGE");
+    bool tries_large = large && strcmp(large, "1") == 0;
+    const char *left_out[] = {tries_large ? NULL : "more than 2^31 logits", NULL};
+    test_conformance_except(&conformance_device[_i], CT_KIND_DEVICE, "cpu",
+                            (const char *[]){"threads=3", NULL}, left_out);
+}
 END_TEST
 
 /* The self-check would put a right form in place of a wrong one, and so hide it. */
-START_TEST(cuda_conforms) { conform(_i, "cuda", (const char *[]){"self_check=false", NULL}); }
+START_TEST(cuda_conforms) {
+    load("cuda");
+    test_conformance_on_hardware(&conformance_device[_i], CT_KIND_DEVICE, "cuda",
+                                 (const char *[]){"self_check=false", NULL});
+}
 END_TEST
 
 static void check_inner_loops(rig *r) {
@@ -46,7 +51,7 @@ START_TEST(narrower_vectors_conform) {
                               NULL};
     conformance_subject subject = {load("cpu"), .settings = settings};
     ct_status status = rig_run(&subject, false, check_inner_loops);
-    if (status == CT_NOT_FOUND)
+    if (status == CONFORMANCE_SKIPPED && _i) /* a CPU without AVX2 */
         test_skip(ct_error());
     assert_ok(status);
 }

@@ -1,4 +1,8 @@
 # Plugins that only tests load.
+check_LTLIBRARIES += tests/plugins/broken.la
+tests_plugins_broken_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_broken_la_LIBADD = $(LIBCTRAIN)
+
 check_LTLIBRARIES += tests/plugins/far.la
 tests_plugins_far_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 tests_plugins_far_la_LIBADD = $(LIBCTRAIN)

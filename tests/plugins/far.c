@@ -14,7 +14,9 @@ static void close_far(void *self) { (void)self; }
 
 static ct_status open_reader(void *self, const char *url, void **reader, int64_t *bytes) {
     (void)self;
-    CT_TRY(ct_reader_open(path_of(url), (ct_reader **)reader));
+    ct_status status = ct_reader_open(path_of(url), (ct_reader **)reader);
+    if (status != CT_OK)
+        return ct_fail_in(status, "%s", url);
     *bytes = ct_reader_size(*reader);
     return CT_OK;
 }

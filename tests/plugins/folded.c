@@ -5,7 +5,7 @@
 
 static const ct_option options[] = {
     {"fault", CT_OPTION_CHOICE, "none", "The mistake to make.",
-     .choices = "none|omit|repeat|invent|reverse|hurry|decline|drift"},
+     .choices = "none|omit|repeat|invent|reverse|hurry|decline|choosy|drift"},
     {0},
 };
 
@@ -27,6 +27,8 @@ static ct_status order(const ct_options *settings, const ct_pipeline *pipeline, 
 #define FAULT(name) (stage == 1 && ct_option_is(settings, "fault", name))
     if (ct_option_is(settings, "fault", "decline"))
         return ct_fail(CT_INVALID, "it needs a prime number of stages");
+    if (ct_option_is(settings, "fault", "choosy") && pipeline->micro_batches > 1)
+        return ct_fail(CT_INVALID, "it takes one micro-batch");
     emit_all(pipeline, CT_FORWARD, !FAULT("reverse"), 0, emit, context);
     if (FAULT("hurry"))
         emit_all(pipeline, CT_BACKWARD_WEIGHT, true, 0, emit, context);

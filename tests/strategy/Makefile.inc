@@ -1,3 +1,6 @@
+check_PROGRAMS += tests/strategies_test
+tests_strategies_test_SOURCES = tests/strategy/strategies_test.c
+
 check_PROGRAMS += tests/layouts_test
 tests_layouts_test_SOURCES = tests/strategy/layouts_test.c
 

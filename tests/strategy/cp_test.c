@@ -4,16 +4,6 @@
 
 #include <stdlib.h>
 
-START_TEST(cp_conforms) {
-    test_conformance(&conformance_strategy[_i], CT_KIND_STRATEGY, "cp", NULL, NULL);
-}
-END_TEST
-
-START_TEST(ulysses_conforms) {
-    test_conformance(&conformance_strategy[_i], CT_KIND_STRATEGY, ulysses_plugin(), NULL, NULL);
-}
-END_TEST
-
 enum { MOST_RANKS = 7, MOST_DOCUMENTS = 6, LONGEST = 40, MOST_ROWS = MOST_DOCUMENTS * LONGEST };
 
 /* A random micro-batch, and what each rank has in each of its rows. */
@@ -201,10 +191,7 @@ END_TEST
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("cp");
-    TCase *tests = test_case(suite, "conformance");
-    add_conformance(tests, cp_conforms, "cp");
-    add_conformance(tests, ulysses_conforms, "cp");
-    tests = test_case(suite, "zigzag");
+    TCase *tests = test_case(suite, "zigzag");
     tcase_add_test(tests, every_position_has_one_rank_and_ranks_have_equal_rows);
     tcase_add_test(tests, each_query_meets_each_of_its_keys_once);
     tcase_add_test(tests, ranks_have_equal_work);

@@ -77,7 +77,8 @@ START_TEST(the_suite_finds_faults) {
                                             {"fault=invent", "work that does not exist"},
                                             {"fault=reverse", "would deadlock"},
                                             {"fault=hurry", "would deadlock"},
-                                            {"fault=decline", "serves no pipeline"},
+                                            {"fault=decline", "serves 0 of the 100"},
+                                            {"fault=choosy", "serves 5 of the 100"},
                                             {"fault=drift", "changes from call to call"}};
     for (int i = 0; i < CT_COUNT(faults); i++) {
         conformance_subject subject = {.settings = (const char *const[]){faults[i][0], NULL}};

@@ -4,17 +4,6 @@
 
 #include <math.h>
 
-START_TEST(conforms) {
-    test_conformance(&conformance_strategy[_i], CT_KIND_STRATEGY, "tp", NULL, NULL);
-}
-END_TEST
-
-START_TEST(conforms_without_sequence_parallelism) {
-    test_conformance(&conformance_strategy[_i], CT_KIND_STRATEGY, "tp",
-                     (const char *[]){"sequence_parallel=false", NULL}, NULL);
-}
-END_TEST
-
 /* The plan of one rank of qwen3 with other sizes. Release it with close_plan. */
 static ct_plan *plan_of(ct_purpose purpose, int32_t index, const char *settings) {
     ct_config *config = ct_config_create();
@@ -197,10 +186,7 @@ END_TEST
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("tp");
-    TCase *tests = test_case(suite, "conformance");
-    add_conformance(tests, conforms, "tp");
-    add_conformance(tests, conforms_without_sequence_parallelism, "tp");
-    tests = test_case(suite, "plan");
+    TCase *tests = test_case(suite, "plan");
     tcase_add_loop_test(tests, parts_are_aligned_and_have_no_padding, 0, CT_COUNT(widths));
     tcase_add_loop_test(tests, every_element_counts_once_in_the_norm, 0, 3);
     tcase_add_test(tests, estimates_traffic);

@@ -55,11 +55,4 @@ static inline long transfers_on_the_side(const char *settings) {
     return strtol(counted.out, NULL, 10);
 }
 
-/* Adds a loop test over the conformance cases, less those beside a strategy that `rival` names. */
-static inline void add_conformance(TCase *tests, const TTest *test, const char *rival) {
-    for (int i = 0; conformance_strategy[i].name; i++)
-        if (!strstr(conformance_strategy[i].name, test_format("beside %s", rival)))
-            tcase_add_loop_test(tests, test, i, i + 1);
-}
-
 #endif

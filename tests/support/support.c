@@ -128,8 +128,8 @@ int test_case_count(const conformance_case *cases) {
     return count;
 }
 
-void test_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
-                      const char *const *settings, const char *url) {
+static ct_status run_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
+                                 const char *const *settings, const char *url) {
     const char *omitted = getenv("CTRAIN_TEST_OMIT");
     if (omitted && strstr(one->name, omitted))
         test_skip(test_format("%s, %s: CTRAIN_TEST_OMIT names it", plugin, one->name));
@@ -142,9 +142,37 @@ void test_conformance(const conformance_case *one, ct_kind kind, const char *plu
                                    .program = test_built("ctrain")};
     assert_ok(ct_plugin_load(kind, plugin, &subject.plugin));
     ct_status status = one->run(&subject);
-    if (status == CT_NOT_FOUND)
-        test_skip(test_format("%s, %s: %s", plugin, one->name, ct_error()));
-    ck_assert_msg(status == CT_OK, "%s, %s: %s", plugin, one->name, ct_error());
+    return status == CT_OK ? CT_OK : ct_fail_in(status, "%s, %s", plugin, one->name);
+}
+
+void test_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
+                      const char *const *settings, const char *url) {
+    ct_status status = run_conformance(one, kind, plugin, settings, url);
+    ck_assert_msg(!conformance_left_out(status), "left out unexpectedly: %s", ct_error());
+    ck_assert_msg(status == CT_OK, "%s", ct_error());
+}
+
+void test_conformance_except(const conformance_case *one, ct_kind kind, const char *plugin,
+                             const char *const *settings, const char *const *left_out) {
+    while (*left_out && strcmp(*left_out, one->name) != 0)
+        left_out++;
+    if (!*left_out) {
+        test_conformance(one, kind, plugin, settings, NULL);
+        return;
+    }
+    ct_status status = run_conformance(one, kind, plugin, settings, NULL);
+    ck_assert_msg(status != CT_OK, "%s, %s: it passes, and is listed as left out", plugin,
+                  one->name);
+    ck_assert_msg(conformance_left_out(status), "%s", ct_error());
+    test_skip(ct_error());
+}
+
+void test_conformance_on_hardware(const conformance_case *one, ct_kind kind, const char *plugin,
+                                  const char *const *settings) {
+    ct_status status = run_conformance(one, kind, plugin, settings, NULL);
+    if (conformance_left_out(status))
+        test_skip(ct_error());
+    ck_assert_msg(status == CT_OK, "%s", ct_error());
 }
 
 static void pass_over_other_shards(void) {

@@ -40,10 +40,16 @@ test_result test_shell(const char *format, ...) CT_PRINTF(1, 2);
 #define assert_exit(result, expected) test_assert_exit(__FILE__, __LINE__, result, expected)
 void test_assert_exit(const char *file, int line, test_result result, int expected);
 
-/* Runs one conformance case on a shipped plugin. `settings` and `url` may be NULL. Use it in a loop
- * test from 0 to test_case_count(cases). */
+/* Runs one conformance case on a plugin, which must pass it. `settings` and `url` may be NULL. Use
+ * it in a loop test from 0 to test_case_count(cases). */
 void test_conformance(const conformance_case *one, ct_kind kind, const char *plugin,
                       const char *const *settings, const char *url);
+/* The same, but the cases that `left_out` names, up to a NULL, must be left out. */
+void test_conformance_except(const conformance_case *one, ct_kind kind, const char *plugin,
+                             const char *const *settings, const char *const *left_out);
+/* The same for a plugin whose hardware may be missing or limited: any case may be left out. */
+void test_conformance_on_hardware(const conformance_case *one, ct_kind kind, const char *plugin,
+                                  const char *const *settings);
 int test_case_count(const conformance_case *cases);
 
 #endif
