@@ -23,12 +23,13 @@ void ct_names_free(char **names) {
 
 char *ct_first_other_line(const char *text, const char *other) {
     CT_SCOPED char *other_lines = ct_format("\n%s\n", other);
-    while (*(text += strspn(text, "\n"))) {
+    while (*text) {
         int length = (int)strcspn(text, "\n");
         CT_SCOPED char *line = ct_format("\n%.*s\n", length, text);
-        if (!strstr(other_lines, line))
+        if (length && !strstr(other_lines, line))
             return ct_format("%.*s", length, text);
         text += length;
+        text += strspn(text, "\n");
     }
     return NULL;
 }

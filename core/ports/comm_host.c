@@ -94,15 +94,16 @@ ct_status ct_comm_agree(ct_comm *comm, ct_status status) {
     if (status == CT_ABORTED || comm->agreed)
         return status;
     CT_SCOPED char *message = ct_format("%s", status == CT_OK ? "" : ct_error());
+    /* The least of these is the lowest rank that failed, with its status in the low byte. */
     int64_t verdict = status == CT_OK ? INT64_MAX : (int64_t)comm->world.rank << 8 | status;
-    ct_status told = ct_host_reduce(comm, &verdict, 1, CT_MIN);
-    if (told == CT_OK && verdict == INT64_MAX)
+    ct_status exchange = ct_host_reduce(comm, &verdict, 1, CT_MIN);
+    if (exchange == CT_OK && verdict == INT64_MAX)
         return CT_OK;
     int32_t culprit = (int32_t)(verdict >> 8);
-    if (told == CT_OK)
-        told = ct_host_broadcast_text(comm, culprit, &message);
-    if (told != CT_OK)
-        return status == CT_OK ? told : ct_fail(status, "%s", message);
+    if (exchange == CT_OK)
+        exchange = ct_host_broadcast_text(comm, culprit, &message);
+    if (exchange != CT_OK)
+        return status == CT_OK ? exchange : ct_fail(status, "%s", message);
     comm->agreed = true;
     return culprit ? ct_fail(verdict & 0xff, "rank %d: %s", culprit, message)
                    : ct_fail(verdict & 0xff, "%s", message);

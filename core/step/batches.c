@@ -119,12 +119,15 @@ ct_status ct_batches_fill(ct_batches *batches, const ct_step_data *data, int32_t
         const ct_packed *packed = m < data->micro_batch_count ? &data->micro_batches[m] : &empty;
         ct_batch *batch = &batches->batches[m];
         CT_TRY(map(batches, packed, batch));
-        const int32_t **on_device[COLUMNS] = {&batch->tokens, &batch->targets, &batch->positions};
-        int32_t *columns[COLUMNS];
-        for (int c = 0; c < COLUMNS; c++, used += batch->token_rows) {
-            columns[c] = (int32_t *)batches->host + used;
-            *on_device[c] = (int32_t *)batches->device + used;
-        }
+        int64_t rows = batch->token_rows;
+        int32_t *host = (int32_t *)batches->host + used,
+                *device = (int32_t *)batches->device + used;
+        batch->tokens = device + TOKENS * rows;
+        batch->targets = device + TARGETS * rows;
+        batch->positions = device + POSITIONS * rows;
+        int32_t *columns[COLUMNS] = {host + TOKENS * rows, host + TARGETS * rows,
+                                     host + POSITIONS * rows};
+        used += COLUMNS * rows;
         write_rows(packed, batch, columns);
     }
     /* The host has waited for the last step's totals, so nothing reads the old tokens any more, and

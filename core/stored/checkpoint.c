@@ -49,8 +49,11 @@ static int compare_places(const ct_piece *a, const ct_piece *b) {
 static int compare_stored(const void *first, const void *second) {
     const ct_stored_piece *a = first, *b = second;
     int order = compare_tensors(&a->piece, &b->piece);
-    order = order ? order : (a->first_row > b->first_row) - (a->first_row < b->first_row);
-    order = order ? order : compare_places(&a->piece, &b->piece);
+    if (order)
+        return order;
+    if (a->first_row != b->first_row)
+        return a->first_row < b->first_row ? -1 : 1;
+    order = compare_places(&a->piece, &b->piece);
     return order ? order : strcmp(a->file, b->file);
 }
 

@@ -6,7 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const companion_names[] = {TOKENIZER_FILE_NAMES, "generation_config.json"};
+static const char *const tokenizer_names[] = {TOKENIZER_FILE_NAMES};
+static const char generation_name[] = "generation_config.json";
+
+static bool has_companion(const ct_companions *all, const char *name) {
+    for (int i = 0; i < all->count; i++)
+        if (!strcmp(all->files[i].name, name))
+            return true;
+    return false;
+}
 
 static ct_status add_companion(ct_companions *all, const char *name, const char *url) {
     struct ct_companion file = {name};
@@ -15,39 +23,45 @@ static ct_status add_companion(ct_companions *all, const char *name, const char 
     return CT_OK;
 }
 
-/* Takes those of companion_names, from `first` on, that the folder has. */
-static ct_status add_companions(ct_companions *all, const char *folder, int first) {
-    ct_source_files files;
-    ct_status status = ct_files_list(folder, &files);
-    for (int i = first; i < CT_COUNT(companion_names) && status == CT_OK; i++) {
-        CT_SCOPED char *url = ct_format("%s/%s", files.url, companion_names[i]);
-        if (ct_files_have(&files, companion_names[i]))
-            status = add_companion(all, companion_names[i], url);
-    }
-    ct_files_free(&files);
+/* If the folder has it, and it was not found before. */
+static ct_status add_if_new(ct_companions *all, const ct_source_files *folder, const char *name) {
+    if (!ct_files_have(folder, name) || has_companion(all, name))
+        return CT_OK;
+    CT_SCOPED char *url = ct_format("%s/%s", folder->url, name);
+    return add_companion(all, name, url);
+}
+
+static ct_status add_from_folder(ct_companions *all, const char *url, bool with_tokenizer) {
+    ct_source_files folder;
+    ct_status status = ct_files_list(url, &folder);
+    if (with_tokenizer)
+        for (int i = 0; i < CT_COUNT(tokenizer_names) && status == CT_OK; i++)
+            status = add_if_new(all, &folder, tokenizer_names[i]);
+    if (status == CT_OK)
+        status = add_if_new(all, &folder, generation_name);
+    ct_files_free(&folder);
     return status;
 }
 
+/* A file of any name stands for tokenizer.json, and brings the others from beside it. */
 static ct_status add_tokenizer(ct_companions *all, const char *tokenizer) {
-    ct_status status = add_companions(all, tokenizer, 0);
+    ct_status status = add_from_folder(all, tokenizer, true);
     if (status != CT_NOT_FOUND)
         return status;
-    CT_TRY(add_companion(all, companion_names[0], tokenizer));
+    CT_TRY(add_companion(all, tokenizer_names[0], tokenizer));
     const char *slash = strrchr(tokenizer, '/');
     CT_SCOPED char *folder = ct_format("%.*s", slash ? (int)(slash - tokenizer) : 0, tokenizer);
-    return *folder ? add_companions(all, folder, 1) : CT_OK;
+    return *folder ? add_from_folder(all, folder, true) : CT_OK;
 }
 
 ct_status ct_companions_read(const char *tokenizer, const char *model, ct_companions *companions) {
-    int generation = CT_COUNT(companion_names) - 1;
     *companions = (ct_companions){0};
     if (tokenizer)
         CT_TRY(add_tokenizer(companions, tokenizer));
     /* The generation settings name stop tokens, so those beside the tokenizer come first. */
-    int count = companions->count;
-    if (!model || (count && companions->files[count - 1].name == companion_names[generation]))
+    if (!model || has_companion(companions, generation_name))
         return CT_OK;
-    return add_companions(companions, model, tokenizer ? generation : 0);
+    return add_from_folder(companions, model, !tokenizer);
 }
 
 void ct_companions_free(ct_companions *companions) {

@@ -21,25 +21,33 @@ static bool is_file_entry(const char *name, json_t *entry) {
     json_int_t bytes, block;
     const char *sums;
     size_t length;
-    return name[strspn(name, ".")] && !strchr(name, '/') &&
-           !json_unpack(entry, "{sI sI ss%}", "bytes", &bytes, "block", &block, "xxh3", &sums,
-                        &length) &&
-           bytes >= 0 && bytes <= INT64_C(1) << 60 && block > 0 && block <= 1 << 30 &&
-           length % DIGITS == 0 && (int64_t)length / DIGITS == ct_divide_up(bytes, block);
+    bool stays_in_folder = name[strspn(name, ".")] && !strchr(name, '/');
+    if (!stays_in_folder ||
+        json_unpack(entry, "{sI sI ss%}", "bytes", &bytes, "block", &block, "xxh3", &sums, &length))
+        return false;
+    if (bytes < 0 || bytes > INT64_C(1) << 60 || block <= 0 || block > 1 << 30)
+        return false;
+    return length % DIGITS == 0 && (int64_t)length / DIGITS == ct_divide_up(bytes, block);
+}
+
+static ct_status unpack_count(const char *url, const json_t *json, const char *key,
+                              int64_t *count) {
+    const json_t *value = json_object_get(json, key);
+    *count = json_integer_value(value);
+    if (!json_is_integer(value) || *count < 0 || *count > INT64_C(1) << 62)
+        return ct_fail(CT_INVALID, "%s: \"%s\" is not a count", url, key);
+    return CT_OK;
 }
 
 static ct_status unpack(const char *url, ct_manifest *m) {
-    static const char *const keys[] = {"format_version", "serial",  "time",    "step",
-                                       "tokens",         "samples", "updates", "parameters"};
-    int64_t *counts[] = {&m->format_version,   &m->serial,          &m->time,
-                         &m->position.step,    &m->position.tokens, &m->position.samples,
-                         &m->position.updates, &m->parameters};
-    for (int i = 0; i < CT_COUNT(keys); i++) {
-        const json_t *value = json_object_get(m->json, keys[i]);
-        *counts[i] = json_integer_value(value);
-        if (!json_is_integer(value) || *counts[i] < 0 || *counts[i] > INT64_C(1) << 62)
-            return ct_fail(CT_INVALID, "%s: \"%s\" is not a count", url, keys[i]);
-    }
+    CT_TRY(unpack_count(url, m->json, "format_version", &m->format_version));
+    CT_TRY(unpack_count(url, m->json, "serial", &m->serial));
+    CT_TRY(unpack_count(url, m->json, "time", &m->time));
+    CT_TRY(unpack_count(url, m->json, "step", &m->position.step));
+    CT_TRY(unpack_count(url, m->json, "tokens", &m->position.tokens));
+    CT_TRY(unpack_count(url, m->json, "samples", &m->position.samples));
+    CT_TRY(unpack_count(url, m->json, "updates", &m->position.updates));
+    CT_TRY(unpack_count(url, m->json, "parameters", &m->parameters));
     json_error_t error;
     if (json_unpack_ex(m->json, &error, 0, "{ss ss ss ss ss so so}", "format", &m->format, "run",
                        &m->run, "model_identity", &m->identity, "model_config", &m->model_config,
@@ -129,7 +137,8 @@ void ct_manifest_free(ct_manifest *manifest) {
 
 json_t *ct_axis_sizes_parse(const char *layout) {
     json_t *sizes = json_object();
-    for (const char *rest = layout ? layout : ""; *(rest += strspn(rest, ", "));) {
+    const char *rest = layout ? layout + strspn(layout, ", ") : "";
+    while (*rest) {
         size_t length = strcspn(rest, "=, ");
         char *end = NULL;
         long long size = rest[length] == '=' ? strtoll(rest + length + 1, &end, 10) : 0;
@@ -139,7 +148,7 @@ json_t *ct_axis_sizes_parse(const char *layout) {
             json_decref(sizes);
             return NULL;
         }
-        rest = end;
+        rest = end + strspn(end, ", ");
     }
     return sizes;
 }

@@ -25,11 +25,11 @@ ct_piece ct_subpiece(const ct_piece *piece, int64_t first, int64_t count) {
 static int boxes_of(const ct_piece *piece, ct_box boxes[3]) {
     int64_t width = piece->box.columns.count, at = piece->range.first, left = piece->range.count;
     int count = 0;
-    for (; left > 0; count++) {
+    while (left > 0) {
         int64_t column = at % width, columns = ct_min(left, width - column);
         int64_t rows = columns == width ? left / width : 1;
-        boxes[count] = (ct_box){{piece->box.rows.first + at / width, rows},
-                                {piece->box.columns.first + column, columns}};
+        boxes[count++] = (ct_box){{piece->box.rows.first + at / width, rows},
+                                  {piece->box.columns.first + column, columns}};
         at += rows * columns;
         left -= rows * columns;
     }
