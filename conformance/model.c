@@ -141,7 +141,7 @@ static ct_status compare_gradients(const ct_plan *plan, const float *expected, d
     return CT_OK;
 }
 
-/* A second rank, whose memory is rehearsed on the split table. */
+/* A second rank, whose memory is planned on the split table. */
 static ct_status backward_splits(ct_job *job, const conformance_subject *subject) {
     (void)subject;
     ct_outcome whole, split;
@@ -153,8 +153,7 @@ static ct_status backward_splits(ct_job *job, const conformance_subject *subject
     CT_TRY(ct_rank_initialize(job->rank, job->comm));
     CT_TRY(run_whole(job, true, &split));
     REQUIRE(fabs(split.norm / whole.norm - 1) < 1e-6,
-            "the gradient's norm is %.8g in two parts, and %.8g in one",
-            split.norm, whole.norm);
+            "the gradient's norm is %.8g in two parts, and %.8g in one", split.norm, whole.norm);
     return compare_gradients(job->rank->plan, expected, whole.norm);
 }
 
