@@ -84,8 +84,7 @@ static ct_status run_plain(const cli_arguments *arguments, const ct_spec *layout
     return status == CT_OK ? CT_OK : ct_fail_in(status, "on one plain rank");
 }
 
-/* Adds a piece of the layout's gradient, and the same of the plain rank's, to the sums of squares.
- */
+/* Compares a piece of the layout's gradient with the plain rank's, in sums of squares. */
 static ct_status add_piece(const ct_rank *plain, int index, const ct_piece *piece, const float *got,
                            difference *found) {
     const ct_state_entry *gradient =

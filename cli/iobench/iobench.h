@@ -103,15 +103,15 @@ ct_status folder_remove(const char *folder);
 ct_status folder_check_room(const char *folder, int64_t needed, const char *what,
                             const char *advice);
 
-/* ---- parts.c ---- */
+/* ---- shares.c ---- */
 
 ct_save_setup trial_save_setup(const trial *t);
 /* What a rank of the layout puts in one checkpoint, without the files' headers. */
-ct_status part_bytes(const trial *t, int32_t rank, int64_t *bytes);
+ct_status share_bytes(const trial *t, int32_t rank, int64_t *bytes);
 /* Writes this player's files, and adds them to `receipts`. */
-ct_status parts_write(const trial *t, const ct_save_setup *setup, json_t *receipts);
+ct_status shares_write(const trial *t, const ct_save_setup *setup, json_t *receipts);
 /* The players whose ranks this one writes and reads for. */
-ct_range parts_served(const trial *t);
+ct_range shares_served(const trial *t);
 int64_t files_bytes(json_t *files);
 
 /* ---- saves.c: collective, but for `busy` and `close` ---- */
@@ -121,7 +121,7 @@ ct_status saver_open(trial *t, saver **opened);
 ct_status saver_save(saver *s, ct_position position, bool last);
 bool saver_busy(const saver *s);
 /* Waits for the writers, if a save is under way, and starts its commit. */
-ct_status saver_settle(saver *s);
+ct_status saver_advance(saver *s);
 void saver_close(saver *s); /* takes NULL */
 
 /* ---- read_back.c and steps.c: collective ---- */

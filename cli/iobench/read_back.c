@@ -61,7 +61,7 @@ static ct_status read_owned(reading *r, int32_t rank) {
 
 static ct_status resume(reading *r) {
     const trial *t = r->t;
-    ct_range served = parts_served(t);
+    ct_range served = shares_served(t);
     ct_status status =
         served.count ? ct_checkpoint_open(t->newest, NULL, t->spec->format, &r->checkpoint) : CT_OK;
     for (int64_t i = served.first; i < served.first + served.count && status == CT_OK; i++)

@@ -53,7 +53,7 @@ ct_status report_describe(const trial *t, const char *setting, json_t **result) 
                         "layout_ranks", t->spec->ranks);
     for (int32_t i = 0; i < t->players; i++) {
         int64_t bytes;
-        CT_TRY(part_bytes(t, t->played[i], &bytes));
+        CT_TRY(share_bytes(t, t->played[i], &bytes));
         played += (double)bytes;
         json_array_append_new(ranks, json_integer(t->played[i]));
     }

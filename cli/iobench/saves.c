@@ -10,7 +10,7 @@
 struct saver {
     trial *t;
     ct_companions companions;
-    int64_t part_bytes;
+    int64_t share_bytes;
     int64_t *saved; /* the steps, oldest first */
     int64_t saved_count;
 
@@ -31,7 +31,7 @@ struct saver {
 ct_status saver_open(trial *t, saver **opened) {
     saver *s = *opened = ct_allocate(1, sizeof *s);
     s->t = t;
-    ct_status status = part_bytes(t, t->rank->plan->rank, &s->part_bytes);
+    ct_status status = share_bytes(t, t->rank->plan->rank, &s->share_bytes);
     if (status == CT_OK && trial_leads(t))
         status = ct_companions_read(ct_feed_describe(t->feed)->tokenizer, t->spec->model_folder,
                                     &s->companions);
@@ -51,7 +51,7 @@ void saver_close(saver *s) {
 
 static ct_status write_mine(void *argument) {
     saver *s = argument;
-    CT_TRY(parts_write(s->t, &s->setup, s->mine));
+    CT_TRY(shares_write(s->t, &s->setup, s->mine));
     s->written += ct_now() - s->began;
     s->microseconds = (int64_t)(1e6 * (ct_now() - s->began));
     return CT_OK;
@@ -90,7 +90,7 @@ static ct_status commit(void *argument) {
     return prune(s);
 }
 
-static ct_status settle(saver *s) {
+static ct_status end_writing(saver *s) {
     if (!s->writing)
         return CT_OK;
     s->writing = false;
@@ -102,9 +102,9 @@ static ct_status settle(saver *s) {
     return s->in_background ? CT_OK : ct_comm_agree(s->t->comm, task_join(&s->task));
 }
 
-ct_status saver_settle(saver *s) {
+ct_status saver_advance(saver *s) {
     double began = ct_now();
-    CT_TRY(settle(s));
+    CT_TRY(end_writing(s));
     s->stalled += ct_now() - began;
     return CT_OK;
 }
@@ -129,10 +129,10 @@ static ct_status begin(saver *s, ct_position position, bool last) {
     CT_TRY(ct_comm_agree(t->comm, trial_leads(t) ? folder_mark(t->newest) : CT_OK));
     if (s->in_background)
         wait_until(ct_now() +
-                   (double)s->part_bytes / (double)ct_option_int(t->options, "copy_rate"));
+                   (double)s->share_bytes / (double)ct_option_int(t->options, "copy_rate"));
     s->writing = true;
     task_start(&s->task, write_mine, s, s->in_background);
-    return s->in_background ? CT_OK : settle(s);
+    return s->in_background ? CT_OK : end_writing(s);
 }
 
 static void record(const saver *s, double stall) {
@@ -155,7 +155,7 @@ ct_status saver_save(saver *s, ct_position position, bool last) {
     if (!s->t->spec->format)
         return CT_OK;
     double began = ct_now();
-    CT_TRY(settle(s));
+    CT_TRY(end_writing(s));
     CT_TRY(ct_comm_agree(s->t->comm, task_join(&s->task)));
     /* A run always waits for its last save, whose stall so says nothing of the others'. */
     double earlier = s->stalled + ct_now() - began;

@@ -26,7 +26,7 @@ static int64_t most_at_once(const trial *t) {
 
 static ct_status check_room(const trial *t, int64_t checkpoints) {
     int64_t bytes, needed;
-    CT_TRY(ct_comm_agree(t->comm, part_bytes(t, t->rank->plan->rank, &bytes)));
+    CT_TRY(ct_comm_agree(t->comm, share_bytes(t, t->rank->plan->rank, &bytes)));
     CT_TRY(ct_host_reduce(t->comm, &bytes, 1, CT_SUM));
     if (__builtin_mul_overflow(bytes, checkpoints, &needed))
         needed = INT64_MAX;
@@ -140,7 +140,7 @@ static ct_status run_steps(trial *t, saver *s) {
         last = so_far.position.step >= t->steps;
         steady = !last && (!every || so_far.position.step % every);
         if (!saving)
-            CT_TRY(saver_settle(s));
+            CT_TRY(saver_advance(s));
         if (!steady)
             CT_TRY(saver_save(s, so_far.position, last));
     }

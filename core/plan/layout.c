@@ -31,6 +31,28 @@ static void start_plan(ct_layout *layout, int32_t rank) {
     ct_plan_require_rows(&layout->plan, spec->device->row_multiple);
 }
 
+/* The strategies and the model size their memory, and may still refuse the layout. */
+static ct_status reserve(ct_layout *layout) {
+    ct_plan *plan = &layout->plan;
+    layout->workload =
+        (ct_workload){.size = sizeof(ct_workload),
+                      .dtype = plan->dtype,
+                      .deterministic = ct_option_bool(layout->spec->run, "deterministic"),
+                      .state_dtype = plan->state_dtype,
+                      .fp8 = plan->fp8,
+                      .forward_only = !plan->training};
+    for (int i = 0; i < plan->axis_count; i++) {
+        const ct_strategy *strategy = &layout->mesh.strategies[i];
+        if (strategy->ops->reserve)
+            CT_TRY(strategy->ops->reserve(strategy->self, plan));
+    }
+    CT_TRY(layout->model.ops->reserve(layout->model.self, plan));
+    const ct_device_ops *device = layout->spec->device;
+    if (device->workspace_bytes)
+        layout->arena.bytes[CT_MEMORY_SCRATCH] += device->workspace_bytes(&layout->workload);
+    return CT_OK;
+}
+
 static ct_status build(ct_layout *layout) {
     const ct_spec *spec = layout->spec;
     ct_plan *plan = &layout->plan;
@@ -43,7 +65,7 @@ static ct_status build(ct_layout *layout) {
     CT_TRY(model->ops->declare(model->self, plan));
     CT_TRY(ct_layout_run_phases(layout));
     layout->by_name = ct_parameter_index_of(plan);
-    return CT_OK;
+    return reserve(layout);
 }
 
 ct_status ct_layout_plan(const ct_spec *spec, int32_t rank, ct_layout **planned) {
@@ -70,27 +92,6 @@ void ct_layout_close(ct_layout *layout) {
     ct_parameter_index_free(&layout->by_name);
     ct_plan_free_declarations(&layout->plan);
     free(layout);
-}
-
-ct_status ct_layout_reserve(ct_layout *layout) {
-    ct_plan *plan = &layout->plan;
-    layout->workload =
-        (ct_workload){.size = sizeof(ct_workload),
-                      .dtype = plan->dtype,
-                      .deterministic = ct_option_bool(layout->spec->run, "deterministic"),
-                      .state_dtype = plan->state_dtype,
-                      .fp8 = plan->fp8,
-                      .forward_only = !plan->training};
-    for (int i = 0; i < plan->axis_count; i++) {
-        const ct_strategy *strategy = &layout->mesh.strategies[i];
-        if (strategy->ops->reserve)
-            CT_TRY(strategy->ops->reserve(strategy->self, plan));
-    }
-    CT_TRY(layout->model.ops->reserve(layout->model.self, plan));
-    const ct_device_ops *device = layout->spec->device;
-    if (device->workspace_bytes)
-        layout->arena.bytes[CT_MEMORY_SCRATCH] += device->workspace_bytes(&layout->workload);
-    return CT_OK;
 }
 
 ct_status ct_layout_start(ct_layout *layout) {

@@ -1,5 +1,5 @@
 /* One rank's layout: its plan, the model and the strategies that made it, and what they asked for.
- * Planning one gives shapes only, and is cheap enough to do for any other rank. */
+ * Planning one gives only shapes and sizes, and is cheap enough to do for any other rank. */
 #ifndef CORE_PLAN_LAYOUT_H
 #define CORE_PLAN_LAYOUT_H
 
@@ -49,12 +49,12 @@ typedef struct ct_layout {
 
 static inline ct_layout *ct_layout_of(const ct_plan *plan) { return (ct_layout *)plan; }
 
-/* Has the model declare itself, and the strategies edit the plan. The spec must outlive it. */
+/* The model declares itself, the strategies edit the plan, and both reserve. The spec must outlive
+ * the layout. */
 ct_status ct_layout_plan(const ct_spec *spec, int32_t rank, ct_layout **planned);
 void ct_layout_close(ct_layout *layout); /* takes NULL; its streams must be idle */
 
-/* For a rank that will compute: the strategies' and the model's `reserve`, and later `start`. */
-ct_status ct_layout_reserve(ct_layout *layout);
+/* For a rank that will compute: prepares the device, and starts the model and the strategies. */
 ct_status ct_layout_start(ct_layout *layout);
 
 /* For layout.c: runs the six phases. */

@@ -110,7 +110,7 @@ static ct_status grow_micro_batch(fitting *f) {
     return CT_OK;
 }
 
-ct_status ct_spec_settle(ct_spec *spec, ct_replan replan, void *context) {
+ct_status ct_spec_adapt(ct_spec *spec, ct_replan replan, void *context) {
     fitting f = {.spec = spec, .replan = replan, .context = context};
     CT_TRY(plan_again(&f));
     CT_TRY(recompute_until_it_fits(&f));
@@ -139,5 +139,5 @@ static ct_status replan_largest(void *context, ct_fit *fit) {
 
 ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest) {
     *largest = NULL;
-    return ct_spec_settle(spec, replan_largest, &(forecast){spec, available, largest});
+    return ct_spec_adapt(spec, replan_largest, &(forecast){spec, available, largest});
 }

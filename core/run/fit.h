@@ -1,4 +1,4 @@
-/* Settles what a spec leaves to the memory at hand: more recomputation while a rank does not fit,
+/* Adapts a spec to the memory at hand: more recomputation while a rank does not fit,
  * and then whatever speed the spare memory buys. Neither changes the result beyond rounding. */
 #ifndef CORE_RUN_FIT_H
 #define CORE_RUN_FIT_H
@@ -23,7 +23,7 @@ ct_status ct_rank_plan_largest(const ct_spec *spec, ct_rank **largest);
 typedef ct_status (*ct_replan)(void *context, ct_fit *fit);
 
 /* Ends with the plan of the spec as it leaves it, which may still be too large. */
-ct_status ct_spec_settle(ct_spec *spec, ct_replan replan, void *context);
+ct_status ct_spec_adapt(ct_spec *spec, ct_replan replan, void *context);
 
 /* The same for the largest rank, on a device with `available` bytes. */
 ct_status ct_spec_fit(ct_spec *spec, int64_t available, ct_rank **largest);

@@ -117,7 +117,7 @@ static ct_status replan(void *context, ct_fit *fit) {
 
 ct_status ct_job_plan(ct_job *job) {
     CT_TRY(check_same_settings(job, NULL));
-    return ct_spec_settle(job->spec, replan, job);
+    return ct_spec_adapt(job->spec, replan, job);
 }
 
 static void advise(const ct_job *job) {

@@ -31,8 +31,7 @@ void ct_job_fail(ct_job *job, ct_status status);
 /* Calls ct_job_fail, and frees the job. Returns `status`, or a failure of work that was pending. */
 ct_status ct_job_close(ct_job *job, ct_status status);
 
-/* How long a rank waits for its peers: `run.timeout` in a step, and longer in start-up and saves.
- */
+/* How long a rank waits for its peers: `run.timeout` in a step, longer in start-up and saves. */
 typedef enum ct_timeout { CT_STEP_TIMEOUT, CT_LONG_TIMEOUT } ct_timeout;
 void ct_job_set_timeout(ct_job *job, ct_timeout timeout);
 

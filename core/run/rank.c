@@ -11,7 +11,6 @@ static ct_status build(ct_rank *rank, const ct_spec *spec, int32_t index, ct_sch
     rank->plan = &layout->plan;
     if (!layout->schedule.owner)
         layout->schedule.scheduler = scheduler;
-    CT_TRY(ct_layout_reserve(layout));
     ct_defaults_install(&rank->defaults, layout);
     rank->state = ct_state_list(layout);
     ct_state_reserve(rank->state, &layout->arena);

@@ -151,8 +151,7 @@ static ct_status end_round(ct_saver *saver) {
     return CT_OK;
 }
 
-/* The first rank claims the folder, and tells the others its name. A run replaces its own export.
- */
+/* The first rank claims the folder, and names it to the others. A run replaces its own export. */
 static ct_status claim_folder(ct_saver *saver) {
     current_save *save = &saver->save;
     ct_status status = CT_OK;

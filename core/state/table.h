@@ -57,6 +57,11 @@ const ct_state_entry *ct_state_find(const ct_state_table *state, const ct_parame
                                     ct_state_kind kind);
 const ct_state_entry *ct_state_find_saved(const ct_state_table *state, const ct_piece *piece);
 
+/* Whether this rank keeps a gradient for the parameter. */
+static inline bool ct_state_trains(const ct_state_table *state, const ct_parameter *p) {
+    return p->local && ct_state_find(state, p, CT_STATE_GRADIENT);
+}
+
 /* What a checkpoint holds, or is to. */
 typedef enum ct_contents { CT_WEIGHTS_ONLY, CT_WITH_OPTIMIZER } ct_contents;
 

@@ -2,15 +2,11 @@
 
 #include <stdlib.h>
 
-static bool has_local_gradient(const ct_state_table *state, const ct_parameter *p) {
-    return p->local && ct_state_find(state, p, CT_STATE_GRADIENT);
-}
-
 void ct_gradients_plan(ct_gradients *gradients, const ct_state_table *state, ct_plan *plan) {
     gradients->state = state;
     gradients->partial = ct_allocate(plan->parameter_count, sizeof *gradients->partial);
     for (int i = 0; i < plan->parameter_count; i++)
-        if (has_local_gradient(state, plan->parameters[i]))
+        if (ct_state_trains(state, plan->parameters[i]))
             gradients->partial[i] = ct_plan_group(plan, "the ranks that share a gradient",
                                                   &plan->parameters[i]->partial);
 }
@@ -55,7 +51,7 @@ static ct_status add_squares(const ct_state_table *state, double *squares) {
     for (int i = 0; i < plan->parameter_count; i++) {
         const ct_parameter *p = plan->parameters[i];
         ct_range mine = ct_parameter_canonical(plan, p);
-        if (!has_local_gradient(state, p) || !mine.count)
+        if (!ct_state_trains(state, p) || !mine.count)
             continue;
         void *x = ct_element(p->owned_gradient, plan->state_dtype, mine.first - p->owned.first);
         each[count++] = (ct_sum_squares_args){.size = sizeof *each,

@@ -35,7 +35,7 @@ ct_status ct_update_weights(const ct_state_table *state, double norm, double rat
     int32_t count = 0;
     for (int i = 0; i < plan->parameter_count; i++) {
         const ct_parameter *p = plan->parameters[i];
-        if (!p->local || !p->owned.count)
+        if (!ct_state_trains(state, p) || !p->owned.count)
             continue;
         const ct_state_entry *master = ct_state_find(state, p, CT_STATE_MASTER);
         args.count = p->owned.count;

@@ -5,7 +5,6 @@ tests_abi_exports_test_SOURCES = tests/abi/exports_test.c
 
 check_PROGRAMS += tests/abi_headers_test
 tests_abi_headers_test_SOURCES = tests/abi/headers_test.c
-EXTRA_DIST += tests/abi/compare.py tests/abi/headers.py
 
 check_PROGRAMS += tests/abi_frozen_test
 tests_abi_frozen_test_SOURCES = tests/abi/frozen_test.c

@@ -1,6 +1,5 @@
 # tests/abi/v1 is release 1's public headers and some of its plugins, byte for byte. It never changes.
 # tests/abi/v1.sha256 is what this printed there: find . -type f | LC_ALL=C sort | xargs sha256sum
-EXTRA_DIST += tests/abi/v1 tests/abi/v1.sha256
 FROZEN_SOURCE = $(top_srcdir)/tests/abi/v1
 
 # The plugins have rules of their own, as Automake's would put today's tree on the include path.

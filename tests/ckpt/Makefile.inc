@@ -1,5 +1,3 @@
-EXTRA_DIST += tests/ckpt/picotron.json
-
 check_PROGRAMS += tests/formats_test
 tests_formats_test_SOURCES = tests/ckpt/formats_test.c
 

@@ -6,7 +6,6 @@ EMULATOR_PARTS = \
 	tests/cuda_emulator/cudnn.cc \
 	tests/cuda_emulator/runtime.cc
 EMULATOR_INCLUDES = tests/cuda_emulator/cuda_runtime.h tests/cuda_emulator/mma.h
-EXTRA_DIST += $(EMULATOR_PARTS) $(EMULATOR_INCLUDES) tests/cuda_emulator/cudnn_forms.h
 
 if WITH_CUDNN
 # Under the sanitizers it takes minutes. To check the kernels with them, in a build that has them:
@@ -36,7 +35,6 @@ endif
 # emulated device, whose streams it uses.
 EMULATED_NCCL_PARTS = tests/cuda_emulator/nccl.cc tests/cuda_emulator/nccl_mesh.cc \
 	tests/cuda_emulator/nccl_transfers.cc
-EXTRA_DIST += $(EMULATED_NCCL_PARTS) tests/cuda_emulator/nccl_parts.h
 
 if WITH_NCCL
 if WITH_CUDNN

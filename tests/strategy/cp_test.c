@@ -186,6 +186,10 @@ START_TEST(ulysses_needs_heads_to_trade) {
         test_ctrain("train", "llama", test_format("%s parallel.tp.size=2", splitter(1, 3)));
     assert_exit(run, 2);
     assert_contains(run.err, "size = 3 does not split a rank's 4 heads");
+    /* It refuses in `reserve`, which commands that need only shapes must hear too. */
+    run = test_ctrain("seed", "llama", test_format("%s parallel.tp.size=2", splitter(1, 3)));
+    assert_exit(run, 2);
+    assert_contains(run.err, "size = 3 does not split a rank's 4 heads");
 }
 END_TEST
 

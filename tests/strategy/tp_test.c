@@ -16,7 +16,6 @@ static ct_plan *plan_of(ct_purpose purpose, int32_t index, const char *settings)
     ct_layout *layout;
     assert_ok(ct_spec_open(config, purpose, &spec));
     assert_ok(ct_layout_plan(spec, index, &layout));
-    assert_ok(ct_layout_reserve(layout));
     return &layout->plan;
 }
 

@@ -5,4 +5,3 @@ tests_support_libsupport_la_SOURCES = tests/support/data.c tests/support/data.h 
 	tests/support/support.h tests/support/training.c tests/support/training.h
 tests_support_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS) \
 	-DSOURCE_FOLDER='"$(abs_top_srcdir)"' -DBUILD_FOLDER='"$(abs_top_builddir)"'
-EXTRA_DIST += tests/support/faults.bash tests/support/two-hosts

@@ -195,8 +195,7 @@ ct_unit *ct_plan_add_unit(ct_plan *plan, const char *name);
 ct_parameter *ct_plan_add_parameter(ct_plan *plan, ct_unit *unit, const ct_parameter *declared);
 void ct_plan_tie_parameter(ct_unit *unit, ct_parameter *parameter);
 /* Names something in the model that a strategy could split wrongly without knowing of it. A
- * strategy that cuts a parameter or owns the store is then refused, unless it `handles` the name.
- */
+ * strategy that cuts a parameter or owns the store is then refused, unless it `handles` it. */
 void ct_plan_add_feature(ct_plan *plan, const char *name);
 
 /* ---- For strategies ---- */

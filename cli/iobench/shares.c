@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-ct_range parts_served(const trial *t) {
+ct_range shares_served(const trial *t) {
     if (!t->spec->first_rank_writes)
         return (ct_range){t->comm->world.rank, 1};
     return (ct_range){0, trial_leads(t) ? t->players : 0};
@@ -92,7 +92,7 @@ static ct_status assigned_bytes(const trial *t, const ct_save_setup *setup, int3
     return status;
 }
 
-ct_status part_bytes(const trial *t, int32_t rank, int64_t *bytes) {
+ct_status share_bytes(const trial *t, int32_t rank, int64_t *bytes) {
     ct_save_setup setup = trial_save_setup(t);
     *bytes = 0;
     if (!setup.format)
@@ -105,8 +105,8 @@ ct_status part_bytes(const trial *t, int32_t rank, int64_t *bytes) {
     return CT_OK;
 }
 
-ct_status parts_write(const trial *t, const ct_save_setup *setup, json_t *receipts) {
-    ct_range served = parts_served(t);
+ct_status shares_write(const trial *t, const ct_save_setup *setup, json_t *receipts) {
+    ct_range served = shares_served(t);
     ct_piece_reader noise = {noise_read, (void *)&setup->position};
     for (int64_t i = served.first; i < served.first + served.count; i++)
         CT_TRY(trial_by_hand(t)
