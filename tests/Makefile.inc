@@ -3,6 +3,9 @@ TESTS = $(check_PROGRAMS)
 TEST_LIBS = tests/support/libsupport.la conformance/libconformance.la $(CORE_LIBS) \
 	$(CHECK_LIBS) $(JANSSON_LIBS) -lm
 LDADD = $(TEST_LIBS)
+# GCC 12's LeakSanitizer can misplace a plugin's thread-local block, and crashes scanning it
+# (google/sanitizers 1322). Without the interceptor it still finds the block, as an allocation.
+AM_TESTS_ENVIRONMENT = export ASAN_OPTIONS="intercept_tls_get_addr=0:$$ASAN_OPTIONS";
 
 if WITH_CHECK
 include tests/support/Makefile.inc
