@@ -1,4 +1,4 @@
-/* The data vtable: samples by index. The core orders, shuffles, packs and prefetches them. */
+/* The data vtable: samples by index. The core mixes, shuffles, packs and prefetches them. */
 #ifndef CTRAIN_DATA_H
 #define CTRAIN_DATA_H
 
@@ -18,13 +18,30 @@ typedef struct ct_data_setup {
     bool validation;    /* open the validation samples; CT_NOT_FOUND if none are configured */
 } ct_data_setup;
 
-/* Filled by `open`; the texts last until `close`. */
+/* A part of the data with its own weight in a mix, and its own cursor in a checkpoint. Frozen. */
+typedef struct ct_data_source {
+    const char *name; /* the same from any working directory: an absolute path or pattern */
+    double weight;    /* above 0; the weights need not add up to 1 */
+    int64_t samples;  /* at least 1 */
+    int64_t tokens;   /* the positions of all those samples */
+    /* A hash of the contents, by which a resume notices that they have changed, and finds them
+     * again after a move. So it leaves out paths and times. 0 has the core hash a few samples. */
+    uint64_t fingerprint;
+} ct_data_source;
+
+/* Filled by `open`; what it points to lasts until `close`. */
 typedef struct ct_data_info {
     size_t size;
-    int64_t samples;         /* in one epoch, at least 1 */
+    int64_t samples;         /* at least 1 */
     const char *description; /* for the run's summary: "1.2M tokens in 2 files" */
     /* The folder or URL of the tokenizer files that belong with the trained model; or NULL. */
     const char *tokenizer;
+
+    /* Since release 2; check with CT_HAS. */
+    /* Optional. The samples lie source after source, each once: the core does the mixing. */
+    const ct_data_source *sources;
+    int64_t source_count;
+    int64_t dropped; /* records of the input that gave no sample */
 } ct_data_info;
 
 /* Arrays of the sample's length. */

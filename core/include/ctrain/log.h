@@ -40,6 +40,12 @@ typedef struct ct_log_ops {
      * the operating system before this returns. */
     ct_status (*write)(void *self, int64_t step, const ct_metric *metrics, int32_t count);
     void (*close)(void *self);
+
+    /* Optional, since release 2. A record that was measured on other data than the run's
+     * validation set, which `data` names. A log without this slot gets it through `write`, with
+     * "other_" before each metric's name. */
+    ct_status (*write_other)(void *self, int64_t step, const char *data, const ct_metric *metrics,
+                             int32_t count);
 } ct_log_ops;
 
 CT_END_DECLARATIONS

@@ -57,6 +57,15 @@ typedef struct ct_model_ops {
     void (*advise)(void *self, const ct_plan *plan);
     /* Optional. Whether a stored tensor that is no parameter can be left out with no warning. */
     bool (*ignores)(void *self, const char *name);
+
+    /* Since release 2. */
+    /* Optional. Whether a run may resume with another value for this key of `identity`, or with the
+     * key added or gone, as when its context is extended. */
+    bool (*may_change)(void *self, const char *key);
+    /* Optional. The other names under which a checkpoint may hold a parameter, from `index` 0, and
+     * then NULL. The caller frees each. The first name that a checkpoint has is loaded, and any
+     * further one that it has must hold the same values. */
+    char *(*other_name)(void *self, const char *name, int32_t index);
 } ct_model_ops;
 
 CT_END_DECLARATIONS
