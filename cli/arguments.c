@@ -8,7 +8,7 @@
 #include <string.h>
 
 static const cli_flag common_flags[] = {
-    {"config", "FILE", "the run's INI file", 'c'},
+    {"config", "FILE", "the run's INI file; a later one overrides an earlier one", 'c'},
     {"set", "SECTION.KEY=VALUE", "override a key of the INI file; may be repeated"},
     {"help", NULL, "show this help", 'h'},
     {0}};

@@ -27,7 +27,10 @@ ct_status cli_configure_storage(const cli_arguments *arguments, bool alone) {
 
 ct_status cli_read_config(const cli_arguments *arguments, ct_config **config) {
     *config = ct_config_create();
-    ct_status status = ct_config_read(*config, cli_value(arguments, "config"));
+    ct_status status = CT_OK;
+    for (int i = 0; i < arguments->given_count && status == CT_OK; i++)
+        if (!strcmp(arguments->given[i].name, "config"))
+            status = ct_config_read(*config, arguments->given[i].value);
     if (status == CT_OK)
         status = cli_apply_overrides(arguments, *config);
     if (status != CT_OK) {

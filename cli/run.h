@@ -12,7 +12,7 @@ ct_status cli_apply_overrides(const cli_arguments *arguments, ct_config *config)
 /* For a command with no INI file: applies --set to storage, before any URL is touched. With
  * `alone`, nothing else will read the settings, so any others are an error. */
 ct_status cli_configure_storage(const cli_arguments *arguments, bool alone);
-/* The INI file with the --set overrides. */
+/* The INI files in turn, and then the --set overrides. */
 ct_status cli_read_config(const cli_arguments *arguments, ct_config **config);
 /* ct_spec_open, with the program's own sections known. Takes the configuration. */
 ct_status cli_open_spec(ct_config *config, ct_purpose purpose, ct_spec **spec);

@@ -97,19 +97,24 @@ ct_status ct_config_set(ct_config *config, const char *format, ...) {
     return CT_OK;
 }
 
-ct_config *ct_config_copy(const ct_config *config) {
-    ct_config *copy = ct_config_create();
-    for (int i = 0; i < config->section_count; i++) {
-        const ct_options *from = config->sections[i];
-        if (!from->place)
+void ct_config_merge(ct_config *to, const ct_config *from) {
+    for (int i = 0; i < from->section_count; i++) {
+        const ct_options *given = from->sections[i];
+        if (!given->place)
             continue;
-        ct_options *to = ct_config_section(copy, from->name);
-        to->place = ct_format("%s", from->place);
-        for (int j = 0; j < from->entry_count; j++) {
-            const ct_entry *e = &from->entries[j];
-            ct_options_put(to, e->key, e->value, e->place, e->folder);
+        ct_options *section = ct_config_section(to, given->name);
+        if (!section->place)
+            section->place = ct_format("%s", given->place);
+        for (int j = 0; j < given->entry_count; j++) {
+            const ct_entry *e = &given->entries[j];
+            ct_options_put(section, e->key, e->value, e->place, e->folder);
         }
     }
+}
+
+ct_config *ct_config_copy(const ct_config *config) {
+    ct_config *copy = ct_config_create();
+    ct_config_merge(copy, config);
     return copy;
 }
 

@@ -39,7 +39,10 @@ ct_config *ct_config_create(void);
 ct_config *ct_config_copy(const ct_config *config); /* the entries, with no tables bound */
 void ct_config_destroy(ct_config *config);
 
-/* Reading and overriding come before binding. */
+/* Gives `to` the sections and entries that the user gave `from`, in place of any that it has. */
+void ct_config_merge(ct_config *to, const ct_config *from);
+
+/* Reading and overriding come before binding. A file overrides the keys that were read before. */
 ct_status ct_config_read(ct_config *config, const char *path);
 ct_status ct_config_parse(ct_config *config, const char *text, const char *origin,
                           const char *folder);

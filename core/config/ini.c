@@ -14,7 +14,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_BYTES = 16 << 20, LONGEST_NAME = 48 };
+/* ctrain and its plugins have a few hundred keys, and they are found by linear search. */
+enum { MOST_BYTES = 16 << 20, MOST_NAMES = 2048, LONGEST_NAME = 48 };
 
 typedef struct parser {
     ct_config *config;
@@ -23,6 +24,7 @@ typedef struct parser {
     char *line;  /* the line that inih has */
     char *value; /* its text after the "=" */
     int number;
+    int names; /* of sections and keys, so far */
     bool in_header, answered; /* a header is followed by a blank key, to learn its name */
     ct_status status;
 } parser;
@@ -62,6 +64,9 @@ static ct_status take_entry(parser *p, const char *section_name, const char *key
     if (!*section_name)
         return p->in_header ? ct_fail(CT_INVALID, "a section needs a name, as in [train]")
                             : ct_fail(CT_INVALID, "\"%s\" comes before any [section]", key);
+    if (++p->names > MOST_NAMES)
+        return ct_fail(CT_INVALID, "over %d sections and keys are too many for a run's INI file",
+                       MOST_NAMES);
     ct_options *section = ct_config_section(p->config, section_name);
     CT_SCOPED char *place = ct_format("%s:%d", p->origin, p->number);
     if (!section->place)
@@ -148,7 +153,12 @@ ct_status ct_config_read(ct_config *config, const char *path) {
     if (strlen(text) != length)
         return ct_fail(CT_INVALID, "%s is UTF-16 or binary; save it as UTF-8 text", path);
     CT_SCOPED char *folder = ct_format("%s", path);
-    return ct_config_parse(config, text, path, dirname(folder));
+    ct_config *own = ct_config_create();
+    status = ct_config_parse(own, text, path, dirname(folder));
+    if (status == CT_OK)
+        ct_config_merge(config, own);
+    ct_config_destroy(own);
+    return status;
 }
 
 static void write_value(FILE *out, const char *value) {
