@@ -7,4 +7,7 @@
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", \
         "chat_template.jinja", "tokenizer.model", "vocab.json", "merges.txt"
 
+/* The folder beside them that has a NAME.jinja for each chat template but the default. */
+#define TOKENIZER_TEMPLATES_FOLDER "additional_chat_templates"
+
 #endif

@@ -75,12 +75,7 @@ static ct_status load_config(text_tokenizer *tokenizer) {
         if (json_is_string(content))
             json_object_iter_set(tokenizer->config, member, content);
     }
-    CT_SCOPED char *template = NULL;
-    int64_t bytes;
-    CT_TRY(read_beside(tokenizer, "chat_template.jinja", &template, &bytes));
-    if (template && json_object_set_new(tokenizer->config, "chat_template", json_string(template)))
-        return ct_fail(CT_INVALID, "%s/chat_template.jinja is not UTF-8", tokenizer->folder);
-    return CT_OK;
+    return templates_load(tokenizer);
 }
 
 static ct_status find_stops(text_tokenizer *tokenizer) {
@@ -224,6 +219,7 @@ void tokenizer_close(text_tokenizer *tokenizer) {
     json_decref(tokenizer->added_by_text);
     json_decref(tokenizer->config);
     json_decref(tokenizer->generation);
+    json_decref(tokenizer->templates);
     free(tokenizer->added_raw.nodes);
     free(tokenizer->added_normalized.nodes);
     free(tokenizer->prefix.ids);

@@ -166,6 +166,7 @@ struct text_tokenizer {
     token_list stops;
     char *file, *folder;
     json_t *config, *generation;
+    json_t *templates; /* sources by name */
     uint64_t fingerprint;
 };
 
@@ -184,6 +185,11 @@ span replace_all(span text, span from, span to, text_buffer *buffer);
 span step_rewrite(const step *rewrite, span text, piece_place place, text_buffer *buffer);
 /* `buffers` has one for each step. */
 span normalize(const text_tokenizer *tokenizer, span text, piece_place place, text_buffer *buffers);
+
+/* ---- templates.c ---- */
+
+/* Fills `templates`, once `config` is read. */
+ct_status templates_load(text_tokenizer *tokenizer);
 
 /* ---- unicode.c ---- */
 

@@ -28,6 +28,10 @@ const char *tokenizer_folder(const text_tokenizer *tokenizer);
 /* tokenizer_config.json with special_tokens_map.json, and chat_template.jinja as "chat_template".
  * Special tokens such as "bos_token" are plain strings. */
 const json_t *tokenizer_config(const text_tokenizer *tokenizer);
+/* The source of a chat template, or NULL. They come from chat_template.jinja, which is "default",
+ * and additional_chat_templates/NAME.jinja; and, without chat_template.jinja, from
+ * tokenizer_config.json, whose one unnamed template is "default" too. */
+const char *tokenizer_named_template(const text_tokenizer *tokenizer, const char *name);
 /* The generation_config.json beside it, or NULL. */
 const json_t *tokenizer_generation(const text_tokenizer *tokenizer);
 uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer); /* of tokenizer.json */

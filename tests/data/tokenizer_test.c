@@ -153,6 +153,31 @@ START_TEST(stop_tokens_come_from_the_files) {
 }
 END_TEST
 
+static void assert_templates(const char *usual, const char *for_tools) {
+    text_tokenizer *tokenizer;
+    assert_ok(tokenizer_open(".", &tokenizer));
+    ck_assert_pstr_eq(tokenizer_named_template(tokenizer, "default"), usual);
+    ck_assert_pstr_eq(tokenizer_named_template(tokenizer, "tool_use"), for_tools);
+    tokenizer_close(tokenizer);
+}
+
+START_TEST(templates_have_names_and_files_come_first) {
+    assert_exit(test_shell("cp %s/tokenizer.json .", folder_of("smollm")), 0);
+    assert_templates(NULL, NULL);
+    test_write("tokenizer_config.json", "{\"chat_template\": \"one\"}");
+    assert_templates("one", NULL);
+    test_write("tokenizer_config.json",
+               "{\"chat_template\": [{\"name\": \"tool_use\", \"template\": \"tools\"},"
+               " {\"name\": \"default\", \"template\": \"listed\"}]}");
+    assert_templates("listed", "tools");
+    test_write("chat_template.jinja", "file");
+    assert_templates("file", NULL);
+    assert_exit(test_shell("mkdir additional_chat_templates"), 0);
+    test_write("additional_chat_templates/tool_use.jinja", "tools' file");
+    assert_templates("file", "tools' file");
+}
+END_TEST
+
 #define MODEL(more) "{\"model\": {\"vocab\": {\"a\": 0}, \"merges\": [" more "}"
 #define WITH(key, part) MODEL("]}, \"" key "\": {\"type\": " part "}")
 #define SPLIT(behavior, pattern) \
@@ -217,6 +242,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, huge_words_round_trip, 0, 4);
     tcase_add_test(tests, stop_tokens_come_from_the_files);
     tcase_add_loop_test(tests, what_it_lacks_is_refused_by_name, 0, CT_COUNT(refusals));
+    tcase_add_test(tests, templates_have_names_and_files_come_first);
     tcase_add_test(tests, another_kind_is_not_none);
     tcase_add_test(tests, a_token_may_hold_nul);
     return suite;

@@ -1,0 +1,60 @@
+/* A tokenizer's chat templates, by name. */
+#include "lib/common/tokenizer_files.h"
+#include "lib/tokenizer/parts.h"
+
+#include <ctrain/storage.h>
+
+static ct_status add_file(text_tokenizer *tokenizer, const char *name, const char *url) {
+    CT_SCOPED char *source = NULL;
+    CT_TRY(ct_storage_read(url, &source, NULL));
+    if (json_object_set_new(tokenizer->templates, name, json_string(source)) != 0)
+        return ct_fail(CT_INVALID, "%s is not UTF-8", url);
+    return CT_OK;
+}
+
+static ct_status add_listed_file(void *context, const char *file, int64_t bytes) {
+    text_tokenizer *tokenizer = context;
+    const char *extension = strrchr(file, '.');
+    if (bytes < 0 || !extension || strcmp(extension, ".jinja") != 0)
+        return CT_OK;
+    CT_SCOPED char *name = ct_format("%.*s", (int)(extension - file), file);
+    CT_SCOPED char *url =
+        ct_format("%s/" TOKENIZER_TEMPLATES_FOLDER "/%s", tokenizer->folder, file);
+    return add_file(tokenizer, name, url);
+}
+
+/* A configuration has one template, or a list of names and templates, or an object of them. */
+static json_t *configured_templates(json_t *given) {
+    json_t *templates = json_object();
+    if (json_is_string(given))
+        json_object_set(templates, "default", given);
+    json_object_update(templates, given);
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        const json_t *entry = json_array_get(given, i);
+        json_object_set(templates, json_string_value(json_object_get(entry, "name")),
+                        json_object_get(entry, "template"));
+    }
+    return templates;
+}
+
+ct_status templates_load(text_tokenizer *tokenizer) {
+    tokenizer->templates = json_object();
+    CT_SCOPED char *file = ct_format("%s/chat_template.jinja", tokenizer->folder);
+    CT_SCOPED char *folder = ct_format("%s/" TOKENIZER_TEMPLATES_FOLDER, tokenizer->folder);
+    ct_status status = add_file(tokenizer, "default", file);
+    if (status == CT_OK)
+        json_object_set(tokenizer->config, "chat_template",
+                        json_object_get(tokenizer->templates, "default"));
+    if (status == CT_OK || status == CT_NOT_FOUND)
+        status = ct_storage_list(folder, add_listed_file, tokenizer);
+    if (status != CT_OK && status != CT_NOT_FOUND)
+        return status;
+    json_auto_t *configured =
+        configured_templates(json_object_get(tokenizer->config, "chat_template"));
+    json_object_update_missing(tokenizer->templates, configured);
+    return CT_OK;
+}
+
+const char *tokenizer_named_template(const text_tokenizer *tokenizer, const char *name) {
+    return json_string_value(json_object_get(tokenizer->templates, name));
+}
