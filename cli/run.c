@@ -132,6 +132,8 @@ ct_status cli_run_on_ranks(cli_arguments *arguments, const cli_work *work) {
     ct_spec *spec;
     CT_TRY(launch_find_place(&place));
     console_start(place.setup.rank > 0);
+    if (work->restartable)
+        launch_leave_on_stop(&place);
     ct_status status = cli_read_spec(arguments, work->purpose, &spec);
     if (status == CT_OK && place.launcher)
         status = check_rank_count(spec, &place);

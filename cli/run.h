@@ -24,7 +24,7 @@ extern const ct_core_section cli_sections[];
 typedef struct cli_work {
     ct_purpose purpose;
     ct_status (*run)(ct_job *job, cli_arguments *arguments); /* on every rank */
-    bool restartable;                                        /* `run.max_restarts` applies */
+    bool restartable; /* for run.max_restarts and status 75 */
 } cli_work;
 
 /* Does the work as this process's rank, first starting the ranks if no launcher has. */

@@ -7,7 +7,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static volatile sig_atomic_t stop_requested;
 static double typical_seconds; /* of a step */
@@ -54,23 +53,8 @@ static void print_summary(const ct_trainer *t) {
         console_line("weights     %s", spec->weights);
 }
 
-/* Before the first step there is nothing to save. */
-static void leave_at_once(int signal_number) {
-    (void)signal_number;
-    _exit(EXIT_REQUEUE);
-}
-
-static void on_stop_signals(void (*handler)(int)) {
-    static const int signals[] = {SIGINT, SIGTERM, SIGUSR1};
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-    for (int i = 0; i < CT_COUNT(signals); i++)
-        sigaction(signals[i], &action, NULL);
-    if (launch_heeds_hangup())
-        sigaction(SIGHUP, &action, NULL);
-}
-
 static void started(const ct_trainer *t) {
-    on_stop_signals(request_stop);
+    launch_on_stop_signals(request_stop);
     if (is_first(t))
         print_summary(t);
 }
@@ -125,6 +109,18 @@ static void print_ending(const ct_trainer *t, double seconds) {
         console_line("finished %lld steps in %s", step, console_duration(seconds).text);
 }
 
+/* Other launchers know neither when the job first began nor what status 75 means. */
+static void advise_on_restarts(const ct_spec *spec) {
+    const char *launcher = launch_restarted_by();
+    if (launcher && ct_option_is(spec->checkpoint, "resume", "never"))
+        ct_warn("%s has restarted this job, and checkpoint.resume = never takes it back to step 1 "
+                "each time; set checkpoint.resume = auto to go on from the last save",
+                launcher);
+    if (launch_restarts_after_stop() && ct_option_real(spec->train, "time_limit") > 0)
+        ct_warn("torchrun takes a stop at train.time_limit for a failure, and will start the run "
+                "again with a fresh limit; pass --max-restarts 0 to end there");
+}
+
 static double launched; /* by ct_now */
 
 static ct_status train(ct_job *job, cli_arguments *arguments) {
@@ -136,8 +132,7 @@ static ct_status train(ct_job *job, cli_arguments *arguments) {
                             .restarted_after =
                                 getenv("CTRAIN_RESTARTS") ? (int64_t)cli_launch_time() : 0};
     ct_trainer trainer;
-    if (job->spec->ranks == 1)
-        on_stop_signals(leave_at_once);
+    advise_on_restarts(job->spec);
     CT_TRY(ct_train(job, &observer, &trainer));
     if (is_first(&trainer))
         print_ending(&trainer, ct_now() - launched);

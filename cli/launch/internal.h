@@ -11,6 +11,9 @@ int32_t launch_slurm_tasks(const char *counts, int32_t node);
 /* The first host of a list such as "rack[1-2]-gpu[07-09,12],login". False if there is none. */
 bool launch_slurm_first_host(const char *list, char *host, size_t size);
 
+/* Whether SIGHUP should stop the job: false under nohup, which has it ignored. */
+bool launch_heeds_hangup(void);
+
 /* A name that no other job has. */
 ct_status launch_name_job(char *job, size_t size);
 /* The first of two ports that all ranks can derive from their job's name. */

@@ -233,11 +233,6 @@ static ct_status run_once(job *self, int restarts) {
     return status;
 }
 
-bool launch_heeds_hangup(void) {
-    struct sigaction current;
-    return sigaction(SIGHUP, NULL, &current) == 0 && current.sa_handler != SIG_IGN;
-}
-
 ct_status launch_ranks(const launch_request *request, int *exit_status) {
     job self = {.request = request, .ranks = ct_allocate(request->ranks, sizeof(pid_t))};
     static const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGTSTP};

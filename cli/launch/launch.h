@@ -12,6 +12,11 @@ typedef struct launch_place {
 
 /* Reads the environment. With no launcher, the place is rank 0 of 1. */
 ct_status launch_find_place(launch_place *place);
+/* "torchrun" or "Slurm" if it has started this job before, and otherwise NULL. */
+const char *launch_restarted_by(void);
+/* Whether torchrun would start this job again after exit status 75, which it takes for a failure.
+ */
+bool launch_restarts_after_stop(void);
 
 typedef struct launch_request {
     char **command; /* this program's command line, which each rank runs again */
@@ -23,7 +28,11 @@ typedef struct launch_request {
  * SIGTERM, SIGHUP and SIGUSR1 on, leaves no process behind however it ends, and gives the job's
  * exit status. Ranks that were started again find CTRAIN_RESTARTS set to how often. */
 ct_status launch_ranks(const launch_request *request, int *exit_status);
-/* Whether SIGHUP should stop the job: false under nohup, which has it ignored. */
-bool launch_heeds_hangup(void);
+
+/* Handles the signals that ask for a stop: SIGINT, SIGTERM, SIGUSR1 and, unless nohup has it
+ * ignored, SIGHUP. */
+void launch_on_stop_signals(void (*handler)(int));
+/* Makes those end the process with status 75. For start-up, when there is nothing to save. */
+void launch_leave_on_stop(const launch_place *place);
 
 #endif

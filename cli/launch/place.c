@@ -63,8 +63,9 @@ static ct_status place_by_ctrain(ct_comm_setup *setup) {
 static ct_status place_by_torchrun(ct_comm_setup *setup) {
     CT_TRY(read_world("RANK", "WORLD_SIZE", setup));
     CT_TRY(read_local("LOCAL_RANK", "LOCAL_WORLD_SIZE", setup));
-    snprintf(job, sizeof job, "torchrun-%s-%s-%s", variable("MASTER_PORT", ""),
-             variable("TORCHELASTIC_RESTART_COUNT", "0"), variable("TORCHELASTIC_RUN_ID", ""));
+    /* Not TORCHELASTIC_RESTART_COUNT: each host's agent counts for itself. */
+    snprintf(job, sizeof job, "torchrun-%s-%s", variable("MASTER_PORT", ""),
+             variable("TORCHELASTIC_RUN_ID", ""));
     return CT_OK;
 }
 
@@ -155,4 +156,16 @@ ct_status launch_find_place(launch_place *place) {
         CT_TRY(launch_name_job(job, sizeof job));
     }
     return find_address(&place->setup);
+}
+
+static long count_in(const char *name) { return strtol(variable(name, "0"), NULL, 10); }
+
+const char *launch_restarted_by(void) {
+    if (count_in("TORCHELASTIC_RESTART_COUNT") > 0)
+        return "torchrun";
+    return count_in("SLURM_RESTART_COUNT") > 0 ? "Slurm" : NULL;
+}
+
+bool launch_restarts_after_stop(void) {
+    return count_in("TORCHELASTIC_MAX_RESTARTS") > count_in("TORCHELASTIC_RESTART_COUNT");
 }

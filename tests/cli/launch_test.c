@@ -276,6 +276,17 @@ START_TEST(a_job_has_one_name_and_port_of_its_own) {
 }
 END_TEST
 
+/* An agent that restarts because another has does not count it, and a new host starts from 0. */
+START_TEST(torchrun_agents_that_count_differently_meet) {
+    launch_place first, other;
+    assert_ok(find_place(TORCHRUN "TORCHELASTIC_RESTART_COUNT=0", &first));
+    const char *job = test_format("%s", first.setup.job);
+    assert_ok(find_place(TORCHRUN "TORCHELASTIC_RESTART_COUNT=1", &other));
+    ck_assert_str_eq(other.setup.job, job);
+    ck_assert_int_eq(other.setup.port, first.setup.port);
+}
+END_TEST
+
 static const char *const wrong_places[][2] = {
     {TORCHRUN "RANK=8", "RANK=8 in the environment is not a number from 0 to 7"},
     {TORCHRUN "WORLD_SIZE=eight", "WORLD_SIZE=eight"},
@@ -324,6 +335,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(ranks, only_failures_restart, 0, CT_COUNT(restarts));
     tcase_add_loop_test(place, places_are_read, 0, CT_COUNT(places));
     tcase_add_test(place, a_job_has_one_name_and_port_of_its_own);
+    tcase_add_test(place, torchrun_agents_that_count_differently_meet);
     tcase_add_loop_test(place, wrong_places_are_refused, 0, CT_COUNT(wrong_places));
     tcase_add_test(place, host_lists_give_their_first);
     return suite;

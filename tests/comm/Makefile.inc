@@ -5,6 +5,9 @@ tests_comm_test_LDADD = lib/comm/libhost.la lib/watch/libwatch.la $(TEST_LIBS)
 check_PROGRAMS += tests/faults_test
 tests_faults_test_SOURCES = tests/comm/faults_test.c
 
+check_PROGRAMS += tests/startup_test
+tests_startup_test_SOURCES = tests/comm/startup_test.c
+
 if WITH_NCCL
 check_PROGRAMS += tests/cuda_monitor_test
 tests_cuda_monitor_test_SOURCES = tests/comm/cuda_monitor_test.c plugins/comm/nccl/calls.c \

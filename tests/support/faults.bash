@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shell functions for faults_test.c.
+# Shell functions for faults_test.c and startup_test.c.
 
 train=(ctrain -c "$CASES/llama/run.ini" --set run.output=out)
 endless=(--set train.steps=1e6)
@@ -18,6 +18,10 @@ await() {
 steps() { grep -c '"loss"' out/metrics.jsonl; }
 has_steps() { [ "$(steps)" -ge "$1" ]; }
 is_gone() { ! grep -q '^State:.[^Z]' "/proc/$1/status"; }
+catches_usr1() {
+    grep -q '^Name:.*ctrain' "/proc/$1/status" &&
+        (("0x$(sed -n 's/^SigCgt:.//p' "/proc/$1/status")" >> ($(kill -l USR1) - 1) & 1))
+}
 losses() { grep -o '"step": [0-9]*, "loss": [^,]*, "grad_norm": [^,]*' "$1/metrics.jsonl"; }
 
 # Sets $ranks to the process ids of $job's ranks, by rank.
@@ -49,14 +53,17 @@ finish() {
     return "$status"
 }
 
+# task RANK N COMMAND...: becomes one of srun's N tasks on one node.
+task() {
+    SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=$2 SLURM_PROCID=$1 SLURM_LOCALID=$1 \
+        SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=$2 SLURM_STEP_NODELIST=localhost exec "${@:3}"
+}
+
 # tasks N COMMAND...: like srun on one node. Gives the highest status.
 tasks() {
-    local count=$1 task highest=0 started=()
-    shift
-    for task in $(seq 0 $((count - 1))); do
-        SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=$count SLURM_PROCID=$task \
-            SLURM_LOCALID=$task SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=$count \
-            SLURM_STEP_NODELIST=localhost "$@" &
+    local task highest=0 started=()
+    for task in $(seq 0 $(($1 - 1))); do
+        task "$task" "$@" &
         started+=($!)
     done
     if [ -n "${TIME_RUNS_OUT:-}" ]; then

@@ -1,0 +1,41 @@
+/* The signals that ask a run to stop. */
+#include "cli/cli.h"
+#include "cli/launch/internal.h"
+#include "cli/launch/launch.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+bool launch_heeds_hangup(void) {
+    struct sigaction current;
+    return sigaction(SIGHUP, NULL, &current) == 0 && current.sa_handler != SIG_IGN;
+}
+
+void launch_on_stop_signals(void (*handler)(int)) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGUSR1};
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    for (int i = 0; i < CT_COUNT(signals); i++)
+        sigaction(signals[i], &action, NULL);
+    if (launch_heeds_hangup())
+        sigaction(SIGHUP, &action, NULL);
+}
+
+static void leave(int signal_number) {
+    (void)signal_number;
+    _exit(EXIT_REQUEUE);
+}
+
+static void say_so_and_leave(int signal_number) {
+    /* A download may have left a line of progress unfinished. */
+    static const char text[] = "\nctrain: stopped during start-up\n";
+    size_t start = isatty(STDERR_FILENO) ? 0 : 1;
+    (void)!write(STDERR_FILENO, text + start, sizeof text - 1 - start);
+    leave(signal_number);
+}
+
+void launch_leave_on_stop(const launch_place *place) {
+    /* This program's launcher reports such a stop itself, and must see the signal to do so. */
+    if (!getenv("CTRAIN_LAUNCH_TIME"))
+        launch_on_stop_signals(place->setup.rank == 0 ? say_so_and_leave : leave);
+}
