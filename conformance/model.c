@@ -5,18 +5,22 @@
 #include "core/run/job.h"
 #include "core/run/resume.h"
 
+#include <jansson.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { ROWS = 16 };
+enum { ROWS = 16, MOST_OTHER_NAMES = 64 };
 
 static const char *const small_shape[] = {"vocab_size=37",         "hidden_size=16",
                                           "intermediate_size=24",  "num_hidden_layers=2",
                                           "num_attention_heads=4", "num_key_value_heads=2",
                                           "initializer_range=0.2", NULL};
 
-/* `config`, if given, is a config.json that takes the settings' place. */
-static ct_status start(const conformance_subject *subject, const char *config, ct_job *job) {
+/* `config`, if given, is a config.json that takes the settings' place. `change` is one more
+ * setting, or NULL. */
+static ct_status start(const conformance_subject *subject, const char *config, const char *change,
+                       ct_job *job) {
     ct_config *ini = ct_config_create();
     const char *const *shape =
         subject->settings && *subject->settings ? subject->settings : small_shape;
@@ -28,6 +32,8 @@ static ct_status start(const conformance_subject *subject, const char *config, c
     ct_config_set(ini, "model.plugin=%s", subject->path);
     for (; *shape && !config; shape++)
         ct_config_set(ini, "model.%s", *shape);
+    if (change)
+        ct_config_set(ini, "model.%s", change);
     CT_TRY(ct_spec_open(ini, CT_FOR_TRAINING, &spec));
     if (config)
         ct_spec_set_model(spec, config, "its own config.json");
@@ -172,14 +178,84 @@ static ct_status config_reads_back(ct_job *job, const conformance_subject *subje
     const char *config = ct_model_config(job->rank->layout->model);
     REQUIRE(config, "it gives no config.json");
     ct_job again = {0};
-    ct_status status = start(subject, config, &again);
+    ct_status status = start(subject, config, NULL, &again);
     return ct_job_close(&again, status == CT_OK ? compare_models(job, &again) : status);
+}
+
+static bool is_parameter(const ct_plan *plan, const char *name) {
+    for (int32_t i = 0; i < plan->parameter_count; i++)
+        if (!strcmp(plan->parameters[i]->name, name))
+            return true;
+    return false;
+}
+
+/* `owners` maps the other names that were seen so far to their parameters. */
+static ct_status check_other_names(const ct_layout *layout, const char *name, json_t *owners) {
+    for (int32_t index = 0; index < MOST_OTHER_NAMES; index++) {
+        CT_SCOPED char *other = layout->model.ops->other_name(layout->model.self, name, index);
+        if (!other)
+            return CT_OK;
+        const char *owner = json_string_value(json_object_get(owners, other));
+        REQUIRE(!owner, "\"%s\" is another name of both %s and %s", other, owner, name);
+        REQUIRE(!is_parameter(&layout->plan, other), "%s's other name \"%s\" is a parameter's own",
+                name, other);
+        json_object_set_new(owners, other, json_string(name));
+    }
+    return ct_fail(CT_FAILED, "%s's other names do not end", name);
+}
+
+static ct_status other_names_are_distinct(ct_job *job, const conformance_subject *subject) {
+    (void)subject;
+    const ct_layout *layout = job->rank->layout;
+    if (!CT_HAS(layout->model.ops, other_name) || !layout->model.ops->other_name)
+        return ct_fail(CONFORMANCE_NOT_APPLICABLE, "it has no other_name");
+    json_auto_t *owners = json_object();
+    for (int32_t i = 0; i < layout->plan.parameter_count; i++)
+        CT_TRY(check_other_names(layout, layout->plan.parameters[i]->name, owners));
+    return CT_OK;
+}
+
+static bool have_same_parameters(const ct_plan *a, const ct_plan *b) {
+    bool same = a->parameter_count == b->parameter_count;
+    for (int32_t i = 0; same && i < a->parameter_count; i++) {
+        const ct_parameter *p = a->parameters[i], *q = b->parameters[i];
+        same = !strcmp(p->name, q->name) && p->rows == q->rows && p->columns == q->columns;
+    }
+    return same;
+}
+
+/* `line` is one of the identity's. A value that the model refuses shows nothing. */
+static ct_status check_doubled(ct_job *job, const conformance_subject *subject, const char *line) {
+    ct_model model = job->rank->layout->model;
+    const char *equals = strstr(line, " = ");
+    REQUIRE(equals, "the identity's line \"%s\" is not KEY = VALUE", line);
+    CT_SCOPED char *key = ct_format("%.*s", (int)(equals - line), line);
+    if (!model.ops->may_change(model.self, key))
+        return CT_OK;
+    CT_SCOPED char *setting = ct_format("%s=%.15g", key, 2 * strtod(equals + 3, NULL));
+    ct_job again = {0};
+    bool alike = start(subject, ct_model_config(model), setting, &again) != CT_OK ||
+                 have_same_parameters(job->rank->plan, again.rank->plan);
+    CT_TRY(ct_job_close(&again, CT_OK));
+    REQUIRE(alike, "%s may change on resume, but %s gives other parameters", key, setting);
+    return CT_OK;
+}
+
+static ct_status changes_keep_parameters(ct_job *job, const conformance_subject *subject) {
+    ct_model model = job->rank->layout->model;
+    if (!CT_HAS(model.ops, may_change) || !model.ops->may_change)
+        return ct_fail(CONFORMANCE_NOT_APPLICABLE, "it has no may_change");
+    CT_SCOPED char *identity = ct_format("%s", ct_model_identity(model));
+    char *rest = NULL;
+    for (char *line = strtok_r(identity, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        CT_TRY(check_doubled(job, subject, line));
+    return CT_OK;
 }
 
 #define CASE(check)                                                                 \
     static ct_status run_##check(const conformance_subject *subject) {              \
         ct_job job = {0};                                                           \
-        ct_status status = start(subject, NULL, &job);                              \
+        ct_status status = start(subject, NULL, NULL, &job);                        \
         return ct_job_close(&job, status == CT_OK ? check(&job, subject) : status); \
     }
 
@@ -187,10 +263,14 @@ CASE(gradients_are_slopes)
 CASE(documents_are_apart)
 CASE(backward_splits)
 CASE(config_reads_back)
+CASE(other_names_are_distinct)
+CASE(changes_keep_parameters)
 
 const conformance_case conformance_model[] = {
     {"gradients are the loss's slopes", run_gradients_are_slopes},
     {"packed documents and inert rows stay apart", run_documents_are_apart},
     {"the backward pass splits in two", run_backward_splits},
     {"its config.json reads back", run_config_reads_back},
+    {"other names are one parameter's each", run_other_names_are_distinct},
+    {"what may change on resume keeps the parameters", run_changes_keep_parameters},
     {0}};

@@ -1,6 +1,68 @@
 #include "core/state/match.h"
 
-/* `used` has a place for each of the checkpoint's tensors. */
+#include <string.h>
+
+static char *other_name(ct_model model, const char *name, int32_t index) {
+    bool has_slot = CT_HAS(model.ops, other_name) && model.ops->other_name;
+    return has_slot ? model.ops->other_name(model.self, name, index) : NULL;
+}
+
+/* Compares in the coarser of the two types. */
+static ct_status hold_the_same(const ct_checkpoint *c, const ct_piece *a, const ct_piece *b,
+                               bool *same) {
+    *same = a->rows == b->rows && a->columns == b->columns;
+    ct_piece whole = *a;
+    whole.dtype = ct_dtype_size(a->dtype) <= ct_dtype_size(b->dtype) ? a->dtype : b->dtype;
+    whole.box = (ct_box){{0, a->rows}, {0, a->columns}};
+    whole.range = (ct_range){0, ct_box_count(whole.box)};
+    int64_t step = ct_min(whole.range.count, CT_BUFFER_ELEMENTS);
+    CT_SCOPED char *first = ct_allocate(step, ct_dtype_size(whole.dtype));
+    CT_SCOPED char *second = ct_allocate(step, ct_dtype_size(whole.dtype));
+    for (int64_t done = 0; *same && done < whole.range.count; done += step) {
+        ct_piece some = ct_subpiece(&whole, done, step);
+        CT_TRY(ct_checkpoint_read(c, &some, first));
+        some.name = b->name;
+        CT_TRY(ct_checkpoint_read(c, &some, second));
+        *same = !memcmp(first, second, ct_piece_bytes(&some));
+    }
+    return CT_OK;
+}
+
+static ct_status check_copy(const ct_checkpoint *c, const ct_stored_tensor *loaded,
+                            const ct_stored_tensor *copy) {
+    const ct_piece *a = &loaded->pieces->piece, *b = &copy->pieces->piece;
+    bool same;
+    CT_TRY(hold_the_same(c, a, b, &same));
+    if (same)
+        return CT_OK;
+    return ct_fail(CT_INVALID,
+                   "%s: \"%s\" differs from \"%s\", but the model has one parameter for both; if "
+                   "it ties them, set tie_word_embeddings = false in [model]",
+                   c->files.url, b->name, a->name);
+}
+
+/* Here and below, `used` has a place for each of the checkpoint's tensors. One rank is enough to
+ * compare the copies. */
+static ct_status resolve_name(const ct_layout *layout, ct_checkpoint *c, const char *name,
+                              bool *used) {
+    const ct_stored_tensor *loaded = ct_checkpoint_find(c, name, CT_WEIGHT);
+    for (int32_t index = 0;; index++) {
+        CT_SCOPED char *other = other_name(layout->model, name, index);
+        if (!other)
+            return CT_OK;
+        const ct_stored_tensor *found = ct_checkpoint_find(c, other, CT_WEIGHT);
+        if (!found)
+            continue;
+        used[found - c->tensors] = true;
+        if (!loaded) {
+            loaded = found;
+            ct_checkpoint_alias(c, name, other);
+        } else if (found != loaded && layout->plan.rank == 0) {
+            CT_TRY(check_copy(c, loaded, found));
+        }
+    }
+}
+
 static ct_status match_entries(const ct_state_table *state, const ct_checkpoint *c,
                                ct_contents contents, bool *used) {
     for (const ct_state_entry *e = state->entries; e < state->entries + state->count; e++) {
@@ -39,10 +101,12 @@ static void warn_of_leftovers(ct_model model, const ct_checkpoint *c, const bool
                 (long long)count, example);
 }
 
-ct_status ct_state_match(const ct_state_table *state, const ct_checkpoint *checkpoint,
+ct_status ct_state_match(const ct_state_table *state, ct_checkpoint *checkpoint,
                          ct_contents *contents) {
     CT_SCOPED bool *used = ct_allocate(checkpoint->tensor_count, sizeof *used);
     *contents = ct_checkpoint_has_optimizer(checkpoint) ? CT_WITH_OPTIMIZER : CT_WEIGHTS_ONLY;
+    for (int32_t i = 0; i < state->plan->parameter_count; i++)
+        CT_TRY(resolve_name(state->layout, checkpoint, state->plan->parameters[i]->name, used));
     /* A fault in the weights says the most, so they come first. */
     CT_TRY(match_entries(state, checkpoint, CT_WEIGHTS_ONLY, used));
     if (*contents == CT_WITH_OPTIMIZER)

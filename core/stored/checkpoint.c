@@ -163,6 +163,11 @@ static ct_status open_checkpoint(ct_checkpoint *c, const char *url, const char *
         c->position = (ct_position){
             .step = info.step, .tokens = info.tokens, .samples = -1, .updates = info.step};
         c->layout = ct_axis_sizes_parse(info.layout);
+        /* With PEFT installed, transformers would apply it. */
+        if (ct_files_have(&c->files, "adapter_config.json"))
+            ct_warn("%s also holds an adapter, which is left out; to train on from it, merge it "
+                    "with PEFT's merge_and_unload",
+                    c->files.url);
     }
     return index_tensors(c);
 }
@@ -189,6 +194,7 @@ void ct_checkpoint_close(ct_checkpoint *c) {
     }
     ct_files_free(&c->files);
     json_decref(c->layout);
+    json_decref(c->stored_names);
     free(c->stored);
     free(c->tensors);
     free(c);
@@ -200,8 +206,15 @@ static int compare_with_tensor(const void *key, const void *tensor) {
 
 const ct_stored_tensor *ct_checkpoint_find(const ct_checkpoint *c, const char *name,
                                            ct_state state) {
-    return bsearch(&(ct_piece){name, state}, c->tensors, c->tensor_count, sizeof *c->tensors,
-                   compare_with_tensor);
+    const char *stored_name = json_string_value(json_object_get(c->stored_names, name));
+    return bsearch(&(ct_piece){stored_name ? stored_name : name, state}, c->tensors,
+                   c->tensor_count, sizeof *c->tensors, compare_with_tensor);
+}
+
+void ct_checkpoint_alias(ct_checkpoint *c, const char *name, const char *stored_name) {
+    if (!c->stored_names)
+        c->stored_names = json_object();
+    json_object_set_new(c->stored_names, name, json_string(stored_name));
 }
 
 bool ct_checkpoint_has_optimizer(const ct_checkpoint *c) {

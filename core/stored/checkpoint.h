@@ -29,6 +29,7 @@ typedef struct ct_checkpoint {
     ct_stored_piece *stored;
     ct_stored_tensor *tensors; /* by state, then name */
     int64_t stored_count, tensor_count;
+    json_t *stored_names; /* see ct_checkpoint_alias */
 } ct_checkpoint;
 
 /* Checks that the pieces cover each tensor once. `model_config` helps formats that need it, and
@@ -39,6 +40,8 @@ void ct_checkpoint_close(ct_checkpoint *checkpoint); /* takes NULL */
 
 const ct_stored_tensor *ct_checkpoint_find(const ct_checkpoint *checkpoint, const char *name,
                                            ct_state state);
+/* From now on, finding or reading `name` gives what is stored as `stored_name`. */
+void ct_checkpoint_alias(ct_checkpoint *checkpoint, const char *name, const char *stored_name);
 bool ct_checkpoint_has_optimizer(const ct_checkpoint *checkpoint);
 
 /* Fills host memory with any piece, from the stored ones that it overlaps. */

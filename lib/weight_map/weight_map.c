@@ -47,3 +47,5 @@ ct_status weight_map_read(ct_source_files *files, const char *name, json_t **by_
     *by_file = json_incref(grouped);
     return CT_OK;
 }
+
+bool weight_map_may_skip(const char *name) { return !strstr(name, "weight"); }

@@ -138,6 +138,7 @@ static const struct {
     {"truncate -s -1 model.safetensors", "saved", "model.safetensors: the file is truncated"},
     {"echo version https: >model.safetensors", "saved", "git lfs pull"},
     {"LC_ALL=C sed -i '1s/F32/I32/' model.safetensors", "saved", "not quantized"},
+    {"LC_ALL=C sed -i '1s/F32/I32/; 1s/weight/buffer/' model.safetensors", "saved", "lacks"},
 };
 
 START_TEST(reads_or_refuses_a_model_folder) {

@@ -55,11 +55,26 @@ START_TEST(rope_is_exact_at_long_context) {
 }
 END_TEST
 
+START_TEST(only_rope_may_change_on_resume) {
+    const ct_plugin *plugin;
+    assert_ok(ct_plugin_load(CT_KIND_MODEL, "llama", &plugin));
+    const ct_model_ops *ops = plugin->ops;
+    static const char *const rope[] = {"rope_theta", "factor", "low_freq_factor",
+                                       "high_freq_factor", "original_max_position_embeddings"};
+    static const char *const others[] = {"model_type", "rms_norm_eps", "sliding_window", "layer 1"};
+    for (int i = 0; i < CT_COUNT(rope); i++)
+        ck_assert(ops->may_change(NULL, rope[i]));
+    for (int i = 0; i < CT_COUNT(others); i++)
+        ck_assert(!ops->may_change(NULL, others[i]));
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("model");
     TCase *tests = test_case(suite, "model");
     tcase_add_loop_test(tests, conforms, 0,
                         test_case_count(conformance_model) * CT_COUNT(families));
     tcase_add_test(tests, rope_is_exact_at_long_context);
+    tcase_add_test(tests, only_rope_may_change_on_resume);
     return suite;
 }

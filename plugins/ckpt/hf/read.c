@@ -16,17 +16,24 @@ static const char *find_weights(const ct_source_files *files, int32_t *count) {
 }
 
 bool hf_probe(const ct_source_files *files) {
+    if (ct_files_have(files, HF_SINGLE) || ct_files_have(files, HF_INDEX))
+        return true;
+    /* Beside a pickled model, a file of another name is something else, such as an adapter. */
     int32_t count;
-    return ct_files_have(files, HF_INDEX) || find_weights(files, &count);
+    return find_weights(files, &count) && !ct_files_have(files, "pytorch_model.bin") &&
+           !ct_files_have(files, "pytorch_model.bin.index.json");
 }
 
 static ct_status add_tensor(const catalog_file *file, const safetensors_tensor *tensor,
                             ct_state state) {
     const char *url = ct_reader_url(file->reader);
+    bool is_vector_or_matrix = tensor->dimensions == 1 || tensor->dimensions == 2;
+    if (!(tensor->real && is_vector_or_matrix) && weight_map_may_skip(tensor->name))
+        return CT_OK;
     if (!tensor->real)
         return ct_fail(CT_INVALID, "%s: \"%.200s\" is %s; use a model that is not quantized", url,
                        tensor->name, tensor->type);
-    if (tensor->dimensions < 1 || tensor->dimensions > 2)
+    if (!is_vector_or_matrix)
         return ct_fail(CT_INVALID, "%s: \"%.200s\" has %" PRId64 " dimensions, not 1 or 2", url,
                        tensor->name, tensor->dimensions);
     ct_piece piece = {.name = tensor->name,

@@ -75,8 +75,11 @@ static ct_status list_state_dict(const torch_file *file, void *context) {
     int64_t before = file->checkpoint->view_count;
     for (int64_t i = 0; i < pickle_pair_count(tensors); i++) {
         const char *name = pickle_text(tensors->items[2 * i]);
-        if (name && view_is_tensor(tensors->items[2 * i + 1]))
-            CT_TRY(torch_add(file, tensors->items[2 * i + 1], name, CT_WEIGHT, TORCH_WHOLE));
+        const pickle_value *tensor = tensors->items[2 * i + 1];
+        if (!name || !view_is_tensor(tensor))
+            continue;
+        if (view_parse(tensor, &(view){0}) == CT_OK || !weight_map_may_skip(name))
+            CT_TRY(torch_add(file, tensor, name, CT_WEIGHT, TORCH_WHOLE));
     }
     if (file->checkpoint->view_count == before)
         return ct_fail(CT_INVALID, "%s holds no named tensors; save the model's state_dict()",
@@ -106,7 +109,8 @@ static bool is_lone_file(const ct_source_files *files) {
 
 /* It also claims what it can only refuse, to say why. */
 static bool torch_probe(const ct_source_files *files) {
-    if (find_match(files, "model*.safetensors"))
+    if (ct_files_have(files, "model.safetensors") ||
+        ct_files_have(files, "model.safetensors.index.json"))
         return false;
     return picotron_probe(files) || ct_files_have(files, SINGLE) || ct_files_have(files, INDEX) ||
            is_lone_file(files) || find_match(files, METASEQ_FILES) ||

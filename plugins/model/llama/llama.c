@@ -32,12 +32,32 @@ static void advise(void *self, const ct_plan *plan) {
     if (plan->sequence > model->shape.positions)
         ct_warn("seq_len = %lld is past the model's max_position_embeddings of %lld",
                 (long long)plan->sequence, (long long)model->shape.positions);
+    if (model->shape.refused_by_transformers)
+        ct_warn("transformers will not load this model: it wants a llama's %lld attention heads to "
+                "divide its hidden_size of %lld; change one, or set model_type = mistral and "
+                "sliding_window = 0",
+                (long long)model->shape.heads, (long long)model->shape.hidden);
 }
 
 static bool ignores(void *self, const char *name) {
-    const llama *model = self;
-    return strstr(name, "rotary_emb.inv_freq") ||
-           (model->shape.tied && !strcmp(name, "lm_head.weight"));
+    (void)self;
+    return strstr(name, "rotary_emb.inv_freq");
+}
+
+static bool may_change(void *self, const char *key) {
+    (void)self;
+    return llama_is_rope_key(key);
+}
+
+/* A model that was saved without its head's class has no "model." in its names, and a tied matrix
+ * may have been saved as the head. */
+static char *other_name(void *self, const char *name, int32_t index) {
+    static const char prefix[] = "model.";
+    const llama_shape *shape = &((llama *)self)->shape;
+    if (index == 0 && !strncmp(name, prefix, strlen(prefix)))
+        return ct_format("%s", name + strlen(prefix));
+    bool is_head = shape->tied && !shape->drops_head && !strcmp(name, "model.embed_tokens.weight");
+    return index == 1 && is_head ? ct_format("lm_head.weight") : NULL;
 }
 
 static ct_status reserve(void *self, ct_plan *plan) {
@@ -119,7 +139,9 @@ static const ct_model_ops ops = {.size = sizeof ops,
                                  .forward = forward,
                                  .backward = backward,
                                  .advise = advise,
-                                 .ignores = ignores};
+                                 .ignores = ignores,
+                                 .may_change = may_change,
+                                 .other_name = other_name};
 
 CT_PLUGIN(.kind = CT_KIND_MODEL, .name = "llama", .version = PACKAGE_VERSION,
           .summary = "Llama 2 and 3, SmolLM, Mistral, Granite, Qwen2 and Qwen3.",

@@ -2,7 +2,7 @@
  * into the JSON first, and the defaults as they are used, so what is saved says everything. */
 #include "plugins/model/llama/shape.h"
 
-#include "lib/common/text.h"
+#include "lib/common/python_json.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -13,11 +13,13 @@ typedef struct family {
     const char *name, *architecture;
     int64_t kv_heads, head_size, positions; /* defaults; 0 follows from the other keys */
     bool attention_bias_key, mlp_bias_key, qkv_bias, head_norms, multipliers;
+    bool heads_divide_hidden; /* transformers demands it, whatever head_dim is */
     enum { NO_WINDOW, EVERY_LAYER, SOME_LAYERS } window;
 } family;
 
 static const family families[] = {
-    {"llama", "LlamaForCausalLM", 0, 0, 2048, .attention_bias_key = true, .mlp_bias_key = true},
+    {"llama", "LlamaForCausalLM", 0, 0, 2048, .attention_bias_key = true, .mlp_bias_key = true,
+     .heads_divide_hidden = true},
     {"mistral", "MistralForCausalLM", 8, 0, 131072, .window = EVERY_LAYER},
     {"granite", "GraniteForCausalLM", 0, 0, 2048, true, true, .multipliers = true},
     {"qwen2", "Qwen2ForCausalLM", 32, 0, 32768, .qkv_bias = true, .window = SOME_LAYERS},
@@ -37,11 +39,15 @@ typedef struct reader {
     ct_status status;
 } reader;
 
-static json_t *home_of(const reader *r, const char *key) {
+bool llama_is_rope_key(const char *key) {
     for (int i = 0; i < CT_COUNT(rope_keys); i++)
         if (!strcmp(key, rope_keys[i]))
-            return r->rope;
-    return r->top;
+            return true;
+    return false;
+}
+
+static json_t *home_of(const reader *r, const char *key) {
+    return llama_is_rope_key(key) ? r->rope : r->top;
 }
 
 static const ct_option *option_of(const char *key) {
@@ -168,6 +174,12 @@ static void refuse_other_maths(reader *r) {
         refuse(r, "partial_rotary_factor", "is not implemented (only 1 is)");
     if (has(r, "rope_interleaved") && number(r, "rope_interleaved", 0) != 0)
         refuse(r, "rope_interleaved", "is not implemented");
+    if (has(r, "is_causal") && !json_is_true(json_object_get(r->top, "is_causal")))
+        refuse(r, "is_causal", "is not implemented (only causal attention is)");
+    if (json_object_size(json_object_get(r->top, "per_layer_config")))
+        refuse(r, "per_layer_config", "is not implemented");
+    if (json_object_get(r->rope, "full_attention") || json_object_get(r->rope, "sliding_attention"))
+        refuse(r, "rope_parameters", "is not implemented (all layers share one RoPE)");
 }
 
 static void read_sizes(reader *r, const family *f, llama_shape *s) {
@@ -185,7 +197,8 @@ static void read_sizes(reader *r, const family *f, llama_shape *s) {
         refuse(r, "num_key_value_heads", reason);
     }
     if (!has(r, "head_dim") && !f->head_size && s->hidden % s->heads)
-        refuse(r, "num_attention_heads", "does not divide hidden_size (or give head_dim)");
+        refuse(r, "num_attention_heads", "does not divide hidden_size");
+    s->refused_by_transformers = f->heads_divide_hidden && s->hidden % s->heads;
     int64_t head_size = f->head_size ? f->head_size : s->hidden / s->heads;
     s->head_size = (int64_t)deciding(r, "head_dim", (double)head_size);
     if (s->head_size % 2)
@@ -222,24 +235,39 @@ static void read_features(reader *r, const family *f, llama_shape *s) {
         family_key(r, f->multipliers, "attention_multiplier", 1, 1 / sqrt((double)s->head_size));
 }
 
-static void read_layer_types(reader *r, llama_shape *s) {
-    const json_t *given = json_object_get(r->top, "layer_types");
-    bool overridden = ct_option_given(r->options, "use_sliding_window") ||
-                      ct_option_given(r->options, "max_window_layers");
-    int64_t first = (int64_t)number(r, "max_window_layers", 28);
+/* Keeps the layers' types in step with their number. `given` may be NULL, and a layer that it does
+ * not list has a window from layer `first` on. */
+static void read_layer_types(reader *r, const json_t *given, int64_t first, llama_shape *s) {
     json_t *types = json_array();
     for (int64_t i = 0; i < s->layers; i++) {
-        const char *type = overridden ? NULL : json_string_value(json_array_get(given, i));
+        const char *type = json_string_value(json_array_get(given, i));
         bool sliding = type ? !strcmp(type, "sliding_attention") : i >= first;
         if (type && !sliding && strcmp(type, "full_attention") != 0)
             refuse(r, "layer_types", "has a kind of layer that is not implemented");
         s->windowed[i] = sliding && s->window;
         json_array_append_new(types,
                               json_string(s->windowed[i] ? "sliding_attention" : "full_attention"));
-        if (s->windowed[i])
-            fprintf(r->identity, "layer %lld = sliding_attention\n", (long long)i);
     }
     json_object_set_new(r->top, "layer_types", types);
+}
+
+/* The identity names only the layers that differ from their family's rule. */
+static void read_windowed_layers(reader *r, const family *f, llama_shape *s) {
+    const json_t *given = json_object_get(r->top, "layer_types");
+    bool usual = f->window == EVERY_LAYER && s->window;
+    memset(s->windowed, usual, sizeof s->windowed);
+    if (f->window == SOME_LAYERS) {
+        bool overridden = ct_option_given(r->options, "use_sliding_window") ||
+                          ct_option_given(r->options, "max_window_layers");
+        read_layer_types(r, overridden ? NULL : given, (int64_t)number(r, "max_window_layers", 28),
+                         s);
+    } else if (f->window == EVERY_LAYER && given) {
+        read_layer_types(r, given, 0, s); /* transformers loads this as Ministral */
+    }
+    for (int64_t i = 0; i < s->layers; i++)
+        if (s->windowed[i] != usual)
+            fprintf(r->identity, "layer %lld = %s_attention\n", (long long)i,
+                    usual ? "full" : "sliding");
 }
 
 static void read_window(reader *r, const family *f, llama_shape *s) {
@@ -253,10 +281,19 @@ static void read_window(reader *r, const family *f, llama_shape *s) {
         fprintf(r->identity, "sliding_window = %lld\n", (long long)s->window);
     if (on && !s->window)
         json_object_set_new(r->top, "sliding_window", json_null());
-    if (f->window == SOME_LAYERS)
-        read_layer_types(r, s);
-    else
-        memset(s->windowed, s->window > 0, sizeof s->windowed);
+    read_windowed_layers(r, f, s);
+}
+
+/* transformers prefers this key at the top level to RoPE's own, so the two are kept equal. */
+static double read_original_context(reader *r, const llama_shape *s) {
+    static const char key[] = "original_max_position_embeddings";
+    json_t *outer = json_object_get(r->top, key);
+    if (outer && !json_is_null(outer) && !ct_option_given(r->options, key))
+        json_object_set(r->rope, key, outer);
+    double context = deciding(r, key, (double)s->positions);
+    if (outer)
+        json_object_set(r->top, key, json_object_get(r->rope, key));
+    return context;
 }
 
 static void read_rope(reader *r, llama_shape *s) {
@@ -267,8 +304,7 @@ static void read_rope(reader *r, llama_shape *s) {
     double factor = family_key(r, linear || llama3, "factor", NAN, 1);
     double low = llama3 ? deciding(r, "low_freq_factor", NAN) : 0;
     double high = llama3 ? deciding(r, "high_freq_factor", NAN) : 1;
-    double context =
-        llama3 ? deciding(r, "original_max_position_embeddings", (double)s->positions) : 0;
+    double context = llama3 ? read_original_context(r, s) : 0;
     if (high <= low)
         refuse(r, "high_freq_factor", "is not above low_freq_factor");
     for (int64_t i = 0; 2 * i < s->head_size; i++) {
@@ -287,9 +323,8 @@ static void read_rope(reader *r, llama_shape *s) {
 ct_status llama_shape_read(const ct_options *options, const char *config, const char *origin,
                            llama_shape *shape) {
     json_error_t error;
-    if (config)
-        config += text_mark_length(config);
-    reader r = {options, config ? origin : NULL, json_loads(config ? config : "{}", 0, &error)};
+    CT_SCOPED char *standard = python_json_standardize(config ? config : "{}");
+    reader r = {options, config ? origin : NULL, json_loads(standard, 0, &error)};
     if (!json_is_object(r.top)) {
         ct_error_set("%s:%d: %s", origin, r.top ? 1 : error.line,
                      r.top ? "this is not a JSON object" : error.text);
@@ -299,11 +334,13 @@ ct_status llama_shape_read(const ct_options *options, const char *config, const 
     size_t length;
     r.identity = open_memstream(&shape->identity, &length);
     gather_rope(&r);
+    bool file_unties = config && !json_is_true(json_object_get(r.top, "tie_word_embeddings"));
     apply_overrides(&r);
     const family *f = read_family(&r);
     refuse_other_maths(&r);
     read_sizes(&r, f, shape);
     read_features(&r, f, shape);
+    shape->drops_head = shape->tied && file_unties;
     read_window(&r, f, shape);
     read_rope(&r, shape);
     fclose(r.identity);
