@@ -33,6 +33,7 @@ struct ct_executor {
 
     /* The table being run. */
     ct_operations operations;
+    ct_operation_cursor cursor; /* just past the operation that is running */
     flight *flights;
     bool training, dry_run, sends;
     float gradient_scale;
@@ -151,17 +152,25 @@ static ct_status backward(ct_executor *e, const ct_operation *op, flight *f) {
     return CT_OK;
 }
 
+/* Tells the store of the next computation, if there is one. */
+static ct_status prefetch(const ct_executor *e) {
+    const ct_store *store = &e->layout->store;
+    ct_operation_cursor ahead = e->cursor;
+    ct_operation next;
+    while (ct_operations_next(&e->operations, &ahead, &next))
+        if (next.unit)
+            return store->ops.prefetch(store->self, next.unit, next.needs);
+    return CT_OK;
+}
+
 static ct_status compute(ct_executor *e, const ct_operation *op, flight *f) {
     static const ct_store_ops no_store;
     const ct_store_ops *store = e->dry_run ? &no_store : &e->layout->store.ops;
     void *self = e->layout->store.self;
-    const ct_operation *next = op + 1, *end = e->operations.list + e->operations.count;
-    while (next < end && !next->unit)
-        next++;
     if (store->acquire)
         CT_TRY(store->acquire(self, op->unit, op->needs));
-    if (store->prefetch && next < end)
-        CT_TRY(store->prefetch(self, next->unit, next->needs));
+    if (store->prefetch)
+        CT_TRY(prefetch(e));
     CT_TRY(op->action.kind == CT_FORWARD ? forward(e, op, f) : backward(e, op, f));
     if (store->release)
         CT_TRY(store->release(self, op->unit, op->needs));
@@ -224,22 +233,27 @@ static ct_status open_action(ct_executor *e, ct_comm *comm, const ct_operation *
     return CT_OK;
 }
 
-static ct_status run_table(ct_executor *e, ct_comm *comm) {
-    for (int64_t i = 0; i < e->operations.count; i++) {
-        const ct_operation *op = &e->operations.list[i];
-        flight *f = &e->flights[op->action.micro_batch];
-        if (!f->slots)
-            f->slots = ct_allocate(e->plan->unit_count, sizeof *f->slots);
-        if (op->opens && !e->dry_run)
-            CT_TRY(open_action(e, comm, op, f));
-        CT_TRY(op->unit ? compute(e, op, f) : transfer(e, op->action, f));
-        if (op->closes && !e->dry_run)
-            ct_span_end(e->plan->stream, CT_OK);
-        if (!f->held) {
-            free(f->slots);
-            f->slots = NULL;
-        }
+static ct_status run_operation(ct_executor *e, ct_comm *comm, const ct_operation *op) {
+    flight *f = &e->flights[op->action.micro_batch];
+    if (!f->slots)
+        f->slots = ct_allocate(e->plan->unit_count, sizeof *f->slots);
+    if (op->opens && !e->dry_run)
+        CT_TRY(open_action(e, comm, op, f));
+    CT_TRY(op->unit ? compute(e, op, f) : transfer(e, op->action, f));
+    if (op->closes && !e->dry_run)
+        ct_span_end(e->plan->stream, CT_OK);
+    if (!f->held) {
+        free(f->slots);
+        f->slots = NULL;
     }
+    return CT_OK;
+}
+
+static ct_status run_table(ct_executor *e, ct_comm *comm) {
+    ct_operation op;
+    e->cursor = (ct_operation_cursor){0};
+    while (ct_operations_next(&e->operations, &e->cursor, &op))
+        CT_TRY(run_operation(e, comm, &op));
     for (int m = 0; m < e->plan->micro_batches; m++)
         if (e->flights[m].held)
             return ct_fail(CT_FAILED, "the schedule leaves micro-batch %d unfinished", m);
@@ -250,7 +264,7 @@ static ct_status dry_run(ct_executor *e, bool training) {
     /* Without a scheduler, every micro-batch holds what the first does. */
     int32_t count = e->layout->schedule.scheduler ? e->plan->micro_batches : 1;
     e->training = training;
-    CT_TRY(ct_operations_list(&e->operations,
+    CT_TRY(ct_operations_load(&e->operations,
                               CT_ARGS(ct_table, .training = training, .micro_batches = count)));
     return run_table(e, NULL);
 }
@@ -289,7 +303,7 @@ ct_status ct_executor_run(ct_executor *e, ct_comm *comm, const ct_step_data *dat
     ct_table table = {sizeof table, training, data->micro_batch_count};
     e->training = training;
     e->gradient_scale = data->scored ? (float)(1.0 / (double)data->scored) : 0;
-    CT_TRY(ct_operations_list(&e->operations, &table));
+    CT_TRY(ct_operations_load(&e->operations, &table));
     CT_TRY(ct_batches_fill(e->batches, data, table.micro_batches));
     CT_TRY(ct_zero(e->plan->stream, e->totals, CT_TOTALS * sizeof(double)));
     CT_TRY(run_table(e, comm));

@@ -14,11 +14,13 @@ void ct_operations_open(ct_operations *operations, const ct_plan *plan,
         chunk->count++;
     }
     *operations = (ct_operations){.plan = plan, .schedule = schedule, .chunks = chunks};
+    operations->last_actions = ct_allocate(plan->unit_count, sizeof *operations->last_actions);
 }
 
 void ct_operations_close(ct_operations *operations) {
     free(operations->chunks);
-    free(operations->list);
+    free(operations->accumulation);
+    free(operations->last_actions);
 }
 
 static unsigned needs_of(ct_action_kind kind, const ct_unit *unit) {
@@ -29,40 +31,26 @@ static unsigned needs_of(ct_action_kind kind, const ct_unit *unit) {
     return CT_NEEDS_WEIGHTS | CT_NEEDS_GRADIENTS;
 }
 
-static void add_action(ct_operations *all, ct_action action) {
-    if (action.kind >= CT_SEND_OUTPUT) {
-        CT_APPEND(all->list, all->count, (ct_operation){.action = action});
-        return;
-    }
-    ct_range units = all->chunks[action.chunk];
-    int64_t before = all->count;
-    for (int64_t i = 0; i < units.count; i++) {
-        int64_t index = units.first + (action.kind == CT_FORWARD ? i : units.count - 1 - i);
-        const ct_unit *unit = all->plan->units[index];
-        unsigned needs = needs_of(action.kind, unit);
-        if (needs)
-            CT_APPEND(all->list, all->count, (ct_operation){action, unit, needs});
-    }
-    if (all->count > before) {
-        all->list[before].opens = true;
-        all->list[all->count - 1].closes = true;
-    }
-}
+static bool is_transfer(ct_action action) { return action.kind >= CT_SEND_OUTPUT; }
+
+/* ---- Loading a table ---- */
 
 /* Each micro-batch forward through every chunk, then back. */
-static void add_accumulation(ct_operations *all, const ct_table *table) {
+static void load_accumulation(ct_operations *all, const ct_table *table) {
     int32_t chunks = all->plan->chunk_count;
+    all->count = 0;
     for (int32_t m = 0; m < table->micro_batches; m++) {
         for (int32_t chunk = 0; chunk < chunks; chunk++)
-            add_action(all, (ct_action){CT_FORWARD, chunk, m});
+            CT_APPEND(all->accumulation, all->count, (ct_action){CT_FORWARD, chunk, m});
         if (!table->training)
             continue;
         for (int32_t chunk = chunks - 1; chunk >= 0; chunk--)
-            add_action(all, (ct_action){CT_BACKWARD, chunk, m});
+            CT_APPEND(all->accumulation, all->count, (ct_action){CT_BACKWARD, chunk, m});
     }
+    all->actions = all->accumulation;
 }
 
-static ct_status add_scheduled(ct_operations *all, ct_table *table) {
+static ct_status load_scheduled(ct_operations *all, ct_table *table) {
     CT_TRY(all->schedule->scheduler(all->schedule->self, table));
     for (int i = 0; i < table->action_count; i++) {
         ct_action action = table->actions[i];
@@ -70,31 +58,83 @@ static ct_status add_scheduled(ct_operations *all, ct_table *table) {
             action.chunk >= all->plan->chunk_count || action.micro_batch < 0 ||
             action.micro_batch >= table->micro_batches)
             return ct_fail(CT_FAILED, "row %d of the schedule is out of range", i);
-        add_action(all, action);
     }
+    all->actions = table->actions;
+    all->count = table->action_count;
     return CT_OK;
 }
 
-static void mark_last_gradients(ct_operations *all) {
-    CT_SCOPED bool *seen = ct_allocate(all->plan->unit_count, sizeof *seen);
-    for (int64_t i = all->count - 1; i >= 0; i--) {
-        ct_operation *operation = &all->list[i];
-        if (operation->needs & CT_NEEDS_GRADIENTS) {
-            operation->last = !seen[operation->unit->index];
-            seen[operation->unit->index] = true;
-        }
+static void find_last_actions(ct_operations *all) {
+    for (int32_t i = 0; i < all->count; i++) {
+        ct_action action = all->actions[i];
+        if (action.kind == CT_FORWARD || is_transfer(action))
+            continue;
+        ct_range units = all->chunks[action.chunk];
+        for (int64_t u = units.first; u < units.first + units.count; u++)
+            if (needs_of(action.kind, all->plan->units[u]) & CT_NEEDS_GRADIENTS)
+                all->last_actions[u] = i;
     }
 }
 
-ct_status ct_operations_list(ct_operations *operations, ct_table *table) {
-    operations->count = 0;
+ct_status ct_operations_load(ct_operations *operations, ct_table *table) {
     if (operations->schedule->scheduler)
-        CT_TRY(add_scheduled(operations, table));
+        CT_TRY(load_scheduled(operations, table));
     else
-        add_accumulation(operations, table);
+        load_accumulation(operations, table);
     if (table->micro_batches > operations->plan->micro_batches)
         return ct_fail(CT_FAILED, "a step has %d micro-batches, and %d were planned for",
                        table->micro_batches, operations->plan->micro_batches);
-    mark_last_gradients(operations);
+    find_last_actions(operations);
     return CT_OK;
+}
+
+/* ---- Walking it ---- */
+
+/* The action's next unit that has work, after the first `*done`, which it counts on; or NULL. */
+static const ct_unit *next_unit(const ct_operations *all, ct_action action, int32_t *done) {
+    ct_range units = all->chunks[action.chunk];
+    while (*done < units.count) {
+        int64_t offset = action.kind == CT_FORWARD ? *done : units.count - 1 - *done;
+        const ct_unit *unit = all->plan->units[units.first + offset];
+        ++*done;
+        if (needs_of(action.kind, unit))
+            return unit;
+    }
+    return NULL;
+}
+
+/* False if the cursor's action has no work left. */
+static bool next_computation(const ct_operations *all, ct_operation_cursor *cursor,
+                             ct_operation *operation) {
+    ct_action action = all->actions[cursor->action];
+    bool opens = cursor->units_done == 0;
+    const ct_unit *unit = next_unit(all, action, &cursor->units_done);
+    if (!unit)
+        return false;
+    unsigned needs = needs_of(action.kind, unit);
+    int32_t ahead = cursor->units_done;
+    *operation = (ct_operation){.action = action,
+                                .unit = unit,
+                                .needs = needs,
+                                .opens = opens,
+                                .closes = !next_unit(all, action, &ahead),
+                                .last = needs & CT_NEEDS_GRADIENTS &&
+                                        all->last_actions[unit->index] == cursor->action};
+    return true;
+}
+
+bool ct_operations_next(const ct_operations *operations, ct_operation_cursor *cursor,
+                        ct_operation *operation) {
+    while (cursor->action < operations->count) {
+        ct_action action = operations->actions[cursor->action];
+        if (is_transfer(action)) {
+            *operation = (ct_operation){.action = action};
+            cursor->action++;
+            return true;
+        }
+        if (next_computation(operations, cursor, operation))
+            return true;
+        *cursor = (ct_operation_cursor){.action = cursor->action + 1};
+    }
+    return false;
 }

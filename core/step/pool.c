@@ -1,13 +1,13 @@
 #include "core/step/pool.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct ct_size_class {
     int64_t bytes;
     void *memory;
-    ct_buffer **all, **idle; /* the last idle one is taken next, while it is still in cache */
-    int count, idle_count;
+    ct_buffer **all;
+    int count;
+    ct_buffer *first_idle, *last_idle; /* a list, whose first is taken next */
 } size_class;
 
 static size_class *find_class(ct_pool *pool, int64_t bytes) {
@@ -21,33 +21,47 @@ static size_class *find_class(ct_pool *pool, int64_t bytes) {
     return sizes;
 }
 
+static void put_first(size_class *sizes, ct_buffer *buffer) {
+    if (!sizes->first_idle)
+        sizes->last_idle = buffer;
+    buffer->next_idle = sizes->first_idle;
+    sizes->first_idle = buffer;
+}
+
+static void put_last(size_class *sizes, ct_buffer *buffer) {
+    buffer->next_idle = NULL;
+    if (sizes->first_idle)
+        sizes->last_idle->next_idle = buffer;
+    else
+        sizes->first_idle = buffer;
+    sizes->last_idle = buffer;
+}
+
 static void add_buffer(size_class *sizes) {
     ct_buffer *buffer = ct_allocate(1, sizeof *buffer);
     buffer->size_class = sizes;
-    sizes->idle = ct_grow(sizes->idle, sizes->count, sizeof *sizes->idle);
-    sizes->idle[sizes->idle_count++] = buffer;
+    put_first(sizes, buffer);
     CT_APPEND(sizes->all, sizes->count, buffer);
 }
 
 ct_status ct_pool_take(ct_pool *pool, int64_t bytes, ct_buffer **buffer) {
     size_class *sizes = find_class(pool, bytes);
-    if (!sizes->idle_count && pool->started)
+    if (!sizes->first_idle && pool->started)
         return ct_fail(CT_FAILED, "the schedule holds more micro-batches than were planned for");
-    if (!sizes->idle_count)
+    if (!sizes->first_idle)
         add_buffer(sizes);
-    *buffer = sizes->idle[--sizes->idle_count];
+    *buffer = sizes->first_idle;
+    sizes->first_idle = (*buffer)->next_idle;
     return CT_OK;
 }
 
 void ct_pool_give(ct_buffer **buffer) {
     if (!*buffer)
         return;
-    size_class *sizes = (*buffer)->size_class;
-    int place = (*buffer)->in_transfer ? 0 : sizes->idle_count;
-    memmove(sizes->idle + place + 1, sizes->idle + place,
-            (sizes->idle_count - place) * sizeof *sizes->idle);
-    sizes->idle_count++;
-    sizes->idle[place] = *buffer;
+    if ((*buffer)->in_transfer)
+        put_last((*buffer)->size_class, *buffer);
+    else
+        put_first((*buffer)->size_class, *buffer); /* to be reused while it is still in cache */
     *buffer = NULL;
 }
 
@@ -81,7 +95,6 @@ void ct_pool_free(ct_pool *pool) {
         for (int j = 0; j < sizes->count; j++)
             free(sizes->all[j]);
         free(sizes->all);
-        free(sizes->idle);
         free(sizes);
     }
     free(pool->classes);

@@ -10,6 +10,7 @@ typedef struct ct_buffer {
     struct ct_size_class *size_class;
     ct_event *transferred; /* recorded after a send or receive that uses it */
     bool in_transfer;      /* the compute stream has not yet waited for that */
+    struct ct_buffer *next_idle;
 } ct_buffer;
 
 typedef struct ct_pool {
