@@ -1,8 +1,9 @@
 /* ctrain plan: what a run would hold, send and take, with no GPU, weights or data. */
 #include "cli/plan/estimate.h"
-
+#include "cli/plan/search.h"
 #include "core/ports/device.h"
 #include "core/run/fit.h"
+#include "core/state/write.h"
 #include "core/stored/manifest.h"
 
 #include <stdio.h>
@@ -42,6 +43,20 @@ static ct_status choose_device(forecast *f) {
     return status == CT_NOT_FOUND ? plan_for_accelerator(spec) : status;
 }
 
+/* Of its tensors; 0 if the run saves none. */
+static int64_t checkpoint_bytes(const forecast *f) {
+    ct_save_setup setup = ct_save_setup_of_run(f->rank->layout, NULL);
+    return f->spec->format ? ct_save_bytes(&setup, f->rank->state) : 0;
+}
+
+static void add_run_json(json_t *all, const forecast *f) {
+    int64_t steps = estimate_steps(f->spec);
+    json_object_set_new(all, "estimated_network_bytes", json_real(f->time.network_bytes));
+    json_object_set_new(all, "steps", steps ? json_integer(steps) : json_null());
+    json_object_set_new(all, "estimated_run_seconds", run_seconds_json(f->spec, &f->time));
+    json_object_set_new(all, "checkpoint_bytes", json_integer(checkpoint_bytes(f)));
+}
+
 static void print_json(const forecast *f) {
     const ct_plan *plan = f->rank->plan;
     CT_SCOPED char *layout = ct_spec_axis_sizes(f->spec);
@@ -60,6 +75,7 @@ static void print_json(const forecast *f) {
         "memory", memory, "available_bytes", (json_int_t)f->available, "fits",
         ct_rank_bytes(f->rank) <= f->available, "sent_bytes", traffic, "estimated_step_seconds",
         f->time.step, "estimated_tokens_per_s", f->time.tokens_per_s, "estimated_mfu", f->time.mfu);
+    add_run_json(all, f);
     json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     putchar('\n');
 }
@@ -98,33 +114,68 @@ static void print_memory(const forecast *f) {
     printf("  %s\n", total > f->available ? ct_error() : "It fits.");
 }
 
-static void print_text(const forecast *f) {
+static void print_checkpoint(const forecast *f) {
+    if (f->spec->format)
+        printf("Checkpoint: %s, with the optimizer's state\n",
+               ct_figure_bytes((double)checkpoint_bytes(f)).text);
+    else
+        printf("Checkpoint: none is saved\n");
+}
+
+static void print_step(const forecast *f) {
     const ct_plan *plan = f->rank->plan;
     const estimate *t = &f->time;
+    printf("\nEstimated step, at the rates in [hardware]\n");
+    printf("  %-14s %9.3f s\n  %-14s %9.3f s\n", "arithmetic", t->arithmetic, "memory traffic",
+           t->memory);
+    if (plan->fp8)
+        printf("  %-14s %9.3f s\n", "quantisation", t->quantization);
+    printf("  %-14s %9.3f s", "communication", t->communication);
+    if (t->network_bytes > 0)
+        printf(" (%s of a rank's transfers span hosts)", ct_figure_bytes(t->network_bytes).text);
+    putchar('\n');
+    printf("  %-14s %9.3f s (%.1f%% idle, by simulation)\n  %-14s %9.3f s\n", "pipeline", t->idle,
+           100 * plan->idle_share, "optimizer", t->optimizer);
+    printf("  %-14s %9.3f s: %.0f tokens/s on each rank, MFU %.0f%%\n", "total", t->step,
+           t->tokens_per_s / plan->ranks, 100 * t->mfu);
+}
+
+static void print_run(const forecast *f) {
+    const ct_spec *spec = f->spec;
+    int64_t steps = estimate_steps(spec);
+    printf("\nEstimated run, without validation and saves\n");
+    if (!steps) {
+        printf("  %s for each billion tokens; set train.steps or train.max_tokens for a total\n",
+               run_duration(1e9 / f->time.tokens_per_s).text);
+        return;
+    }
+    double seconds = (double)steps * f->time.step;
+    double tokens = (double)steps * (double)spec->global_batch * (double)spec->sequence;
+    printf("  %s for %lld step%s and %s tokens: %s GPU-hours\n", run_duration(seconds).text,
+           (long long)steps, steps == 1 ? "" : "s", ct_figure_count(tokens).text,
+           ct_figure_count(seconds / 3600 * spec->ranks).text);
+    if (ct_option_given(spec->train, "epochs"))
+        printf("  train.epochs may end it sooner, which depends on the data's size\n");
+}
+
+static void print_text(const forecast *f) {
+    const ct_plan *plan = f->rank->plan;
     printf("Model: %s parameters, %d layers, in %s; recomputation %s\n",
            ct_figure_count((double)ct_plan_parameter_total(plan)).text, plan->unit_count - 2,
            ct_spec_precision(f->spec), ct_recompute_name(plan->recompute));
     printf("Step: %lld samples of %lld tokens; a rank has %d micro-batches of up to %lld rows\n",
            (long long)f->spec->global_batch, (long long)plan->sequence, plan->micro_batches,
            (long long)plan->token_rows);
+    print_checkpoint(f);
     print_mesh(f);
     print_memory(f);
     if (f->on_cpu && !f->hardware->entry_count) {
-        printf(
-            "\nThis plan is for this machine's CPU. For GPUs and an estimate of the step's time, "
-            "set run.device = cuda.\n");
+        printf("\nThis plan is for this machine's CPU. For GPUs and an estimate of the time, set "
+               "run.device = cuda.\n");
         return;
     }
-    printf("\nEstimated step, at the rates in [hardware]\n");
-    printf("  %-14s %9.3f s\n  %-14s %9.3f s\n", "arithmetic", t->arithmetic, "memory traffic",
-           t->memory);
-    if (plan->fp8)
-        printf("  %-14s %9.3f s\n", "quantisation", t->quantization);
-    printf("  %-14s %9.3f s\n", "communication", t->communication);
-    printf("  %-14s %9.3f s (%.1f%% idle, by simulation)\n  %-14s %9.3f s\n", "pipeline", t->idle,
-           100 * plan->idle_share, "optimizer", t->optimizer);
-    printf("  %-14s %9.3f s: %.0f tokens/s on each rank, MFU %.0f%%\n", "total", t->step,
-           t->tokens_per_s / plan->ranks, 100 * t->mfu);
+    print_step(f);
+    print_run(f);
 }
 
 static ct_status read_forecast(const cli_arguments *arguments, forecast *f) {
@@ -143,6 +194,13 @@ static ct_status read_forecast(const cli_arguments *arguments, forecast *f) {
     return ct_options_bind(hardware, hardware_options);
 }
 
+static ct_status search(const forecast *f, int32_t gpus, bool json) {
+    search_result result;
+    CT_TRY(search_layouts(f->spec, f->hardware, gpus, &result));
+    (json ? search_print_json : search_print_ini)(&result, f->spec);
+    return CT_OK;
+}
+
 static ct_status plan(const cli_arguments *arguments, forecast *f) {
     double gpus = 0;
     bool json = cli_value(arguments, "json");
@@ -151,7 +209,7 @@ static ct_status plan(const cli_arguments *arguments, forecast *f) {
         return ct_fail(CT_INVALID, "--search and --gpus N go together");
     CT_TRY(read_forecast(arguments, f));
     if (gpus > 0)
-        return search_layouts(f->spec, f->hardware, (int32_t)gpus, json);
+        return search(f, (int32_t)gpus, json);
     CT_TRY(choose_device(f));
     CT_TRY(ct_spec_fit(f->spec, f->available, &f->rank));
     f->time = estimate_step(f->rank, f->hardware);
@@ -169,7 +227,7 @@ static ct_status run(cli_arguments *arguments) {
 
 static const cli_flag flags[] = {
     {"json", NULL, "print one JSON object"},
-    {"search", NULL, "rank the layouts that fit, and print the best as INI"},
+    {"search", NULL, "rank the layouts that fit, and print the best as INI for a second -c"},
     {"gpus", "N", "the GPUs that a search may use"},
     {"gpus-per-host", "N", "GPUs that share the fast links (default: 8)"},
     {"memory", "SIZE", "of one device (default for GPUs that are not here: 95% of 80GiB)"},
@@ -177,6 +235,6 @@ static const cli_flag flags[] = {
 
 const cli_command cli_plan_command = {
     "plan",
-    .summary = "Show a run's layout, memory, traffic and idle time, or search for a layout.\n"
+    .summary = "Show a run's layout, memory, traffic and duration, or search for a layout.\n"
                "Needs no GPU, weights or data. The memory is what the real run allocates.",
     .takes_config = true, .flags = flags, .run = run};

@@ -1,6 +1,10 @@
 #include "cli/plan/estimate.h"
 
+#include "cli/console.h"
+#include "cli/plan/links.h"
+
 #include <math.h>
+#include <stdio.h>
 
 const ct_option hardware_options[] = {
     {"memory", CT_OPTION_BYTES, "80GiB",
@@ -73,15 +77,6 @@ static double quantization_bytes(const ct_rank *rank) {
     return bytes;
 }
 
-/* What an axis adds to a step: its exposed bytes, or all that computation is too short to hide. */
-static double axis_seconds(const ct_axis *axis, const ct_options *hardware, double busy) {
-    bool in_host =
-        ct_option_int(hardware, "gpus_per_host") % ((int64_t)axis->stride * axis->ranks) == 0;
-    double rate = ct_option_real(hardware, in_host ? "host_bandwidth" : "network_bandwidth");
-    return fmax(axis->exposed_bytes / rate, axis->sent_bytes / rate - busy) +
-           axis->transfers * ct_option_real(hardware, "latency");
-}
-
 estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
     const ct_plan *plan = rank->plan;
     const ct_spec *spec = rank->layout->spec;
@@ -94,8 +89,13 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
                   plan->micro_batches * micro_batch_bytes(plan) / bandwidth};
     e.quantization = quantization_bytes(rank) / bandwidth;
     double computing = e.arithmetic + e.memory + e.quantization;
-    for (int i = 0; i < plan->axis_count; i++)
-        e.communication += axis_seconds(plan->axes[i], hardware, computing);
+    /* An axis adds its exposed transfers, or all that computation is too short to hide. */
+    for (int i = 0; i < plan->axis_count; i++) {
+        link_load load = load_on_links(rank, plan->axes[i], hardware);
+        e.communication += fmax(load.exposed_seconds, load.seconds - computing) +
+                           plan->axes[i]->transfers * ct_option_real(hardware, "latency");
+        e.network_bytes += load.network_bytes;
+    }
     double busy = computing + e.communication;
     e.idle = busy * plan->idle_share / (1 - plan->idle_share);
     int64_t updated_bytes = rank->layout->arena.bytes[CT_MEMORY_OPTIMIZER] +
@@ -106,6 +106,28 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
     e.mfu = e.tokens_per_s * ct_plan_token_flops(plan) / plan->ranks /
             ct_option_real(hardware, "flops");
     return e;
+}
+
+int64_t estimate_steps(const ct_spec *spec) {
+    int64_t steps = ct_spec_limit(spec, "steps"), tokens = ct_spec_limit(spec, "max_tokens");
+    if (tokens < INT64_MAX)
+        steps = ct_min(steps, ct_divide_up(tokens, spec->global_batch * spec->sequence));
+    return steps < INT64_MAX ? steps : 0;
+}
+
+json_t *run_seconds_json(const ct_spec *spec, const estimate *time) {
+    int64_t steps = estimate_steps(spec);
+    return steps ? json_real((double)steps * time->step) : json_null();
+}
+
+ct_figure run_duration(double seconds) {
+    const double day = 86400;
+    if (seconds < 2 * day)
+        return console_duration(seconds);
+    ct_figure figure;
+    snprintf(figure.text, sizeof figure.text, seconds < 1000 * day ? "%.1f days" : "%.4g days",
+             seconds / day);
+    return figure;
 }
 
 int64_t usable_memory(const ct_options *hardware) {

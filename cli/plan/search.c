@@ -1,126 +1,87 @@
-/* ctrain plan --search: tries the shipped strategies' layouts against the cost model.
- *
- * Every candidate is screened on its first rank's plan. The best are then planned on every rank
+/* Every candidate is screened on its first rank's plan. The best are then planned on every rank
  * that could be larger, until enough are known to fit. */
-#include "cli/plan/estimate.h"
+#include "cli/plan/search.h"
+
 #include "core/run/fit.h"
 
-#include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { SHOWN = 10, MOST_MICRO_BATCH = 16, LEAST_CP_POSITIONS = 512, MOST_CP = 64 };
+enum { MOST_MICRO_BATCH = 16, LEAST_CP_POSITIONS = 512, MOST_CP = 64, MOST_ZERO = 3 };
 
-static const struct schedule {
+/* The cost model cannot tell apart speeds this close, so among them the least memory wins. */
+static const double NEARLY_AS_FAST = 0.98;
+
+static const struct {
     const char *name;
     int chunks;
 } schedules[] = {
     {"1f1b", 1}, {"zero-bubble", 1}, {"interleaved", 2}, {"interleaved", 4}, {"interleaved", 8}};
 
-typedef struct candidate {
-    int tp, cp, dp, pp, zero, micro_batch;
-    const struct schedule *schedule;
-    ct_recompute recompute;
-    int64_t bytes, state_bytes;
-    estimate time;
-} candidate;
+/* A trial whose first rank fits. */
+typedef struct contender {
+    trial trial;
+    bool confirmed; /* its figures are the largest rank's */
+    bool varied;    /* its leaner variants have been tried */
+    bool out;       /* it does not fit after all, or its mesh is listed */
+} contender;
 
 typedef struct search {
     const ct_spec *base;
     const ct_options *hardware;
-    int64_t memory, layers, least_bytes;
-    candidate *found;
+    search_result *result;
+    int64_t layers;
+    contender *contenders;
     int count;
-    bool batch_too_small; /* for some layout, which was left out */
 } search;
 
-static void write_ini(FILE *out, const candidate *c) {
-    fprintf(out, "[train]\nmicro_batch = %d\nrecompute = %s\n", c->micro_batch,
-            ct_recompute_name(c->recompute));
-    if (c->tp > 1)
-        fprintf(out, "\n[parallel.tp]\nsize = %d\n", c->tp);
-    if (c->cp > 1)
-        fprintf(out, "\n[parallel.cp]\nsize = %d\n", c->cp);
-    if (c->dp > 1 || c->zero)
-        fprintf(out, "\n[parallel.dp]\nsize = %d\nzero = %d\n", c->dp, c->zero);
-    if (c->pp > 1)
-        fprintf(out, "\n[parallel.pp]\nsize = %d\nschedule = %s\n", c->pp, c->schedule->name);
-    if (c->schedule->chunks > 1)
-        fprintf(out, "chunks = %d\n", c->schedule->chunks);
-}
+typedef enum planned_ranks { FIRST_RANK, LARGEST_RANK } planned_ranks;
 
-static char *ini_of(const candidate *c) {
-    char *text;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    write_ini(out, c);
-    fclose(out);
-    return text;
-}
-
-/* The user's configuration with the candidate's layout. The model's shape is not read again. */
-static ct_status open_trial(const search *s, const candidate *c, ct_spec **spec) {
-    CT_SCOPED char *ini = ini_of(c);
-    ct_config *config = ct_config_copy(s->base->config), *layout = ct_config_create();
-    ct_config_drop(config, "parallel.");
-    ct_config_parse(layout, ini, "search", ".");
-    for (int i = 0; i < layout->section_count; i++)
-        for (int j = 0; j < layout->sections[i]->entry_count; j++)
-            ct_config_set(config, "%s.%s=%s", layout->sections[i]->name,
-                          layout->sections[i]->entries[j].key,
-                          layout->sections[i]->entries[j].value);
-    ct_config_destroy(layout);
-    ct_config_set(config, "run.mesh=");
-    ct_config_set(config, "model.config=");
-    ct_config_set(config, "model.weights=");
-    CT_TRY(cli_open_spec(config, CT_FOR_TRAINING, spec));
-    if (s->base->model_config)
-        ct_spec_set_model(*spec, s->base->model_config, s->base->model_origin);
-    return plan_for_accelerator(*spec);
-}
-
-static ct_status weigh(search *s, candidate *c, bool every_rank) {
+static ct_status weigh(search *s, trial *t, planned_ranks which) {
     ct_spec *spec = NULL;
     ct_rank *rank = NULL;
-    ct_status status = open_trial(s, c, &spec);
+    ct_status status = candidate_open(&t->layout, s->base, &spec);
     if (status == CT_OK)
-        status = every_rank ? ct_rank_plan_largest(spec, &rank) : ct_rank_plan(spec, 0, &rank);
+        status =
+            which == FIRST_RANK ? ct_rank_plan(spec, 0, &rank) : ct_rank_plan_largest(spec, &rank);
     if (status == CT_OK) {
-        c->bytes = ct_rank_bytes(rank);
-        c->state_bytes = c->bytes - ct_arena_working_bytes(&rank->layout->arena);
-        c->time = every_rank ? c->time : estimate_step(rank, s->hardware);
+        t->bytes = ct_rank_bytes(rank);
+        t->state_bytes = t->bytes - ct_arena_working_bytes(&rank->layout->arena);
+        t->time = estimate_step(rank, s->hardware);
         s->layers = rank->plan->unit_count - 2;
-        s->least_bytes = ct_min(s->least_bytes, c->bytes);
+        if (t->bytes > s->result->memory)
+            s->result->least_bytes = ct_min(s->result->least_bytes, t->bytes);
     }
     ct_rank_close(rank);
     ct_spec_close(spec);
     return status;
 }
 
-/* Adds the candidate with the least recomputation that fits; false if there is none. */
+/* ---- Screening ---- */
+
+/* Raises the candidate's recomputation until it fits, and adds it; false if it never does. */
 static bool add_fitting(search *s, candidate *c) {
     for (; c->recompute <= CT_RECOMPUTE_FULL; c->recompute++) {
-        if (weigh(s, c, false) != CT_OK || c->state_bytes > s->memory)
+        trial t = {*c};
+        if (weigh(s, &t, FIRST_RANK) != CT_OK || t.state_bytes > s->result->memory)
             return false;
-        if (c->bytes <= s->memory) {
-            CT_APPEND(s->found, s->count, *c);
+        if (t.bytes <= s->result->memory) {
+            CT_APPEND(s->contenders, s->count, (contender){t});
             return true;
         }
     }
     return false;
 }
 
-/* A higher ZeRO stage sends more, so it is tried only while memory is short. */
-static void try_mesh(search *s, candidate c) {
-    int64_t samples = ct_divide_up(s->base->global_batch, c.dp);
-    bool shards = c.dp * c.cp > 1;
-    int least_zero = shards ? 1 : 0, most_zero = shards ? 3 : 0;
+static bool can_shard(const candidate *c) { return c->dp * c->cp > 1; }
+
+/* A higher ZeRO stage sends more, so here it is tried only while memory is short. */
+static void try_zero_stages(search *s, candidate c) {
+    int64_t most_samples = ct_min(ct_divide_up(s->base->global_batch, c.dp), MOST_MICRO_BATCH);
+    int least_zero = can_shard(&c) ? 1 : 0, most_zero = can_shard(&c) ? MOST_ZERO : 0;
     for (c.zero = least_zero; c.zero <= most_zero; c.zero++) {
         bool fits_without_recomputing = false;
         c.recompute = CT_RECOMPUTE_NONE;
-        for (c.micro_batch = 1;
-             c.micro_batch <= ct_min(samples, MOST_MICRO_BATCH) && add_fitting(s, &c);
+        for (c.micro_batch = 1; c.micro_batch <= most_samples && add_fitting(s, &c);
              c.micro_batch *= 2)
             fits_without_recomputing |= c.recompute == CT_RECOMPUTE_NONE;
         if (fits_without_recomputing)
@@ -128,98 +89,136 @@ static void try_mesh(search *s, candidate c) {
     }
 }
 
-static void try_pipelines(search *s, int tp, int cp, int rest) {
+/* The largest shard_size whose groups each lie within a host; 0 if there is none, if it shards
+ * nothing, or if all the shards are on one host anyway. */
+static int shard_size_within_host(const search *s, const candidate *c) {
+    int64_t per_host = ct_option_int(s->hardware, "gpus_per_host"), inner = (int64_t)c->tp * c->cp;
+    if (s->result->gpus <= per_host)
+        return 0;
+    for (int size = (int)ct_min(c->dp, per_host / inner); size * c->cp > 1; size--)
+        if (c->dp % size == 0 && per_host % (inner * size) == 0)
+            return size < c->dp ? size : 0;
+    return 0;
+}
+
+static void try_shardings(search *s, candidate c) {
+    try_zero_stages(s, c);
+    c.shard_size = shard_size_within_host(s, &c);
+    if (c.shard_size)
+        try_zero_stages(s, c);
+}
+
+static void try_pipelines(search *s, int tp, int cp) {
+    int rest = s->result->gpus / (tp * cp);
     for (int pp = 1; pp <= ct_min(rest, s->layers); pp++) {
         if (rest % pp)
             continue;
         if (rest / pp > s->base->global_batch) {
-            s->batch_too_small = true;
+            s->result->batch_too_small = true;
             continue;
         }
-        for (int i = 0; i < (pp > 1 ? CT_COUNT(schedules) : 1); i++)
-            if ((int64_t)pp * schedules[i].chunks <= s->layers + 2)
-                try_mesh(s, (candidate){tp, cp, rest / pp, pp, .schedule = &schedules[i]});
+        candidate c = {.tp = tp, .cp = cp, .dp = rest / pp, .pp = pp};
+        for (int i = 0; i < (pp > 1 ? CT_COUNT(schedules) : 1); i++) {
+            c.schedule = schedules[i].name;
+            c.chunks = schedules[i].chunks;
+            if ((int64_t)pp * c.chunks <= s->layers + 2)
+                try_shardings(s, c);
+        }
     }
 }
 
-static int fastest_first(const void *a, const void *b) {
-    double x = ((const candidate *)a)->time.step, y = ((const candidate *)b)->time.step;
-    return (x > y) - (x < y);
-}
-
-/* Leaves the best of each mesh, for the best meshes. */
-static void keep_best(search *s) {
-    int kept = 0;
-    if (s->count)
-        qsort(s->found, s->count, sizeof *s->found, fastest_first);
-    for (int i = 0; i < s->count && kept < SHOWN; i++) {
-        candidate *c = &s->found[i];
-        bool seen = false;
-        for (int j = 0; j < kept; j++)
-            seen |= s->found[j].tp == c->tp && s->found[j].cp == c->cp && s->found[j].pp == c->pp;
-        if (!seen && weigh(s, c, true) == CT_OK && c->bytes <= s->memory)
-            s->found[kept++] = *c;
-    }
-    s->count = kept;
-}
-
-/* The table is comments, so that all of the output reads as INI. */
-static void print_table(const search *s, int32_t gpus) {
-    printf("; The fastest layouts that fit %d GPUs with %s usable on each, by estimate:\n", gpus,
-           ct_figure_bytes((double)s->memory).text);
-    printf(";  tp  cp    dp   pp  schedule        zero  micro  recompute     memory  tokens/s/GPU  "
-           "MFU\n");
-    for (const candidate *c = s->found; c < s->found + s->count; c++) {
-        CT_SCOPED char *schedule = c->schedule->chunks > 1
-                                       ? ct_format("%s x%d", c->schedule->name, c->schedule->chunks)
-                                       : ct_format("%s", c->pp > 1 ? c->schedule->name : "-");
-        printf("; %3d %3d %5d %4d  %-15s %4d %6d  %-9s %10s %13.0f %3.0f%%\n", c->tp, c->cp, c->dp,
-               c->pp, schedule, c->zero, c->micro_batch, ct_recompute_name(c->recompute),
-               ct_figure_bytes((double)c->bytes).text, c->time.tokens_per_s / gpus,
-               100 * c->time.mfu);
-    }
-    putchar('\n');
-    write_ini(stdout, s->found);
-}
-
-static void print_json(const search *s) {
-    json_t *layouts = json_array();
-    for (const candidate *c = s->found; c < s->found + s->count; c++) {
-        CT_SCOPED char *ini = ini_of(c);
-        json_array_append_new(layouts, json_pack("{s{si si si si} sI sf sf ss}", "layout", "tp",
-                                                 c->tp, "cp", c->cp, "dp", c->dp, "pp", c->pp,
-                                                 "peak_bytes", (json_int_t)c->bytes,
-                                                 "estimated_tokens_per_s", c->time.tokens_per_s,
-                                                 "estimated_mfu", c->time.mfu, "ini", ini));
-    }
-    json_auto_t *all = json_pack("{sb so}", "fits", s->count > 0, "layouts", layouts);
-    json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
-    putchar('\n');
-}
-
-ct_status search_layouts(const ct_spec *spec, const ct_options *hardware, int32_t gpus, bool json) {
-    search s = {spec, hardware, usable_memory(hardware), .least_bytes = INT64_MAX};
-    candidate one_rank = {
-        .tp = 1, .cp = 1, .dp = 1, .pp = 1, .micro_batch = 1, .schedule = schedules};
-    /* One rank always has a plan, so a failure here is the user's to hear of. */
-    CT_TRY(weigh(&s, &one_rank, false));
-    int64_t most_cp = ct_min(MOST_CP, ct_max(1, spec->sequence / LEAST_CP_POSITIONS));
-    for (int tp = 1; tp <= ct_min(gpus, ct_option_int(hardware, "gpus_per_host")); tp++)
+static void try_meshes(search *s) {
+    int32_t gpus = s->result->gpus;
+    int64_t most_cp = ct_min(MOST_CP, ct_max(1, s->base->sequence / LEAST_CP_POSITIONS));
+    for (int tp = 1; tp <= ct_min(gpus, ct_option_int(s->hardware, "gpus_per_host")); tp++)
         for (int cp = 1; cp <= most_cp; cp *= 2)
             if (gpus % (tp * cp) == 0)
-                try_pipelines(&s, tp, cp, gpus / (tp * cp));
-    keep_best(&s);
-    CT_SCOPED candidate *found = s.found;
-    if (json)
-        print_json(&s);
-    else if (found && s.count)
-        print_table(&s, gpus);
-    else
-        printf("; No layout fits %d GPUs with %s usable on each: the smallest that was tried needs "
-               "%s on a rank.\n"
-               "; Use %s, a shorter seq_len, or optimizer.state = bf16.\n",
-               gpus, ct_figure_bytes((double)s.memory).text,
-               ct_figure_bytes((double)s.least_bytes).text,
-               s.batch_too_small ? "a global_batch with a sample for each data rank" : "more GPUs");
+                try_pipelines(s, tp, cp);
+}
+
+/* ---- Ranking ---- */
+
+static void add_if_new(search *s, candidate c) {
+    for (int i = 0; i < s->count; i++)
+        if (candidate_same(&s->contenders[i].trial.layout, &c))
+            return;
+    add_fitting(s, &c);
+}
+
+/* Adds the variants that trade a little speed for memory, which screening passed over. */
+static void add_leaner(search *s, candidate c) {
+    candidate sharded = c, recomputed = c;
+    sharded.zero++;
+    recomputed.recompute++;
+    if (can_shard(&c) && c.zero < MOST_ZERO)
+        add_if_new(s, sharded);
+    if (c.recompute < CT_RECOMPUTE_FULL)
+        add_if_new(s, recomputed);
+}
+
+static contender *fastest(const search *s) {
+    contender *best = NULL;
+    for (int i = 0; i < s->count; i++) {
+        contender *c = &s->contenders[i];
+        if (!c->out && (!best || c->trial.time.step < best->trial.time.step))
+            best = c;
+    }
+    return best;
+}
+
+/* Of those with this many tokens a second or more, and of their variants. One must be so fast. */
+static contender *leanest(search *s, double least_speed) {
+    int best = -1;
+    for (int i = 0; i < s->count; i++) {
+        contender c = s->contenders[i]; /* a copy, as variants move the array */
+        if (c.out || c.trial.time.tokens_per_s < least_speed)
+            continue;
+        if (best < 0 || c.trial.bytes < s->contenders[best].trial.bytes)
+            best = i;
+        s->contenders[i].varied = true;
+        if (!c.varied)
+            add_leaner(s, c.trial.layout);
+    }
+    return &s->contenders[best];
+}
+
+/* The best contender that is still in, or NULL. Confirming one changes its figures, so the choice
+ * is made again after each. */
+static const contender *choose(search *s) {
+    for (contender *c = fastest(s); c; c = fastest(s)) {
+        if (c->confirmed)
+            c = leanest(s, NEARLY_AS_FAST * c->trial.time.tokens_per_s);
+        if (c->confirmed)
+            return c;
+        c->confirmed = true;
+        c->out = weigh(s, &c->trial, LARGEST_RANK) != CT_OK || c->trial.bytes > s->result->memory;
+    }
+    return NULL;
+}
+
+static void list_best(search *s) {
+    search_result *result = s->result;
+    while (result->count < SEARCH_SHOWN) {
+        const contender *chosen = choose(s);
+        if (!chosen)
+            return;
+        result->best[result->count++] = chosen->trial;
+        for (int i = 0; i < s->count; i++)
+            if (candidate_same_mesh(&s->contenders[i].trial.layout, &chosen->trial.layout))
+                s->contenders[i].out = true;
+    }
+}
+
+ct_status search_layouts(const ct_spec *base, const ct_options *hardware, int32_t gpus,
+                         search_result *result) {
+    *result =
+        (search_result){.gpus = gpus, .memory = usable_memory(hardware), .least_bytes = INT64_MAX};
+    search s = {.base = base, .hardware = hardware, .result = result};
+    trial one_rank = {{.tp = 1, .cp = 1, .dp = 1, .pp = 1, .micro_batch = 1}};
+    /* One rank always has a plan, so a failure here is the user's to hear of. */
+    CT_TRY(weigh(&s, &one_rank, FIRST_RANK));
+    try_meshes(&s);
+    list_best(&s);
+    free(s.contenders);
     return CT_OK;
 }

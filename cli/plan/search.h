@@ -1,0 +1,37 @@
+/* ctrain plan --search: tries the shipped strategies' layouts against the cost model. */
+#ifndef CLI_PLAN_SEARCH_H
+#define CLI_PLAN_SEARCH_H
+
+#include "cli/plan/candidate.h"
+#include "cli/plan/estimate.h"
+
+enum { SEARCH_SHOWN = 10 };
+
+/* A candidate, and what its plan says. */
+typedef struct trial {
+    candidate layout;
+    int64_t bytes, state_bytes;
+    estimate time;
+} trial;
+
+typedef struct search_result {
+    int32_t gpus;
+    int64_t memory;           /* usable on each */
+    trial best[SEARCH_SHOWN]; /* one for each mesh, the best first */
+    int count;
+
+    /* For when nothing fits. */
+    int64_t least_bytes;
+    bool batch_too_small; /* for some layout, which was left out */
+} search_result;
+
+/* Ranks the layouts of `gpus` ranks that fit. */
+ct_status search_layouts(const ct_spec *base, const ct_options *hardware, int32_t gpus,
+                         search_result *result);
+
+/* ---- search_output.c ---- */
+
+void search_print_ini(const search_result *result, const ct_spec *base);
+void search_print_json(const search_result *result, const ct_spec *base);
+
+#endif
