@@ -8,6 +8,7 @@ include lib/jinja/Makefile.inc
 include lib/megatron/Makefile.inc
 include lib/pipeline/Makefile.inc
 include lib/record/Makefile.inc
+include lib/provenance/Makefile.inc
 include lib/safetensors/Makefile.inc
 include lib/tokenizer/Makefile.inc
 include lib/watch/Makefile.inc

@@ -1,6 +1,8 @@
 /* ctrain tokenize: text to Megatron's .bin and .idx. */
 #include "cli/cli.h"
+#include "lib/ingest/choice.h"
 #include "lib/ingest/documents.h"
+#include "lib/provenance/provenance.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,7 +16,7 @@ static ct_status find_inputs(const cli_arguments *arguments, file_list *files) {
         else
             CT_TRY(file_list_add(files, operand));
     }
-    return CT_OK;
+    return documents_drop_tokenizers(files);
 }
 
 static ct_status read_settings(const cli_arguments *arguments, document_settings *settings) {
@@ -30,6 +32,17 @@ static ct_status read_settings(const cli_arguments *arguments, document_settings
     return document_eos(settings->tokenizer, cli_value(arguments, "eos"), "--eos", &settings->eos);
 }
 
+static ct_status record_tokenizer(const document_settings *settings, const char *prefix) {
+    const text_tokenizer *tokenizer = settings->tokenizer;
+    CT_SCOPED char *folder = ct_format("%s" PROVENANCE_SUFFIX, prefix);
+    provenance made = {.fingerprint = tokenizer_fingerprint(tokenizer),
+                       .own_end =
+                           settings->eos != NO_TOKEN && settings->eos != tokenizer_eos(tokenizer)};
+    CT_TRY(provenance_remove(prefix));
+    CT_TRY(tokenizer_save(tokenizer, &(chat_habits){.own = true, .stop = settings->eos}, folder));
+    return provenance_write(prefix, &made);
+}
+
 static ct_status tokenize(const cli_arguments *arguments, const text_tokenizer *tokenizer,
                           const file_list *files, const char *prefix) {
     document_settings settings = {.tokenizer = tokenizer};
@@ -38,6 +51,10 @@ static ct_status tokenize(const cli_arguments *arguments, const text_tokenizer *
     double start = ct_now();
     CT_TRY(documents_tokenize(files, &settings, prefix, &totals));
     double seconds = ct_now() - start;
+    ct_status status = record_tokenizer(&settings, prefix);
+    if (status != CT_OK)
+        return ct_fail_in(
+            status, "%s.bin and .idx are complete, but their tokenizer was not recorded", prefix);
     printf("%s.bin and .idx: %" PRId64 " tokens in %" PRId64 " document%s\n", prefix, totals.tokens,
            totals.documents, totals.documents == 1 ? "" : "s");
     ct_note("tokenized %s of text in %.1f s (%s/s)", ct_figure_bytes((double)totals.bytes).text,
@@ -71,7 +88,7 @@ static ct_status run(cli_arguments *arguments) {
 
 static const cli_flag flags[] = {
     {"tokenizer", "T", "a tokenizer.json, its folder, or hf://owner/name", 't'},
-    {"output", "PREFIX", "write PREFIX.bin and PREFIX.idx", 'o'},
+    {"output", "PREFIX", "write PREFIX.bin, PREFIX.idx and the folder PREFIX.tokenizer", 'o'},
     {"field", "NAME", "the field of JSON Lines that holds the text (default: text)"},
     {"format", "FORMAT", "a document is a file (text), a line (lines) or an object (jsonl)"},
     {"eos", "TOKEN", "end documents with this token's text or number, or with none"},

@@ -2,6 +2,7 @@
 
 #include "core/stored/checksums.h"
 #include "core/stored/history.h"
+#include "core/stored/tokenizer.h"
 #include "lib/common/error.h"
 
 #include <string.h>
@@ -46,11 +47,32 @@ static ct_status write_companion(const ct_save_setup *setup, json_t *files, cons
     return CT_OK;
 }
 
+static bool ini_gives(const ct_spec *spec, const char *key) {
+    for (const ct_option *option = spec->model_plugin->options; option && option->name; option++)
+        if (!strcmp(option->name, key))
+            return ct_option_given(spec->model, key);
+    return false;
+}
+
+static void follow_tokenizer(const ct_save_setup *setup, const ct_spec *spec, json_t *config) {
+    const ct_companions *all = setup->companions;
+    if (!ini_gives(spec, "bos_token_id"))
+        ct_tokenizer_name_token(all, config, "bos_token_id", all->bos);
+    if (!ini_gives(spec, "eos_token_id"))
+        ct_tokenizer_name_token(all, config, "eos_token_id", all->eos);
+    if (setup->contents == CT_WEIGHTS_ONLY)
+        ct_tokenizer_warn_if_overruled(all, config);
+}
+
 /* transformers loads weights in the type that config.json names, under a new key or an old one. */
-static ct_status write_model_config(const ct_save_setup *setup, json_t *files, const char *config) {
+static ct_status write_model_config(const ct_save_setup *setup, json_t *files,
+                                    const ct_layout *layout) {
     static const char *const names[] = {
         [CT_F32] = "float32", [CT_BF16] = "bfloat16", [CT_F16] = "float16", [CT_F64] = "float64"};
+    const char *config = ct_model_config(layout->model);
     json_auto_t *json = json_loads(config, 0, NULL);
+    if (setup->companions)
+        follow_tokenizer(setup, layout->spec, json);
     json_object_set_new(json, "dtype", json_string(names[setup->weight_dtype]));
     json_object_set_new(json, "torch_dtype", json_string(names[setup->weight_dtype]));
     CT_SCOPED char *body =
@@ -88,7 +110,7 @@ ct_status ct_save_commit(const ct_save_setup *setup, const ct_state_table *state
     if (elements_of(receipts) < expected)
         return ct_fail(CT_FAILED, "%s: the %s format wrote %lld of the %lld elements", setup->url,
                        setup->format->name, (long long)elements_of(receipts), (long long)expected);
-    CT_TRY(write_model_config(setup, files, ct_model_config(state->layout->model)));
+    CT_TRY(write_model_config(setup, files, state->layout));
     for (int i = 0; setup->companions && i < setup->companions->count; i++) {
         const struct ct_companion *file = &setup->companions->files[i];
         CT_TRY(write_companion(setup, files, file->name, file->data, file->bytes));

@@ -5,5 +5,6 @@ lib_ingest_libingest_la_SOURCES = lib/ingest/cache.c lib/ingest/cache.h lib/inge
 	lib/ingest/input.c lib/ingest/input.h lib/ingest/job.c lib/ingest/json.c \
 	lib/ingest/reader.c lib/ingest/records.h
 lib_ingest_libingest_la_CFLAGS = $(AM_CFLAGS) $(TOKENIZER_CFLAGS) $(XXHASH_CFLAGS)
-INGEST_LIBS = lib/ingest/libingest.la lib/tokenizer/libtokenizer.la $(DATASET_LIBS)
+INGEST_LIBS = lib/ingest/libingest.la lib/tokenizer/libtokenizer.la \
+	lib/provenance/libprovenance.la $(DATASET_LIBS)
 endif

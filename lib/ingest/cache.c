@@ -1,5 +1,7 @@
 /* An entry is named SUBJECT-STATE: a hash of the files' names and the settings, and one of what the
- * files hold. A new state replaces the subject's older ones, so editing a file leaves no litter. */
+ * files hold. A new state replaces the subject's older ones, so editing a file leaves no litter.
+ * NAME.latest holds the subject that a request's name last had, so adding a file leaves none
+ * either. */
 #include "lib/ingest/cache.h"
 
 #include "lib/common/buffer.h"
@@ -86,6 +88,23 @@ static ct_status remove_if_stale(void *context, const char *name, int64_t bytes)
     return CT_OK;
 }
 
+/* Failing to tidy up is no reason to stop a run. */
+static void replace_predecessor(const char *folder, const char *name, const char *subject) {
+    CT_SCOPED char *note =
+        ct_format("%s/%016" PRIx64 ".latest", folder, mix(0, name, strlen(name)));
+    CT_SCOPED char *last = NULL;
+    bool known = ct_storage_read(note, &last, NULL) == CT_OK && strlen(last) == strlen(subject) &&
+                 !last[strspn(last, "0123456789abcdef")];
+    if (known && strcmp(last, subject) == 0)
+        return;
+    if (known) {
+        CT_SCOPED char *lock_path = ct_format("%s/%s.lock", folder, last);
+        ct_storage_list(folder, remove_if_stale, &(stale_search){folder, last});
+        unlink(lock_path);
+    }
+    ct_storage_write(note, subject, (int64_t)strlen(subject));
+}
+
 static ct_status build_once(const cache_request *request, const char *folder, const char *subject,
                             const char *prefix) {
     CT_SCOPED char *index = ct_format("%s.idx", prefix);
@@ -121,5 +140,7 @@ ct_status cache_fetch(const ct_options *options, const ct_data_setup *setup,
     CT_TRY(choose_folder(options, setup, &folder));
     CT_SCOPED char *subject = ct_format("%016" PRIx64, subject_hash);
     *prefix = ct_format("%s/%s-%016" PRIx64, folder, subject, state);
+    if (request->name)
+        replace_predecessor(folder, request->name, subject);
     return build_once(request, folder, subject, *prefix);
 }

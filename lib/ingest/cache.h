@@ -21,6 +21,9 @@ typedef struct cache_request {
     void *context;
     /* Or NULL. A change in it replaces the old result, as one in a file does. */
     const char *version;
+    /* Or NULL. What the user asked for, such as a pattern and some settings. A result replaces the
+     * last one of this name, even if that came from other files or another release. */
+    const char *name;
 } cache_request;
 
 /* Of all the processes that share the folder, one builds while the others wait. The caller frees

@@ -14,12 +14,15 @@ ct_status tokenizer_choose(const ct_options *options, const ct_data_setup *setup
 typedef struct chat_habits {
     const char *source; /* of the template */
     bool own;           /* the tokenizer came with it */
-    int32_t stop;       /* what ends a reply, or NO_TOKEN */
+    int32_t stop;       /* what ends a reply or a document, or NO_TOKEN */
 } chat_habits;
 
 /* A folder with the tokenizer under the usual file names, and with `chat` unless that is NULL: its
  * own folder where that will do, else a new one in the output. The caller frees it. */
 ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *chat,
                             const ct_data_setup *setup, char **folder);
+/* Makes `folder` such a folder. Files that are already right are not written again. */
+ct_status tokenizer_save(const text_tokenizer *tokenizer, const chat_habits *chat,
+                         const char *folder);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "lib/common/utf8.h"
 #include "lib/megatron/megatron.h"
+#include "lib/provenance/provenance.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -13,6 +14,7 @@ typedef struct document_job {
     megatron_writer *writer;
     int64_t documents, tokens;
     _Atomic int64_t bytes, empty;
+    _Atomic int64_t doubled_starts, doubled_ends; /* documents that had their own BOS or end */
 } document_job;
 
 typedef struct document_worker {
@@ -59,6 +61,27 @@ ct_status document_eos(const text_tokenizer *tokenizer, const char *given, const
     return CT_OK;
 }
 
+static bool lies_in_tokenizer(const found_file *file) {
+    const char *slash = strrchr(file->url, '/');
+    CT_SCOPED char *folder = ct_format("%.*s", slash ? (int)(slash - file->url) : 0, file->url);
+    if (file->named || !has_suffix(folder, PROVENANCE_SUFFIX))
+        return false;
+    CT_SCOPED char *tokenizer = ct_format("%s/tokenizer.json", folder);
+    return file_exists(tokenizer, NULL) == CT_OK;
+}
+
+ct_status documents_drop_tokenizers(file_list *files) {
+    for (int64_t i = files->count - 1; i >= 0; i--) {
+        if (!lies_in_tokenizer(&files->files[i]))
+            continue;
+        if (files->count == 1)
+            return ct_fail(CT_NOT_FOUND, "found no text, only a tokenizer: %s",
+                           files->files[0].url);
+        file_list_remove(files, i);
+    }
+    return CT_OK;
+}
+
 static void *start_worker(void *context) {
     document_worker *worker = ct_allocate(1, sizeof *worker);
     worker->job = context;
@@ -74,6 +97,11 @@ static void end_worker(void *handle) {
     free(worker);
 }
 
+/* Whether the token `at` comes twice in a row, in the text that starts at `first`. */
+static bool is_doubled(const token_list *tokens, int64_t first, int64_t at) {
+    return at >= first && at + 1 < tokens->count && tokens->ids[at] == tokens->ids[at + 1];
+}
+
 static ct_status encode(document_worker *worker, const record *part, token_list *output) {
     const document_settings *settings = worker->job->settings;
     int flags = part->continues ? ENCODE_CONTINUES : 0;
@@ -85,12 +113,18 @@ static ct_status encode(document_worker *worker, const record *part, token_list 
     for (int64_t i = 0; !worker->encoder && i < part->length; i++)
         token_list_add(output, (uint8_t)part->text[i]);
     worker->job->bytes += part->length;
+    if (worker->encoder && (flags & ENCODE_PREFIX) && is_doubled(output, first, first) &&
+        tokenizer_prepends(settings->tokenizer, output->ids[first]))
+        worker->job->doubled_starts++;
     if (part->continued)
         return CT_OK;
     bool has_own = worker->encoder && !settings->plain &&
                    tokenizer_appends(settings->tokenizer, settings->eos);
     if (settings->eos != NO_TOKEN && !has_own)
         token_list_add(output, settings->eos);
+    if (is_doubled(output, first, output->count - 2) &&
+        output->ids[output->count - 1] == settings->eos)
+        worker->job->doubled_ends++;
     if (output->count > first || part->continues)
         token_list_add(output, DOCUMENT_END);
     return CT_OK;
@@ -164,6 +198,22 @@ static int64_t cut(const void *context, const char *text, int64_t length) {
     return tokenizer ? tokenizer_cut(tokenizer, text, length) : length - 1;
 }
 
+static void warn_of_oddities(const document_job *job) {
+    if (job->empty > 0)
+        ct_warn("left out %" PRId64 " of %" PRId64 " documents, whose \"%s\" is empty",
+                (int64_t)job->empty, job->empty + job->documents, job->settings->field);
+    if (job->doubled_starts > 0)
+        ct_warn("%" PRId64 " of %" PRId64
+                " documents already start with the BOS token, and so have "
+                "it twice; to add none, set [data] bos = false, or give tokenize --no-bos",
+                (int64_t)job->doubled_starts, job->documents);
+    if (job->doubled_ends > 0)
+        ct_warn("%" PRId64 " of %" PRId64
+                " documents already finish with the end token, and so have "
+                "it twice; to add none, set [data] eos = none, or give tokenize --eos none",
+                (int64_t)job->doubled_ends, job->documents);
+}
+
 ct_status documents_tokenize(const file_list *files, const document_settings *settings,
                              const char *prefix, document_totals *totals) {
     document_job job = {.settings = settings};
@@ -183,9 +233,8 @@ ct_status documents_tokenize(const file_list *files, const document_settings *se
     if (status == CT_OK && job.tokens == 0)
         status = ct_fail(CT_INVALID, "found no text in %s%s", input_name(files->files[0].url),
                          files->count > 1 ? " or the other files" : "");
-    if (status == CT_OK && job.empty > 0)
-        ct_warn("left out %" PRId64 " of %" PRId64 " documents, whose \"%s\" is empty",
-                (int64_t)job.empty, job.empty + job.documents, settings->field);
+    if (status == CT_OK)
+        warn_of_oddities(&job);
     *totals = (document_totals){job.documents, job.tokens, job.bytes};
     return megatron_writer_finish(job.writer, status);
 }

@@ -28,6 +28,10 @@ bool document_format_parse(const char *name, record_format *format);
 ct_status document_eos(const text_tokenizer *tokenizer, const char *given, const char *setting,
                        int32_t *eos);
 
+/* Leaves out the tokenizers that were recorded beside token files, where a folder or a glob took
+ * them in. CT_NOT_FOUND if nothing else is left. */
+ct_status documents_drop_tokenizers(file_list *files);
+
 /* Empty documents are left out. After a failure, no file has changed. */
 ct_status documents_tokenize(const file_list *files, const document_settings *settings,
                              const char *prefix, document_totals *totals);

@@ -132,13 +132,15 @@ static cached_word *cache_slot(bpe_scratch *scratch, span word) {
     return &scratch->cache[XXH3_64bits(word.text, word.length) % CACHE_SLOTS];
 }
 
-static void encode_word(const bpe_model *model, bpe_scratch *scratch, span word, token_list *list) {
+static bool encode_word(const bpe_model *model, bpe_scratch *scratch, span word, token_list *list) {
+    if (word.length > LONGEST_WORD)
+        return false;
     int32_t *tokens = token_list_reserve(list, word.length + CACHED_TOKENS);
     cached_word *slot = cache_slot(scratch, word);
     if (slot && slot->length == word.length && memcmp(slot->text, word.text, word.length) == 0) {
         memcpy(tokens, slot->tokens, sizeof slot->tokens);
         list->count += slot->count;
-        return;
+        return true;
     }
     int32_t count = encode_afresh(model, scratch, word, tokens);
     list->count += count;
@@ -148,11 +150,12 @@ static void encode_word(const bpe_model *model, bpe_scratch *scratch, span word,
         memcpy(slot->text, word.text, word.length);
         memcpy(slot->tokens, tokens, count * sizeof *tokens);
     }
+    return true;
 }
 
 /* SentencePiece models see a whole text as one word. Where no merge can cross, it is cut anyway,
  * so that the cache can work. */
-void bpe_encode(const bpe_model *model, bpe_scratch *scratch, span word, token_list *tokens) {
+bool bpe_encode(const bpe_model *model, bpe_scratch *scratch, span word, token_list *tokens) {
     const span mark = span_of(SPACE_MARK);
     int64_t start = 0, after_mark = 0;
     const char *found = word.text, *end = word.text + word.length;
@@ -161,12 +164,13 @@ void bpe_encode(const bpe_model *model, bpe_scratch *scratch, span word, token_l
         if (!span_starts_with(span_part(word, at, word.length), mark))
             continue;
         if (at > after_mark) {
-            encode_word(model, scratch, span_part(word, start, at), tokens);
+            if (!encode_word(model, scratch, span_part(word, start, at), tokens))
+                return false;
             start = at;
         }
         after_mark = at + mark.length;
     }
-    encode_word(model, scratch, span_part(word, start, word.length), tokens);
+    return encode_word(model, scratch, span_part(word, start, word.length), tokens);
 }
 
 void bpe_scratch_free(bpe_scratch *scratch) {

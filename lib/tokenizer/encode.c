@@ -2,9 +2,6 @@
 
 #include <inttypes.h>
 
-/* The symbols of a word are numbered in 32 bits. */
-enum { LONGEST_WORD = INT32_MAX };
-
 struct token_encoder {
     const text_tokenizer *tokenizer;
     token_list *tokens;
@@ -85,12 +82,12 @@ static void run_steps(token_encoder *encoder, int index, span text, piece_place 
     const step_list *list = &encoder->tokenizer->splitter;
     for (; index < list->count && list->steps[index].kind != STEP_SPLIT; index++)
         text = step_rewrite(&list->steps[index], text, place, &encoder->rewritten[index]);
-    if (text.length > LONGEST_WORD)
-        encoder->fault = "a word of over 2 GiB cannot be tokenized";
-    else if (text.length > 0 && index < list->count)
+    if (text.length == 0)
+        return;
+    if (index < list->count)
         run_split(encoder, index, text, place);
-    else if (text.length > 0)
-        bpe_encode(&encoder->tokenizer->model, &encoder->scratch, text, encoder->tokens);
+    else if (!bpe_encode(&encoder->tokenizer->model, &encoder->scratch, text, encoder->tokens))
+        encoder->fault = "a word of over 64 MiB cannot be tokenized; break it into lines";
 }
 
 /* A segment lies between two of the added tokens that are matched before normalizing. */

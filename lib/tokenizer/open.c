@@ -1,15 +1,12 @@
 /* A tokenizer's files. */
 #include "lib/common/text.h"
+#include "lib/common/tokenizer_files.h"
 #include "lib/tokenizer/parts.h"
 
 #include <ctrain/storage.h>
 #include <xxhash.h>
 
-/* Those that end a text come first, and then those that end a turn. */
-static const char *const known_stops[] = {
-    "<|endoftext|>", "<|end_of_text|>", "</s>",       "<eos>",   "<|eos|>",       "[EOS]",
-    "<|im_end|>",    "<|eot_id|>",      "<|eom_id|>", "<|end|>", "<end_of_turn>",
-};
+static const char *const known_stops[] = {TOKENIZER_KNOWN_STOPS};
 
 /* Returns whether there were any. */
 static bool hide_nuls(char *text) {
@@ -58,23 +55,13 @@ static ct_status read_json_beside(const text_tokenizer *tokenizer, const char *n
     return text ? parse_object(url, text, bytes, json) : CT_OK;
 }
 
-static ct_status load_config(text_tokenizer *tokenizer) {
-    json_auto_t *config = NULL, *specials = NULL;
+/* Also puts the tokens that the configuration adds among those of `json`, the tokenizer.json. */
+static ct_status load_config(text_tokenizer *tokenizer, json_t *json) {
+    json_auto_t *specials = NULL, *added = NULL;
     CT_TRY(read_json_beside(tokenizer, "special_tokens_map.json", &specials));
-    CT_TRY(read_json_beside(tokenizer, "tokenizer_config.json", &config));
-    json_object_update(tokenizer->config, specials);
-    const char *key;
-    json_t *value;
-    json_object_foreach (config, key, value) {
-        if (!json_is_null(value))
-            json_object_set(tokenizer->config, key, value);
-    }
-    for (void *member = json_object_iter(tokenizer->config); member;
-         member = json_object_iter_next(tokenizer->config, member)) {
-        json_t *content = json_object_get(json_object_iter_value(member), "content");
-        if (json_is_string(content))
-            json_object_iter_set(tokenizer->config, member, content);
-    }
+    CT_TRY(read_json_beside(tokenizer, "tokenizer_config.json", &tokenizer->stored_config));
+    CT_TRY(read_json_beside(tokenizer, "added_tokens.json", &added));
+    config_apply(tokenizer, specials, added, json);
     return templates_load(tokenizer);
 }
 
@@ -178,6 +165,7 @@ static void name_if_absent(text_tokenizer *tokenizer, const char *key, int32_t t
         return;
     span text = bpe_text(&tokenizer->model, token);
     json_object_set_new(tokenizer->config, key, json_stringn(text.text, text.length));
+    tokenizer->needs_saving |= token != tokenizer->eos;
 }
 
 static ct_status load(text_tokenizer *tokenizer, const char *url) {
@@ -188,9 +176,9 @@ static ct_status load(text_tokenizer *tokenizer, const char *url) {
     tokenizer->fingerprint = XXH3_64bits(text, bytes);
     tokenizer->model.hidden_nuls = hide_nuls(text);
     CT_TRY(parse_object(tokenizer->file, text, bytes, &json));
+    CT_TRY(load_config(tokenizer, json));
     if (load_parts(tokenizer, json) != CT_OK)
         return ct_fail_in(CT_INVALID, "%s", tokenizer->file);
-    CT_TRY(load_config(tokenizer));
     CT_TRY(find_stops(tokenizer));
     name_if_absent(tokenizer, "eos_token", tokenizer->eos);
     name_if_absent(tokenizer, "bos_token",
@@ -218,6 +206,7 @@ void tokenizer_close(text_tokenizer *tokenizer) {
     step_list_free(&tokenizer->splitter);
     json_decref(tokenizer->added_by_text);
     json_decref(tokenizer->config);
+    json_decref(tokenizer->stored_config);
     json_decref(tokenizer->generation);
     json_decref(tokenizer->templates);
     free(tokenizer->added_raw.nodes);
@@ -243,12 +232,17 @@ bool tokenizer_stops(const text_tokenizer *tokenizer, int32_t token) {
     return false;
 }
 
+bool tokenizer_prepends(const text_tokenizer *tokenizer, int32_t token) {
+    return tokenizer->prefix.count > 0 && tokenizer->prefix.ids[0] == token;
+}
+
 bool tokenizer_appends(const text_tokenizer *tokenizer, int32_t token) {
     const token_list *suffix = &tokenizer->suffix;
     return suffix->count > 0 && suffix->ids[suffix->count - 1] == token;
 }
 
 int64_t tokenizer_size(const text_tokenizer *tokenizer) { return tokenizer->model.size; }
+int64_t tokenizer_least_size(const text_tokenizer *tokenizer) { return tokenizer->least_size; }
 int32_t tokenizer_eos(const text_tokenizer *tokenizer) { return tokenizer->eos; }
 const char *tokenizer_file(const text_tokenizer *tokenizer) { return tokenizer->file; }
 const char *tokenizer_folder(const text_tokenizer *tokenizer) { return tokenizer->folder; }

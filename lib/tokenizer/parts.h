@@ -103,7 +103,11 @@ typedef struct bpe_scratch {
     int64_t words_seen;
 } bpe_scratch;
 
-void bpe_encode(const bpe_model *model, bpe_scratch *scratch, span word, token_list *tokens);
+/* Merging takes 20 to 30 bytes of memory for each byte of a word. */
+enum { LONGEST_WORD = 64 << 20 };
+
+/* Returns false if a word is too long. */
+bool bpe_encode(const bpe_model *model, bpe_scratch *scratch, span word, token_list *tokens);
 void bpe_scratch_free(bpe_scratch *scratch);
 
 /* ---- added.c ---- */
@@ -166,6 +170,9 @@ struct text_tokenizer {
     token_list stops;
     char *file, *folder;
     json_t *config, *generation;
+    json_t *stored_config; /* tokenizer_config.json as it is, or NULL */
+    int64_t least_size;
+    bool needs_saving;
     json_t *templates; /* sources by name */
     uint64_t fingerprint;
 };
@@ -186,10 +193,19 @@ span step_rewrite(const step *rewrite, span text, piece_place place, text_buffer
 /* `buffers` has one for each step. */
 span normalize(const text_tokenizer *tokenizer, span text, piece_place place, text_buffer *buffers);
 
+/* ---- config.c ---- */
+
+/* Fills `config` from `stored_config` and `specials`, and adds the tokens that they and `added`
+ * name to `json`. Those three are special_tokens_map.json, added_tokens.json and tokenizer.json;
+ * the first two may be NULL. */
+void config_apply(text_tokenizer *tokenizer, json_t *specials, json_t *added, json_t *json);
+
 /* ---- templates.c ---- */
 
 /* Fills `templates`, once `config` is read. */
 ct_status templates_load(text_tokenizer *tokenizer);
+/* The "chat_template" of tokenizer_config_to_save. */
+json_t *templates_to_save(const text_tokenizer *tokenizer, const char *chat_template);
 
 /* ---- unicode.c ---- */
 

@@ -58,3 +58,20 @@ ct_status templates_load(text_tokenizer *tokenizer) {
 const char *tokenizer_named_template(const text_tokenizer *tokenizer, const char *name) {
     return json_string_value(json_object_get(tokenizer->templates, name));
 }
+
+/* transformers takes "tool_use" over "default" for a chat with tools. */
+json_t *templates_to_save(const text_tokenizer *tokenizer, const char *chat_template) {
+    json_auto_t *templates = json_copy(tokenizer->templates);
+    if (chat_template) {
+        json_object_set_new(templates, "default", json_string(chat_template));
+        json_object_del(templates, "tool_use");
+    }
+    if (json_object_size(templates) <= 1 && json_object_get(templates, "default"))
+        return json_incref(json_object_get(templates, "default"));
+    json_t *list = json_array(), *source;
+    const char *name;
+    json_object_foreach (templates, name, source) {
+        json_array_append_new(list, json_pack("{ss sO}", "name", name, "template", source));
+    }
+    return list;
+}

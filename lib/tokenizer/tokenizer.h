@@ -17,6 +17,8 @@ ct_status tokenizer_open(const char *url, text_tokenizer **tokenizer);
 void tokenizer_close(text_tokenizer *tokenizer); /* takes NULL */
 
 int64_t tokenizer_size(const text_tokenizer *tokenizer); /* one more than the largest token */
+/* The same without the tokens that only its configuration has, which models often lack. */
+int64_t tokenizer_least_size(const text_tokenizer *tokenizer);
 int32_t tokenizer_find(const text_tokenizer *tokenizer, const char *text); /* or NO_TOKEN */
 /* The configured eos_token, else a well-known one among the added tokens, else NO_TOKEN. */
 int32_t tokenizer_eos(const text_tokenizer *tokenizer);
@@ -34,7 +36,14 @@ const json_t *tokenizer_config(const text_tokenizer *tokenizer);
 const char *tokenizer_named_template(const text_tokenizer *tokenizer, const char *name);
 /* The generation_config.json beside it, or NULL. */
 const json_t *tokenizer_generation(const text_tokenizer *tokenizer);
-uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer); /* of tokenizer.json */
+/* Of tokenizer.json, and of any tokens that the configuration adds or changes. */
+uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer);
+
+/* A tokenizer_config.json with every special token and every template. If `chat_template` is not
+ * NULL, transformers will choose it for every chat. The caller releases it. */
+json_t *tokenizer_config_to_save(const text_tokenizer *tokenizer, const char *chat_template);
+/* Whether its files as they are leave its BOS or end token to be worked out. */
+bool tokenizer_needs_saving(const text_tokenizer *tokenizer);
 
 /* ---- Encoding. Text that is not UTF-8 is CT_INVALID. ---- */
 
@@ -46,7 +55,8 @@ enum {
     ENCODE_CONTINUES = 4,                           /* the text follows a tokenizer_cut */
 };
 
-/* Whether ENCODE_SUFFIX ends a text with this token. */
+/* Whether ENCODE_PREFIX starts a text with this token, and whether ENCODE_SUFFIX ends it so. */
+bool tokenizer_prepends(const text_tokenizer *tokenizer, int32_t token);
 bool tokenizer_appends(const text_tokenizer *tokenizer, int32_t token);
 
 /* Appends to `tokens`. */

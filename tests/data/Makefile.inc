@@ -11,6 +11,9 @@ check_PROGRAMS += tests/data_text_test
 tests_data_text_test_SOURCES = tests/data/data_text_test.c
 tests_data_text_test_LDADD = $(TOKENIZER_LIBS) $(TEST_LIBS)
 
+check_PROGRAMS += tests/saved_tokenizer_test
+tests_saved_tokenizer_test_SOURCES = tests/data/saved_tokenizer_test.c
+
 check_PROGRAMS += tests/tokenizer_test
 tests_tokenizer_test_SOURCES = tests/data/tokenizer_test.c
 tests_tokenizer_test_LDADD = lib/tokenizer/libtokenizer.la $(TEST_LIBS)

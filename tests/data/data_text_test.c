@@ -112,6 +112,8 @@ static const char *const faults[][2] = {
     {"tokenize a.idx -o a", "is not text"},
     {"tokenize - -o a", "found no text in standard input"},
     {"tokenize a.jsonl missing -o a", "found no file at missing"},
+    {"head -c 65M /dev/zero | tr '\\0' a | tokenize - --format lines -o a",
+     "input:1: a word of over 64 MiB"},
     {"tokenize a.jsonl", "needs --output"},
     {"tokenize a.jsonl --eos '<|nope|>' -o a", "is not the text or number of a token"},
     {"tokenize a.jsonl --format csv -o a", "is not one of"},
@@ -200,6 +202,37 @@ START_TEST(the_cache_follows_its_inputs) {
 }
 END_TEST
 
+START_TEST(a_folder_that_grows_has_one_cache_entry) {
+    assert_shell("mkdir d; echo x y z w >d/1.txt");
+    assert_ok(OPEN("path=d", tokenizer_setting()));
+    test_write("d/2.txt", "more");
+    assert_ok(OPEN("path=d", tokenizer_setting()));
+    assert_contains(data_info.description, "in 2 files");
+    ck_assert_str_eq(shell("ls -A ctrain | cut -d. -f2 | sort | xargs").out,
+                     "bin idx latest lock\n");
+}
+END_TEST
+
+START_TEST(warns_of_a_doubled_bos_or_end) {
+    test_write("a.txt", "<|begin_of_text|>one\ntwo<|eot_id|>\n<|begin_of_text|>three\nfoo\n");
+    const char *said = shell("tokenize a.txt --format lines -o a").err;
+    assert_contains(said, "2 of 4 documents already start with the BOS");
+    assert_contains(said, "1 of 4 documents already finish with the end token");
+    said = shell("tokenize a.txt --format lines --no-bos --eos none -o a").err;
+    ck_assert_ptr_null(strstr(said, "warning"));
+}
+END_TEST
+
+START_TEST(a_recorded_tokenizer_is_not_text) {
+    assert_shell(
+        "mkdir d; echo x y z w >d/a.txt; tokenize d -o d/a; tokenize d -o b; cmp d/a.bin b.bin");
+    assert_ok(OPEN("path=d", tokenizer_setting()));
+    const char *in_folder = data_first_inputs();
+    assert_ok(OPEN("path=d/a.txt", tokenizer_setting()));
+    ck_assert_str_eq(data_first_inputs(), in_folder);
+}
+END_TEST
+
 START_TEST(remote_text_is_cached_by_content) {
     const char *setting = test_format("tokenizer=far://%s", test_source("tests/tokenizers/llama3"));
     test_write("a.txt", "x y z w");
@@ -246,6 +279,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_long_file_is_one_document);
     tcase_add_test(tests, the_plugin_reads_what_tokenize_writes);
     tcase_add_test(tests, the_cache_follows_its_inputs);
+    tcase_add_test(tests, a_folder_that_grows_has_one_cache_entry);
+    tcase_add_test(tests, warns_of_a_doubled_bos_or_end);
+    tcase_add_test(tests, a_recorded_tokenizer_is_not_text);
     tcase_add_test(tests, remote_text_is_cached_by_content);
     tcase_add_test(tests, ranks_tokenize_once);
     return suite;

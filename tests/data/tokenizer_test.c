@@ -232,6 +232,46 @@ START_TEST(a_token_may_hold_nul) {
 }
 END_TEST
 
+/* A file beside llama2's tokenizer.json, whose last token is 426; a text; and transformers' tokens
+ * for it. 421 is </s>. */
+static const char *const configured[][4] = {
+    {"tokenizer_config.json",
+     "{\"added_tokens_decoder\": {\"1000\": {\"content\": \"<y>\", \"special\": true, \"rstrip\": "
+     "true},"
+     "\"999\": {\"content\": \"<x>\", \"special\": true}}}",
+     "<y> <x>", " 428 427"},
+    {"tokenizer_config.json",
+     "{\"added_tokens_decoder\": {\"421\": {\"content\": \"</s>\", \"special\": true, \"rstrip\": "
+     "true}}}",
+     "</s>  </s>", " 421 421"},
+    {"tokenizer_config.json",
+     "{\"additional_special_tokens\": [\"<x>\"], \"pad_token\": \"[PAD]\"}", "<x>[PAD]",
+     " 428 427"},
+    {"special_tokens_map.json", "{\"eos_token\": {\"content\": \"<z>\", \"normalized\": false}}",
+     "<z><z>", " 427 427"},
+    {"added_tokens.json", "{\"<y>\": 901, \"<x>\": 900}", "<y> <x>", " 428 427"},
+};
+
+START_TEST(the_configuration_adds_tokens) {
+    const char *const *row = configured[_i];
+    assert_exit(test_shell("cp %s/tokenizer.json .", folder_of("llama2")), 0);
+    test_write(row[0], row[1]);
+    text_tokenizer *plain = open_family("llama2"), *tokenizer;
+    assert_ok(tokenizer_open(".", &tokenizer));
+    token_list tokens = {0};
+    assert_ok(tokenizer_encode(tokenizer, row[2], (int64_t)strlen(row[2]), 0, &tokens));
+    const char *listed = "";
+    for (int64_t i = 0; i < tokens.count; i++)
+        listed = test_format("%s %d", listed, tokens.ids[i]);
+    ck_assert_str_eq(listed, row[3]);
+    ck_assert_int_eq(tokenizer_least_size(tokenizer), tokenizer_size(plain));
+    ck_assert_uint_ne(tokenizer_fingerprint(tokenizer), tokenizer_fingerprint(plain));
+    free(tokens.ids);
+    tokenizer_close(tokenizer);
+    tokenizer_close(plain);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("tokenizer");
     TCase *tests = test_case(suite, "tokenizer");
@@ -245,5 +285,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, templates_have_names_and_files_come_first);
     tcase_add_test(tests, another_kind_is_not_none);
     tcase_add_test(tests, a_token_may_hold_nul);
+    tcase_add_loop_test(tests, the_configuration_adds_tokens, 0, CT_COUNT(configured));
     return suite;
 }

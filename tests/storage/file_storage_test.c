@@ -56,12 +56,11 @@ START_TEST(a_pipe_is_neither_read_nor_replaced) {
 }
 END_TEST
 
-START_TEST(a_killed_writer_leaves_the_old_file) {
-    assert_ok(ct_storage_write("folder/file", "old", 3));
+static void kill_a_writer(const char *path, int64_t announced_bytes) {
     if (fork() == 0) {
         static char zeros[1 << 20];
         ct_writer *writer;
-        if (ct_writer_create("folder/file", -1, &writer) == CT_OK &&
+        if (ct_writer_create(path, announced_bytes, &writer) == CT_OK &&
             ct_writer_append(writer, zeros, sizeof zeros) == CT_OK)
             raise(SIGKILL);
         _exit(1);
@@ -69,9 +68,37 @@ START_TEST(a_killed_writer_leaves_the_old_file) {
     int status;
     wait(&status);
     ck_assert(WIFSIGNALED(status));
+}
+
+static const int64_t announced[] = {-1, 2 << 20};
+
+START_TEST(a_killed_writer_leaves_the_old_file) {
+    assert_ok(ct_storage_write("folder/file", "old", 3));
+    kill_a_writer("folder/file", announced[_i]);
     ck_assert_str_eq(listing_of("folder"), "file:3 ");
     assert_ok(ct_storage_remove("folder"));
     ck_assert_str_eq(test_shell("ls -A").out, "");
+}
+END_TEST
+
+START_TEST(the_next_writer_removes_what_a_killed_one_left) {
+    kill_a_writer("folder/file", announced[_i]);
+    assert_ok(ct_storage_write("folder/other", "", 0));
+    ck_assert_str_eq(test_shell("ls -A folder").out, "other\n");
+}
+END_TEST
+
+/* The folder has two spellings, as a process sweeps each only once. */
+START_TEST(a_sweep_spares_files_that_may_be_in_use) {
+    ct_writer *writer;
+    assert_ok(ct_writer_create("folder/file", 0, &writer));
+    assert_exit(
+        test_shell("cd folder; touch -d '2 days ago' .ctrain-partial-* .ctrain-partial-old; "
+                   "touch .ctrain-partial-far"),
+        0);
+    assert_ok(ct_storage_write("./folder/other", "", 0));
+    assert_ok(ct_writer_finish(writer, CT_OK));
+    ck_assert_str_eq(test_shell("LC_ALL=C ls -A folder").out, ".ctrain-partial-far\nfile\nother\n");
 }
 END_TEST
 
@@ -128,7 +155,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, remove_never_follows_links);
     tcase_add_test(tests, list_follows_links_and_skips_dangling_ones);
     tcase_add_test(tests, a_pipe_is_neither_read_nor_replaced);
-    tcase_add_test(tests, a_killed_writer_leaves_the_old_file);
+    tcase_add_loop_test(tests, a_killed_writer_leaves_the_old_file, 0, CT_COUNT(announced));
+    tcase_add_loop_test(tests, the_next_writer_removes_what_a_killed_one_left, 0,
+                        CT_COUNT(announced));
+    tcase_add_test(tests, a_sweep_spares_files_that_may_be_in_use);
     tcase_add_loop_test(tests, a_failed_write_harms_nothing, 0, CT_COUNT(overflows));
     tcase_add_loop_test(tests, a_large_file_may_end_anywhere, 0, CT_COUNT(endings));
     tcase_add_test(tests, a_file_that_shrinks_is_truncated);

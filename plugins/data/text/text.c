@@ -13,7 +13,8 @@ typedef struct text_source {
     const ct_options *options;
     const ct_data_setup *setup;
     document_settings settings;
-    file_list files; /* of the path's current entry */
+    const char *pattern; /* the path's current entry */
+    file_list files;     /* that it names */
 } text_source;
 
 static ct_status build(void *context, const char *prefix) {
@@ -26,13 +27,16 @@ static ct_status build(void *context, const char *prefix) {
 
 static ct_status add_cached(text_source *source, token_stream *stream) {
     const document_settings *settings = &source->settings;
-    CT_SCOPED char *key = ct_format(
-        "text %d %s %" PRIx64 " %d %d %d %d %s", CACHE_VERSION, PACKAGE_VERSION,
+    CT_SCOPED char *choices = ct_format(
+        "%" PRIx64 " %d %d %d %d %s",
         settings->tokenizer ? tokenizer_fingerprint(settings->tokenizer) : 0, settings->format,
         settings->eos, settings->plain, settings->repair, settings->field);
+    CT_SCOPED char *key = ct_format("text %d %s %s", CACHE_VERSION, PACKAGE_VERSION, choices);
+    CT_SCOPED char *name = ct_format("text %s %s", choices, source->pattern);
     CT_SCOPED char *prefix = NULL;
-    CT_TRY(cache_fetch(source->options, source->setup,
-                       &(cache_request){&source->files, key, build, source}, &prefix));
+    cache_request request = {
+        .files = &source->files, .settings = key, .build = build, .context = source, .name = name};
+    CT_TRY(cache_fetch(source->options, source->setup, &request, &prefix));
     shard opened;
     if (shard_open_megatron(token_stream_pool(stream), prefix, &opened) != CT_OK)
         return ct_fail_in(CT_INVALID, "remove the damaged cache %s.idx", prefix);
@@ -85,6 +89,9 @@ static ct_status add_files(text_source *source, token_stream *stream) {
 static ct_status find_shards(void *context, const char *pattern, token_stream *stream) {
     text_source *source = context;
     ct_status status = file_list_add_data(&source->files, pattern, source->setup->output);
+    source->pattern = pattern;
+    if (status == CT_OK)
+        status = documents_drop_tokenizers(&source->files);
     if (status == CT_OK)
         status = add_files(source, stream);
     file_list_free(&source->files);
@@ -95,12 +102,12 @@ static ct_status read_settings(text_source *source) {
     const ct_options *options = source->options;
     document_settings *settings = &source->settings;
     int64_t vocabulary = source->setup->vocabulary;
-    if (settings->tokenizer && tokenizer_size(settings->tokenizer) > vocabulary)
+    if (settings->tokenizer && tokenizer_least_size(settings->tokenizer) > vocabulary)
         return ct_fail(CT_INVALID,
                        "%s has %" PRId64 " tokens, and the model's vocabulary only %" PRId64
                        "; use the model's tokenizer, or raise vocab_size",
-                       tokenizer_file(settings->tokenizer), tokenizer_size(settings->tokenizer),
-                       vocabulary);
+                       tokenizer_file(settings->tokenizer),
+                       tokenizer_least_size(settings->tokenizer), vocabulary);
     /* INT32_MAX stands for any vocabulary. */
     bool wasteful = vocabulary > 4 * BYTE_VALUES && vocabulary < INT32_MAX;
     if (!settings->tokenizer && wasteful && !source->setup->validation)
@@ -125,7 +132,8 @@ static ct_status open_text(const ct_options *options, const ct_data_setup *setup
     CT_SCOPED char *folder = NULL;
     ct_status status = read_settings(&source);
     if (status == CT_OK && tokenizer)
-        status = tokenizer_publish(tokenizer, NULL, setup, &folder);
+        status = tokenizer_publish(
+            tokenizer, &(chat_habits){.own = true, .stop = source.settings.eos}, setup, &folder);
     if (status == CT_OK)
         status = corpus_open(options, setup, find_shards, &source, folder, info, self);
     tokenizer_close(tokenizer);

@@ -3,6 +3,7 @@
 #include "lib/dataset/corpus.h"
 #include "lib/dataset/paths.h"
 #include "plugins/data/tokens/formats.h"
+#include "plugins/data/tokens/makers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -83,10 +84,51 @@ static ct_status find_shards(void *options, const char *pattern, token_stream *s
     return status;
 }
 
+/* What is wrong with a pattern is reported when its files are opened. */
+static ct_status survey_pattern(const char *pattern, makers *seen) {
+    file_list list = {0};
+    bool found = find_token_files(pattern, &list) == CT_OK;
+    ct_status status = CT_OK;
+    for (int64_t i = 0; found && status == CT_OK && i < list.count; i++) {
+        CT_SCOPED char *prefix = without(list.files[i].url, ".bin");
+        status = makers_add(seen, prefix);
+    }
+    file_list_free(&list);
+    return status;
+}
+
+static ct_status survey(const ct_options *options, const char *key, makers *seen) {
+    path_list paths;
+    CT_TRY(path_list_read(options, key, &paths));
+    ct_status status = CT_OK;
+    for (int i = 0; status == CT_OK && i < paths.count; i++)
+        status = survey_pattern(paths.entries[i].pattern, seen);
+    path_list_free(&paths);
+    return status;
+}
+
+/* The validation files count too, as they must have the same tokenizer. */
+static ct_status find_tokenizer(const ct_options *options, const ct_data_setup *setup,
+                                char **tokenizer) {
+    selection chosen;
+    CT_TRY(selection_read(options, setup, &chosen));
+    makers seen = {0};
+    ct_status status = survey(options, "path", &seen);
+    if (status == CT_OK && chosen.separate)
+        status = survey(options, "validation", &seen);
+    if (status == CT_OK)
+        status =
+            makers_choose(&seen, ct_option_text(options, "tokenizer"), setup->model, tokenizer);
+    free(seen.prefix);
+    return status;
+}
+
 static ct_status open_tokens(const ct_options *options, const ct_data_setup *setup,
                              ct_data_info *info, void **self) {
-    return corpus_open(options, setup, find_shards, (void *)options,
-                       ct_option_text(options, "tokenizer"), info, self);
+    CT_SCOPED char *tokenizer = NULL;
+    if (!setup->validation)
+        CT_TRY(find_tokenizer(options, setup, &tokenizer));
+    return corpus_open(options, setup, find_shards, (void *)options, tokenizer, info, self);
 }
 
 static const ct_option options[] = {
@@ -94,7 +136,8 @@ static const ct_option options[] = {
      "Prefixes, files, folders or globs, with commas between; a weight before each mixes them."},
     CORPUS_OPTIONS,
     {"tokenizer", CT_OPTION_PATH, NULL,
-     "The tokenizer that made the tokens, to save with the model (default: the model's)."},
+     "The tokenizer to save with the model (default: the one recorded beside the files, else the "
+     "model's)."},
     {"document_start", CT_OPTION_INT, NULL,
      "The token that starts a document in llm.c shards (default: GPT-2's or Llama 3's).", 0,
      INT32_MAX},

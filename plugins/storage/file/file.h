@@ -17,6 +17,19 @@ ct_status file_append(void *opened, const void *from, int64_t bytes);
 ct_status file_commit(void *opened);
 void file_discard(void *opened);
 
+/* A file on its way to `folder`. A result of false comes with errno. */
+typedef struct partial_file {
+    int descriptor; /* or -1 */
+    char *name;     /* its hidden path, or NULL while it has none */
+} partial_file;
+
+/* Also removes the partial files that killed writers left in the folder. A `long_lived` file has no
+ * name until it is published, where the file system allows, so that no kill can leave it behind. */
+bool partial_open(partial_file *file, const char *folder, bool long_lived);
+/* Syncs the file, and renames it to `path`. Success closes it. */
+bool partial_publish(partial_file *file, const char *folder, const char *path);
+void partial_discard(partial_file *file); /* takes one that is closed */
+
 /* Takes over the writes to an empty file that will have `bytes`; or NULL where that would not pay.
  * A result of false comes with errno. */
 typedef struct direct_writer direct_writer;

@@ -6,8 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -20,8 +18,8 @@ enum {
 };
 
 typedef struct file_writer {
-    char *url, *folder, *partial;
-    int descriptor;
+    char *url, *folder;
+    partial_file partial;
     direct_writer *direct; /* or NULL, for the page cache and the fields below */
     int64_t written, buffered;
     char buffer[BUFFER_BYTES];
@@ -51,38 +49,20 @@ static bool sync_parent(const char *folder) {
     return sync_folder(parent);
 }
 
-/* Not mkstemp, whose files ignore the umask. Other hosts may have the same process number. */
-static bool open_partial(file_writer *writer) {
-    static atomic_uint serial;
-    do {
-        free(writer->partial);
-        writer->partial =
-            ct_format("%s/" PARTIAL_PREFIX "%d-%u", writer->folder, (int)getpid(), serial++);
-        writer->descriptor = open(writer->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (writer->descriptor < 0 && errno == EEXIST);
-    return writer->descriptor >= 0;
-}
-
 /* Finds a full disk before any work is done, where the file system can tell. */
 static bool reserve(const file_writer *writer, int64_t bytes) {
-    return bytes <= 0 || fallocate(writer->descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 ||
+    return bytes <= 0 ||
+           fallocate(writer->partial.descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 ||
            (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
-}
-
-static void free_writer(file_writer *writer) {
-    direct_close(writer->direct);
-    if (writer->descriptor >= 0)
-        close(writer->descriptor);
-    free(writer->url);
-    free(writer->folder);
-    free(writer->partial);
-    free(writer);
 }
 
 void file_discard(void *opened) {
     file_writer *writer = opened;
-    unlink(writer->partial);
-    free_writer(writer);
+    direct_close(writer->direct);
+    partial_discard(&writer->partial);
+    free(writer->url);
+    free(writer->folder);
+    free(writer);
 }
 
 ct_status file_create(void *self, const char *url, int64_t bytes, void **opened) {
@@ -94,17 +74,15 @@ ct_status file_create(void *self, const char *url, int64_t bytes, void **opened)
     file_writer *writer = ct_allocate(1, sizeof *writer);
     writer->url = ct_format("%s", url);
     writer->folder = file_parent(file_path(url));
-    writer->descriptor = -1;
-    if (folders_make(writer->folder, sync_parent) == CT_OK && open_partial(writer) &&
-        reserve(writer, bytes)) {
-        writer->direct = direct_open(writer->descriptor, bytes);
+    writer->partial.descriptor = -1;
+    if (folders_make(writer->folder, sync_parent) == CT_OK &&
+        partial_open(&writer->partial, writer->folder, bytes < 0) && reserve(writer, bytes)) {
+        writer->direct = direct_open(writer->partial.descriptor, bytes);
         *opened = writer;
         return CT_OK;
     }
     ct_status status = fail_to_write(writer);
-    if (writer->descriptor >= 0)
-        unlink(writer->partial);
-    free_writer(writer);
+    file_discard(writer);
     return status;
 }
 
@@ -113,14 +91,15 @@ ct_status file_create(void *self, const char *url, int64_t bytes, void **opened)
 static bool write_behind(const file_writer *writer) {
     int64_t newest = writer->written - WINDOW_BYTES;
     int64_t oldest = newest - (int64_t)WINDOWS_IN_FLIGHT * WINDOW_BYTES;
-    int result = sync_file_range(writer->descriptor, newest, WINDOW_BYTES, SYNC_FILE_RANGE_WRITE);
+    int result =
+        sync_file_range(writer->partial.descriptor, newest, WINDOW_BYTES, SYNC_FILE_RANGE_WRITE);
     if (result == 0 && oldest >= 0) {
-        result = sync_file_range(writer->descriptor, oldest, WINDOW_BYTES,
+        result = sync_file_range(writer->partial.descriptor, oldest, WINDOW_BYTES,
                                  SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
                                      SYNC_FILE_RANGE_WAIT_AFTER);
         /* A checkpoint should not push the training data out of the page cache. */
         if (result == 0)
-            posix_fadvise(writer->descriptor, oldest, WINDOW_BYTES, POSIX_FADV_DONTNEED);
+            posix_fadvise(writer->partial.descriptor, oldest, WINDOW_BYTES, POSIX_FADV_DONTNEED);
     }
     return result == 0 || (errno != EIO && errno != ENOSPC && errno != EDQUOT);
 }
@@ -128,7 +107,7 @@ static bool write_behind(const file_writer *writer) {
 static ct_status write_through(file_writer *writer, const char *from, int64_t bytes) {
     while (bytes > 0) {
         int64_t room = WINDOW_BYTES - writer->written % WINDOW_BYTES;
-        ssize_t put = write(writer->descriptor, from, ct_min(bytes, room));
+        ssize_t put = write(writer->partial.descriptor, from, ct_min(bytes, room));
         if (put < 0 && errno == EINTR)
             continue;
         if (put < 0)
@@ -165,22 +144,16 @@ ct_status file_append(void *opened, const void *from, int64_t bytes) {
 
 static ct_status publish(file_writer *writer) {
     CT_TRY(flush(writer));
-    if (fsync(writer->descriptor) != 0)
-        return fail_to_write(writer);
-    int closed = close(writer->descriptor); /* NFS may report a failed write only now */
-    writer->descriptor = -1;
-    if (closed != 0 || rename(writer->partial, file_path(writer->url)) != 0)
+    direct_close(writer->direct);
+    writer->direct = NULL;
+    if (!partial_publish(&writer->partial, writer->folder, file_path(writer->url)) ||
+        !sync_folder(writer->folder))
         return fail_to_write(writer);
     return CT_OK;
 }
 
 ct_status file_commit(void *opened) {
-    file_writer *writer = opened;
-    ct_status status = publish(writer);
-    if (status != CT_OK)
-        unlink(writer->partial);
-    else if (!sync_folder(writer->folder))
-        status = fail_to_write(writer);
-    free_writer(writer);
+    ct_status status = publish(opened);
+    file_discard(opened);
     return status;
 }
