@@ -1,6 +1,7 @@
 #include "cli/console.h"
 
 #include "core/base/message.h"
+#include "lib/common/wait.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -64,6 +65,11 @@ static void show(bool warning, const char *text) {
     console_line("%s%s", warning ? "ctrain: warning: " : "", text);
 }
 
+static void show_only_waits(bool warning, const char *text) {
+    if (wait_is_announcement(text))
+        show(warning, text);
+}
+
 /* Work that ends within a moment shows nothing. */
 static void progress(const char *label, int64_t done, int64_t total) {
     static double due;
@@ -97,6 +103,6 @@ void console_failure(const char *text) {
 }
 
 void console_start(bool quiet) {
-    ct_messages_to(
-        (ct_message_sink){quiet ? NULL : show, quiet ? NULL : progress, console_failure});
+    ct_messages_to((ct_message_sink){quiet ? show_only_waits : show, quiet ? NULL : progress,
+                                     console_failure});
 }

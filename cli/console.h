@@ -5,7 +5,7 @@
 #include <ctrain/base.h>
 
 /* Shows the library's notes, warnings and progress. A quiet console drops them, as on every rank
- * but the first. */
+ * but the first, except for those that announce a wait. */
 void console_start(bool quiet);
 
 void console_line(const char *format, ...) CT_PRINTF(1, 2);

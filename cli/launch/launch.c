@@ -2,6 +2,7 @@
 #include "cli/launch/launch.h"
 #include "cli/cli.h"
 #include "cli/launch/internal.h"
+#include "lib/common/text.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -38,6 +39,7 @@ static void say(const char *format, ...) {
     char text[512];
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    text_make_printable(text, '?');
     /* Rank 0 may have left a line of progress unfinished. */
     fprintf(stderr, "%sctrain: %s\n", isatty(STDERR_FILENO) ? "\r\033[K" : "", text);
 }

@@ -14,8 +14,7 @@ typedef struct launch_place {
 ct_status launch_find_place(launch_place *place);
 /* "torchrun" or "Slurm" if it has started this job before, and otherwise NULL. */
 const char *launch_restarted_by(void);
-/* Whether torchrun would start this job again after exit status 75, which it takes for a failure.
- */
+/* Whether torchrun, which takes exit status 75 for a failure, would then start this job again. */
 bool launch_restarts_after_stop(void);
 
 typedef struct launch_request {
@@ -32,7 +31,8 @@ ct_status launch_ranks(const launch_request *request, int *exit_status);
 /* Handles the signals that ask for a stop: SIGINT, SIGTERM, SIGUSR1 and, unless nohup has it
  * ignored, SIGHUP. */
 void launch_on_stop_signals(void (*handler)(int));
-/* Makes those end the process with status 75. For start-up, when there is nothing to save. */
+/* Makes those end the process with status 75. For start-up, when there is nothing to save.
+ * From here on, the death of torchrun or mpirun counts as SIGTERM. */
 void launch_leave_on_stop(const launch_place *place);
 
 #endif

@@ -5,6 +5,8 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 bool launch_heeds_hangup(void) {
@@ -34,7 +36,27 @@ static void say_so_and_leave(int signal_number) {
     leave(signal_number);
 }
 
+static pid_t parent;
+
+/* The kernel also sends its signal when just the thread that started this process ends. */
+static void stop_if_orphaned(int signal_number) {
+    (void)signal_number;
+    if (getppid() != parent)
+        kill(getpid(), SIGTERM);
+}
+
+/* Ranks outlive a torchrun or an mpirun that a signal has killed, with no one left to stop them. */
+static void stop_with_launcher(void) {
+    parent = getppid();
+    struct sigaction action = {.sa_handler = stop_if_orphaned, .sa_flags = SA_RESTART};
+    sigaction(SIGRTMIN, &action, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGRTMIN);
+}
+
 void launch_leave_on_stop(const launch_place *place) {
+    const char *launcher = place->launcher ? place->launcher : "";
+    if (strcmp(launcher, "torchrun") == 0 || strcmp(launcher, "mpirun") == 0)
+        stop_with_launcher();
     /* This program's launcher reports such a stop itself, and must see the signal to do so. */
     if (!getenv("CTRAIN_LAUNCH_TIME"))
         launch_on_stop_signals(place->setup.rank == 0 ? say_so_and_leave : leave);

@@ -6,12 +6,10 @@
 
 #include "lib/common/buffer.h"
 #include "lib/common/folders.h"
+#include "lib/common/lock.h"
 
 #include <ctrain/storage.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -111,11 +109,11 @@ static ct_status build_once(const cache_request *request, const char *folder, co
     CT_SCOPED char *lock_path = ct_format("%s/%s.lock", folder, subject);
     if (access(index, R_OK) == 0)
         return CT_OK;
-    int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    int lock = lock_open(lock_path);
     if (lock < 0)
         return ct_fail_errno(CT_INVALID, "cannot create %s", lock_path);
     /* Where the file system has no locks, each process builds the same files, atomically. */
-    bool alone = TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) == 0;
+    bool alone = lock_take(lock, lock_path, "tokenizing the same data");
     ct_status status = CT_OK;
     if (access(index, R_OK) != 0) {
         if (alone)

@@ -1,5 +1,8 @@
 #include "lib/watch/hub.h"
 
+#include "lib/common/wait.h"
+
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +32,9 @@ struct watch_hub {
     int32_t dead, complainer; /* the first of each, or -1 */
     wire_message complaint;
     double clock, died_at, complained_at, roll_called_at;
+    char last_notice[WIRE_TEXT_BYTES];
+    double next_notice_at;
+    int accept_error; /* an errno that waiting will not cure, or 0 */
     _Atomic double silence_limit;
     bool failed;
 };
@@ -98,6 +104,27 @@ static bool admit(watch_hub *hub, connection *from) {
     return true;
 }
 
+static void send_notice(const connection *to, const char *text) {
+    wire_message notice = {.kind = WIRE_NOTICE};
+    snprintf(notice.text, sizeof notice.text, "%s", text);
+    wire_send(&to->link, notice, -1);
+}
+
+/* Once the ranks have met, they all wait for the same thing, and one notice of it is enough. */
+static void explain_wait(watch_hub *hub, const connection *waiter) {
+    const char *transfer = waiter->link.message.text;
+    if (hub->joined < hub->count) {
+        CT_SCOPED char *text = hub_explain_absence(hub->ranks, hub->count);
+        send_notice(waiter, text);
+    } else if (*transfer && hub->clock >= hub->next_notice_at) {
+        CT_SCOPED char *text = hub_explain_delay(hub->ranks, hub->count, hub->clock, transfer);
+        if (strcmp(text, hub->last_notice) != 0)
+            send_notice(waiter, text);
+        snprintf(hub->last_notice, sizeof hub->last_notice, "%s", text);
+        hub->next_notice_at = hub->clock + wait_quiet_seconds();
+    }
+}
+
 /* False when the connection has ended. */
 static bool hear(watch_hub *hub, connection *from) {
     const wire_message *message = &from->link.message;
@@ -112,6 +139,8 @@ static bool hear(watch_hub *hub, connection *from) {
         give_verdict(hub, -1, text);
     } else if (message->kind == WIRE_SHARE && from->rank == 0) {
         broadcast(hub, *message);
+    } else if (message->kind == WIRE_WAITING) {
+        explain_wait(hub, from);
     } else if (message->kind == WIRE_GOODBYE) {
         rank->presence = HUB_LEFT;
     } else if (hub->complainer < 0 &&
@@ -160,6 +189,18 @@ static int32_t call_roll(watch_hub *hub) {
     return -1;
 }
 
+static char *explain_accept_error(const watch_hub *hub) {
+    struct rlimit limit;
+    if (hub->accept_error == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        return ct_format("rank 0 needs a socket for each of the %d ranks, but `ulimit -n` allows "
+                         "only %llu open files; raise it to %d or more",
+                         hub->count, (unsigned long long)limit.rlim_cur,
+                         hub->count + SPARE_DESCRIPTORS);
+    errno = hub->accept_error;
+    ct_error_set_errno("rank 0 cannot accept the other ranks' connections");
+    return ct_format("%s", ct_error());
+}
+
 /* Gives the verdict that is due, if any. A death explains any complaint. */
 static void judge(watch_hub *hub) {
     CT_SCOPED char *text = NULL;
@@ -169,6 +210,9 @@ static void judge(watch_hub *hub) {
             return;
         text = hub_explain_death(hub->dead, hub->ranks[hub->dead].host);
         reporter = first_rank(hub, HUB_PRESENT);
+    } else if (hub->accept_error && hub->ranks[0].presence == HUB_PRESENT) {
+        text = explain_accept_error(hub);
+        reporter = 0;
     } else if (hub->joined < hub->count && hub->clock > hub->join_limit) {
         text = ct_format("rank 0 waited %g s at start-up; rank %d never arrived (%d of %d did)",
                          hub->join_limit, first_rank(hub, HUB_ABSENT), hub->joined, hub->count);
@@ -188,6 +232,14 @@ static void judge(watch_hub *hub) {
     give_verdict(hub, reporter, text);
 }
 
+static void accept_connection(watch_hub *hub) {
+    int socket = wire_accept(hub->listener);
+    if (socket >= 0)
+        add_connection(hub, socket);
+    else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
+        hub->accept_error = errno;
+}
+
 static void *run_hub(void *argument) {
     watch_hub *hub = argument;
     double then = ct_now();
@@ -196,11 +248,10 @@ static void *run_hub(void *argument) {
         int count = epoll_wait(hub->events, ready, CT_COUNT(ready), TICK_MILLISECONDS);
         hub->clock += wire_lap(&then);
         for (int i = 0; i < count; i++) {
-            int socket = ready[i].data.ptr ? -1 : wire_accept(hub->listener);
             if (ready[i].data.ptr)
                 serve(hub, ready[i].data.ptr);
-            else if (socket >= 0)
-                add_connection(hub, socket);
+            else
+                accept_connection(hub);
         }
         judge(hub);
     }

@@ -6,6 +6,8 @@
 
 /* Seconds. A launcher knows which signal killed a rank, so it gets a moment to speak first. */
 #define HUB_DEATH_DELAY 0.5
+/* Longer than a stall's limit, so that the rank that waits can say what it waited in. */
+#define HUB_EXTRA_SECONDS 2.0
 
 typedef struct watch_hub watch_hub;
 
@@ -33,6 +35,10 @@ typedef struct hub_rank {
 /* The caller frees these texts. */
 char *hub_explain_death(int32_t rank, const char *host);
 char *hub_explain_silence(const hub_rank *rank, int32_t number, double seconds);
+/* What a rank waits for at start-up: the ranks that have not joined, or once all have, those that
+ * are not yet in `transfer`. `clock` is the hub's. */
+char *hub_explain_absence(const hub_rank *ranks, int32_t count);
+char *hub_explain_delay(const hub_rank *ranks, int32_t count, double clock, const char *transfer);
 /* Names the rank that holds up `waiter`, which sent `stall`. */
 char *hub_explain_stall(const hub_rank *ranks, int32_t count, int32_t waiter,
                         const wire_message *stall);

@@ -1,6 +1,9 @@
 /* A rank's side of the watch: a thread that pings the hub and listens for a verdict. */
+#include "lib/common/wait.h"
 #include "lib/watch/hub.h"
+#include "lib/watch/reach.h"
 
+#include <math.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -9,9 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Longer than a stall's limit, so that the rank that waits can say what it waited in. */
-static const double HUB_EXTRA_SECONDS = 2;
-enum { RETRY_MILLISECONDS = 10, SLOW_RETRY_MILLISECONDS = 250 };
+enum { RETRY_MILLISECONDS = 10 };
 
 /* mpirun and torchrun kill all ranks when one has failed, so those with nothing to say leave last.
  */
@@ -27,6 +28,7 @@ struct watch {
     pthread_t thread;
     bool running;
     atomic_bool closing;
+    _Atomic double quiet_seconds; /* for a wait; without end once start-up is over */
     atomic_int transfers;
     _Atomic double timeout, touched;
     _Atomic double least_timeout; /* so far: the limit for a process that is silent altogether */
@@ -90,6 +92,10 @@ static void fail_for_silent_hub(watch *self, double silence) {
     fail(self, reporter_is(self, 1), text);
 }
 
+static void announce_silent_hub(const watch *self) {
+    wait_announce("rank 0 on %s, which does not respond", self->hub_host);
+}
+
 static void *listen_to_hub(void *argument) {
     watch *self = argument;
     const wire_message *message = &self->link.message;
@@ -97,6 +103,7 @@ static void *listen_to_hub(void *argument) {
     bool answered = true;
     while (self->status == CT_OK) {
         wire_result result = wire_await(&self->link, period);
+        double before = silence, quiet = self->quiet_seconds + period;
         silence += wire_lap(&then);
         if (self->closing)
             break;
@@ -107,6 +114,8 @@ static void *listen_to_hub(void *argument) {
         } else if (result == WIRE_RECEIVED && message->kind == WIRE_SHARE) {
             memcpy(self->shared, message->shared, sizeof self->shared);
             self->has_shared = true;
+        } else if (result == WIRE_RECEIVED && message->kind == WIRE_NOTICE) {
+            wait_announce("%s", message->text);
         } else if (result == WIRE_RECEIVED) {
             answered = true;
         } else if (answered) {
@@ -117,60 +126,36 @@ static void *listen_to_hub(void *argument) {
             silence = 0;
         } else if (self->rank != 0 && silence > self->least_timeout + HUB_EXTRA_SECONDS) {
             fail_for_silent_hub(self, silence);
+        } else if (before <= quiet && silence > quiet) {
+            announce_silent_hub(self);
         }
     }
     return NULL;
 }
 
-/* Says hello on a fresh socket. False, with a message, unless this job's hub is at its far end. */
-static bool greet(watch *self, const ct_comm_setup *setup, int socket) {
-    if (socket < 0)
-        return false;
-    self->link.socket = socket;
-    wire_message hello = {.kind = WIRE_HELLO, .rank = setup->rank, .value = setup->ranks};
-    wire_name_host(&hello);
-    snprintf(hello.text, sizeof hello.text, "%s", setup->job);
-    wire_send(&self->link, hello, -1);
-    wire_result result = wire_await(&self->link, setup->timeout + HUB_EXTRA_SECONDS);
-    if (result == WIRE_RECEIVED && self->link.message.kind == WIRE_WELCOME) {
-        memcpy(self->hub_host, self->link.message.host, sizeof self->hub_host);
-        return true;
+/* Waits for the hub's next message. If none comes soon, it asks which ranks are missing. */
+static wire_result await_others(watch *self, double limit) {
+    if (self->quiet_seconds >= limit)
+        return wire_await(&self->link, limit);
+    wire_result result = wire_await(&self->link, self->quiet_seconds);
+    if (result != WIRE_NOTHING)
+        return result;
+    tell_hub(self, (wire_message){.kind = WIRE_WAITING});
+    result = wire_await(&self->link, HUB_EXTRA_SECONDS);
+    if (result == WIRE_NOTHING) {
+        announce_silent_hub(self);
+        result = wire_await(&self->link, limit - self->quiet_seconds);
     }
-    ct_error_set(result == WIRE_NOTHING ? "it does not respond"
-                                        : "what answers belongs to another job");
-    wire_close(&self->link);
-    return false;
-}
-
-static bool try_each_host(watch *self, const ct_comm_setup *setup, const watch_address *address) {
-    if (!address->hosts)
-        return greet(self, setup, wire_connect(setup->job, NULL, 0));
-    CT_SCOPED char *hosts = ct_format("%s", address->hosts);
-    char *rest = hosts;
-    for (const char *host; (host = strsep(&rest, " "));)
-        if (greet(self, setup, wire_connect(setup->job, host, address->port)))
-            return true;
-    return false;
-}
-
-static ct_status reach_hub(watch *self, const ct_comm_setup *setup, const watch_address *address) {
-    double start = ct_now();
-    while (!try_each_host(self, setup, address)) {
-        double waited = ct_now() - start;
-        /* One rank of each host speaks: a firewall may stand before that host alone. */
-        if (waited > setup->timeout)
-            return ct_fail(setup->rank == 1 || setup->local_rank == 0 ? CT_FAILED : CT_ABORTED,
-                           "rank %d waited %g s at start-up; rank 0 never arrived (%s)",
-                           setup->rank, setup->timeout, ct_error());
-        poll(NULL, 0, waited < 2 ? RETRY_MILLISECONDS : SLOW_RETRY_MILLISECONDS);
-    }
-    return CT_OK;
+    if (result != WIRE_RECEIVED || self->link.message.kind != WIRE_NOTICE)
+        return result;
+    wait_announce("%s", self->link.message.text);
+    return wire_await(&self->link, limit - self->quiet_seconds);
 }
 
 static ct_status await_start(watch *self) {
     const wire_message *message = &self->link.message;
     double limit = self->timeout + HUB_EXTRA_SECONDS;
-    wire_result result = wire_await(&self->link, limit);
+    wire_result result = await_others(self, limit);
     if (result == WIRE_CLOSED)
         fail_for_dead_hub(self);
     else if (result == WIRE_NOTHING)
@@ -185,15 +170,16 @@ static ct_status join(watch *self, const ct_comm_setup *setup, const watch_addre
     if (setup->rank == 0) {
         CT_TRY(hub_start(setup, address->listener, descriptor ? *descriptor : -1,
                          &self->link.socket, &self->hub));
-        if (!greet(self, setup, self->link.socket))
+        if (!reach_greet(&self->link, setup))
             return ct_fail(CT_FAILED, "rank 0 cannot join its own job, \"%s\"", setup->job);
     } else {
-        CT_TRY(reach_hub(self, setup, address));
+        CT_TRY(reach_hub(&self->link, setup, address));
         if (descriptor) {
             *descriptor = self->link.descriptor;
             self->link.descriptor = -1;
         }
     }
+    memcpy(self->hub_host, self->link.message.host, sizeof self->hub_host);
     CT_TRY(await_start(self));
     CT_TRY(watch_start_thread(&self->thread, listen_to_hub, self));
     self->running = true;
@@ -207,6 +193,7 @@ ct_status watch_open(const ct_comm_setup *setup, const watch_address *address, i
     self->ranks = setup->ranks;
     self->link = (wire){.socket = -1, .descriptor = -1};
     self->timeout = self->least_timeout = setup->timeout;
+    self->quiet_seconds = wait_quiet_seconds();
     pthread_mutex_init(&self->lock, NULL);
     watch_touch(self);
     ct_status status = join(self, setup, address, descriptor);
@@ -265,6 +252,7 @@ void watch_abort(watch *self) {
 
 void watch_set_timeout(watch *self, double seconds) {
     self->timeout = seconds;
+    self->quiet_seconds = INFINITY;
     if (seconds < self->least_timeout) {
         self->least_timeout = seconds;
         hub_limit_silence(self->hub, seconds);
@@ -301,7 +289,14 @@ void watch_progress(watch_wait *wait) { wait->waited = wait->checked = 0; }
 ct_status watch_idle(watch_wait *wait, int32_t awaited) {
     if (wait->checked == 0)
         wait->checked = ct_now();
+    double before = wait->waited, quiet = wait->watch->quiet_seconds;
     wait->waited += wire_lap(&wait->checked);
+    /* Again after each quiet time, as the cause may have changed. */
+    if ((int64_t)(wait->waited / quiet) > (int64_t)(before / quiet)) {
+        wire_message question = {.kind = WIRE_WAITING};
+        snprintf(question.text, sizeof question.text, "%s on %s", wait->what, wait->where);
+        tell_hub(wait->watch, question);
+    }
     if (wait->waited > wait->limit) {
         CT_SCOPED char *text = ct_format("rank %d waited %g s in %s on %s", wait->watch->rank,
                                          wait->limit, wait->what, wait->where);

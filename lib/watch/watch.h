@@ -39,6 +39,7 @@ ct_status watch_share(watch *self, void *bytes);
 /* CT_OK, or the job's failure as <ctrain/comm.h> describes it. The first failure stays. */
 ct_status watch_status(watch *self);
 void watch_abort(watch *self);
+/* The first call also ends start-up, during which a long wait is announced. */
 void watch_set_timeout(watch *self, double seconds);
 double watch_timeout(watch *self);
 void watch_set_activity(watch *self, const char *activity);

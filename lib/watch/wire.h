@@ -5,7 +5,7 @@
 #include "lib/watch/watch.h"
 
 /* "CTW" and a version. A peer with the other byte order fails to match it too. */
-enum { WIRE_MAGIC = 0x43545702, WIRE_HOST_BYTES = 72, WIRE_TEXT_BYTES = 672 };
+enum { WIRE_MAGIC = 0x43545703, WIRE_HOST_BYTES = 72, WIRE_TEXT_BYTES = 672 };
 
 typedef enum wire_kind {
     /* To the hub. */
@@ -22,6 +22,9 @@ typedef enum wire_kind {
     WIRE_VERDICT = 10, /* rank: the one that reports, or -1; text: the message */
     /* From rank 0 to the hub, and on to every rank. */
     WIRE_SHARE = 11, /* shared: any bytes */
+    /* During start-up, from a rank that has waited long, and the hub's answer. */
+    WIRE_WAITING = 12, /* text: the transfer, if the ranks have met */
+    WIRE_NOTICE = 13,  /* text: what it waits for */
 } wire_kind;
 
 typedef struct wire_message {

@@ -219,6 +219,22 @@ START_TEST(the_likeliest_culprit_is_named) {
 }
 END_TEST
 
+START_TEST(a_delay_at_start_up_is_explained) {
+    hub_rank ranks[3];
+    for (int rank = 0; rank < 3; rank++)
+        ranks[rank] = (hub_rank){HUB_PRESENT, "h", .ping = {.value = 1}, .pinged_at = 100};
+    CT_SCOPED char *blocked = hub_explain_delay(ranks, 3, 100, "start-up on all ranks");
+    assert_contains(blocked, "start-up on all ranks, which every rank has entered");
+    ranks[1].ping = (wire_message){.text = "loading"};
+    CT_SCOPED char *busy = hub_explain_delay(ranks, 3, 100, "");
+    ck_assert_str_eq(busy,
+                     "rank 1 on h, which is still starting: loading (2 of 3 ranks are ready)");
+    ranks[2].pinged_at = 90;
+    CT_SCOPED char *frozen = hub_explain_delay(ranks, 3, 100, "");
+    ck_assert_str_eq(frozen, "rank 2 on h, which does not respond");
+}
+END_TEST
+
 static void *join_and_leave(void *address) {
     ct_comm_setup setup = {sizeof setup, 0, 2, 0, 2, "ours", .timeout = 60};
     watch *watcher;
@@ -241,6 +257,8 @@ START_TEST(the_watch_ignores_strangers) {
     ck_assert_int_eq(send(browser, "GET / HTTP/1.0\r\n\r\n", 18, 0), 18);
     watch *watcher;
     assert_fails(watch_open(&setup, &address, NULL, &watcher), CT_FAILED, "belongs to another job");
+    setup.local_ranks = 1;
+    assert_fails(watch_open(&setup, &address, NULL, &watcher), CT_FAILED, "set CTRAIN_HOST");
     setup.job = "ours";
     setup.timeout = 60;
     assert_ok(watch_open(&setup, &address, NULL, &watcher));
@@ -271,6 +289,7 @@ Suite *test_suite(void) {
     tcase_add_test(parts, sums_follow_rank_order_and_nan_shows);
     tcase_add_loop_test(parts, wrong_batches_are_refused, 0, CT_COUNT(wrong_batches));
     tcase_add_test(parts, the_likeliest_culprit_is_named);
+    tcase_add_test(parts, a_delay_at_start_up_is_explained);
     tcase_add_test(parts, the_watch_ignores_strangers);
     return suite;
 }

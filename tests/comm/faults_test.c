@@ -185,6 +185,12 @@ START_TEST(tp_across_hosts_is_warned_of) {
 }
 END_TEST
 
+/* Slurm's name for a node need not be a host's, nor its first node be rank 0's. */
+START_TEST(mpi_meets_despite_a_wrong_host) {
+    assert_exit(run_on_two_hosts("mpirun -n 2 -x CTRAIN_HOST=192.0.2.2 " TRAIN DP(2)), 0);
+}
+END_TEST
+
 /* mpirun would wait for the lost host for minutes, so the test does not wait for mpirun. */
 START_TEST(a_lost_host_is_named) {
     test_result result = run_on_two_hosts(
@@ -212,6 +218,7 @@ Suite *test_suite(void) {
     tcase_add_test(others, the_slurm_script_requeues_until_done);
     tcase_add_test(others, two_hosts_give_the_same_run);
     tcase_add_test(others, tp_across_hosts_is_warned_of);
+    tcase_add_test(others, mpi_meets_despite_a_wrong_host);
     tcase_add_test(others, a_lost_host_is_named);
     return suite;
 }

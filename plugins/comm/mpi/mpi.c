@@ -1,4 +1,5 @@
 /* The plugin: starting MPI, and telling the ranks where the watch is. */
+#include "lib/common/wait.h"
 #include "plugins/comm/mpi/link.h"
 
 #include <ifaddrs.h>
@@ -43,7 +44,7 @@ static void close_world(void *self, bool failed) {
 static const host_transport transport = {attach, detach, link_collective, link_exchange,
                                          close_world};
 
-/* mpirun names no host, and a host's own name need not resolve on the others. */
+/* mpirun names no host, and the name that Slurm gives need not resolve, nor be rank 0's. */
 static void list_addresses(char *hosts, size_t size) {
     struct ifaddrs *all = NULL;
     getifaddrs(&all);
@@ -62,25 +63,47 @@ static void list_addresses(char *hosts, size_t size) {
     freeifaddrs(all);
 }
 
+static void name_hosts(const ct_comm_setup *setup, char *hosts, size_t size) {
+    if (setup->local_ranks == setup->ranks) {
+        snprintf(hosts, size, "127.0.0.1");
+        return;
+    }
+    snprintf(hosts, size, "%s", setup->host ? setup->host : "");
+    list_addresses(hosts, size);
+}
+
+static ct_status share_invitation(invitation *sent) {
+    wait_timer timer;
+    wait_begin(&timer, "MPI's first broadcast; if this lasts, check that the hosts can reach each "
+                       "other on any port");
+    int result = MPI_Bcast(sent, sizeof *sent, MPI_BYTE, 0, MPI_COMM_WORLD);
+    wait_end(&timer);
+    return link_check(result, "MPI_Bcast");
+}
+
 static ct_status meet(const ct_comm_setup *setup, watch **watcher) {
     invitation sent = {0};
     watch_address address = {.hosts = sent.hosts};
     ct_status status = CT_OK;
     if (setup->rank == 0) {
-        if (setup->local_ranks == setup->ranks || setup->host)
-            snprintf(sent.hosts, sizeof sent.hosts, "%s",
-                     setup->local_ranks == setup->ranks ? "127.0.0.1" : setup->host);
-        else
-            list_addresses(sent.hosts, sizeof sent.hosts);
+        name_hosts(setup, sent.hosts, sizeof sent.hosts);
         status = watch_listen(setup, &address);
         sent.port = address.port;
     }
-    CT_TRY(link_check(MPI_Bcast(&sent, sizeof sent, MPI_BYTE, 0, MPI_COMM_WORLD), "MPI_Bcast"));
+    CT_TRY(share_invitation(&sent));
     CT_TRY(status);
     if (sent.port == 0)
         return ct_fail(CT_ABORTED, "rank 0 failed");
     address.port = sent.port;
     return watch_open(setup, &address, NULL, watcher);
+}
+
+static ct_status initialize(int *threads) {
+    wait_timer timer;
+    wait_begin(&timer, "the other ranks to start MPI");
+    int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, threads);
+    wait_end(&timer);
+    return link_check(result, "MPI_Init");
 }
 
 static ct_status start_mpi(const ct_comm_setup *setup) {
@@ -94,7 +117,7 @@ static ct_status start_mpi(const ct_comm_setup *setup) {
     MPI_Initialized(&started);
     if (started)
         return ct_fail(CT_FAILED, "MPI can start only once in a process");
-    CT_TRY(link_check(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads), "MPI_Init"));
+    CT_TRY(initialize(&threads));
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

@@ -1,0 +1,18 @@
+/* Lock files in a cache that several processes, hosts and users may share. */
+#ifndef LIB_COMMON_LOCK_H
+#define LIB_COMMON_LOCK_H
+
+#include <ctrain/base.h>
+
+/* Opens or makes a lock file that the owner's group may use too. -1, with errno, on failure. */
+int lock_open(const char *path);
+
+/* Waits for the lock, which closing the descriptor frees. A long wait is announced as one for
+ * another process that is `doing` something, unless that is NULL. False where the file system has
+ * no locks. Even true does not exclude other hosts on some, such as Lustre with localflock. */
+bool lock_take(int descriptor, const char *path, const char *doing);
+
+/* Takes the lock if it is free. True only if another process holds it. */
+bool lock_is_busy(int descriptor);
+
+#endif
