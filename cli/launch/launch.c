@@ -87,6 +87,7 @@ static ct_status start_ranks(job *self, int restarts) {
     char name[64];
     CT_TRY(launch_name_job(name, sizeof name));
     setenv("CTRAIN_JOB", name, 1);
+    setenv("CTRAIN_LAUNCH_ID", name, 1);
     unsetenv("CTRAIN_LOCAL_RANKS");
     set_number("CTRAIN_RANKS", ranks);
     set_number("CTRAIN_PORT", launch_free_port(name));

@@ -134,6 +134,10 @@ static ct_status find_address(ct_comm_setup *setup) {
     return CT_OK;
 }
 
+/* Tells plugins which processes started together. Under torchrun, and by CTRAIN_JOB, a later launch
+ * may have the same name, so those are left out. */
+static void publish_launch(void) { setenv("CTRAIN_LAUNCH_ID", job, 1); }
+
 ct_status launch_find_place(launch_place *place) {
     *place = (launch_place){
         .setup = {.size = sizeof place->setup, .ranks = 1, .local_ranks = 1, .job = job}};
@@ -149,9 +153,11 @@ ct_status launch_find_place(launch_place *place) {
     } else if (variable("OMPI_COMM_WORLD_RANK", NULL)) {
         place->launcher = "mpirun";
         CT_TRY(place_by_mpirun(&place->setup));
+        publish_launch();
     } else if (started_by_srun()) {
         place->launcher = "srun";
         CT_TRY(place_by_srun(&place->setup));
+        publish_launch();
     } else {
         CT_TRY(launch_name_job(job, sizeof job));
     }

@@ -29,7 +29,7 @@ static bool block_until_taken(int descriptor) {
 }
 
 bool lock_take(int descriptor, const char *path, const char *doing) {
-    if (!doing || !lock_is_busy(descriptor))
+    if (!lock_is_busy(descriptor))
         return block_until_taken(descriptor);
     CT_SCOPED char *subject = ct_format("another process that is %s (it holds %s)", doing, path);
     wait_timer timer;

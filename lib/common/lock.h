@@ -8,7 +8,7 @@
 int lock_open(const char *path);
 
 /* Waits for the lock, which closing the descriptor frees. A long wait is announced as one for
- * another process that is `doing` something, unless that is NULL. False where the file system has
+ * another process that is `doing` something. False where the file system has
  * no locks. Even true does not exclude other hosts on some, such as Lustre with localflock. */
 bool lock_take(int descriptor, const char *path, const char *doing);
 

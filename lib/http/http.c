@@ -1,8 +1,10 @@
 #include "http.h"
 
 #include "lib/common/text.h"
+#include "lib/common/wait.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -15,12 +17,16 @@ enum {
     FIRST_CONTACT_RETRIES = 2,  /* a server that has never answered is likely a wrong address */
     FIRST_PAUSE_MS = 200,
     LONGEST_PAUSE_MS = 20000,
+    LONGEST_RATE_LIMIT_SECONDS = 300, /* the Hub counts requests in windows this long */
+    SECONDS_BETWEEN_NOTICES = 60,
 };
 
 struct http_client {
     long timeout;
+    double quiet_seconds;
     char *certificates;
     atomic_bool has_answered;
+    _Atomic double next_notice_at; /* by ct_now */
     pthread_mutex_t lock;
     CURL **idle; /* each keeps its connections open */
     int idle_count;
@@ -28,6 +34,7 @@ struct http_client {
 
 /* One request, over all its attempts. */
 typedef struct exchange {
+    http_client *client;
     const http_request *request;
     http_response *response;
     CURL *handle;
@@ -35,6 +42,8 @@ typedef struct exchange {
     int64_t position; /* in the resource, of this attempt's next byte; -1 before its first */
     int64_t sent;     /* of the request's body, in this attempt */
     int64_t header_bytes;
+    int64_t moved;     /* bytes either way, in this attempt */
+    double moved_at;   /* when that last grew */
     ct_status refusal; /* why a callback stopped the transfer */
 } exchange;
 
@@ -48,6 +57,7 @@ ct_status http_client_create(double timeout, const char *certificates, http_clie
         certificates = text_from_environment(variables[i]);
     http_client *client = ct_allocate(1, sizeof *client);
     client->timeout = ct_max(1, (int64_t)timeout);
+    client->quiet_seconds = wait_quiet_seconds();
     client->certificates = text_copy(certificates);
     pthread_mutex_init(&client->lock, NULL);
     *created = client;
@@ -95,6 +105,16 @@ void http_response_release(http_response *response) {
     free(response->body);
     free(response->location);
     *response = (http_response){0};
+}
+
+/* Requests that wait for one server side by side share a notice. */
+static void announce(exchange *call, const char *reason) {
+    double due = call->client->next_notice_at, now = ct_now();
+    if (now < due || !atomic_compare_exchange_strong(&call->client->next_notice_at, &due,
+                                                     now + SECONDS_BETWEEN_NOTICES))
+        return;
+    CT_SCOPED char *origin = http_origin(call->request->url);
+    wait_announce("%s (%s)", origin, reason);
 }
 
 /* ---- libcurl's callbacks. Returning other than the size given stops the transfer. ---- */
@@ -167,6 +187,21 @@ static int on_rewind(void *context, curl_off_t offset, int origin) {
     return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_CANTSEEK;
 }
 
+/* Called about once a second even while nothing moves. */
+static int on_tick(void *context, curl_off_t to_download, curl_off_t downloaded,
+                   curl_off_t to_upload, curl_off_t uploaded) {
+    (void)to_download;
+    (void)to_upload;
+    exchange *call = context;
+    if (downloaded + uploaded != call->moved) {
+        call->moved = downloaded + uploaded;
+        call->moved_at = ct_now();
+    } else if (ct_now() - call->moved_at > call->client->quiet_seconds) {
+        announce(call, "it does not answer");
+    }
+    return 0;
+}
+
 /* ---- Sending ---- */
 
 static void set_transport(CURL *handle, const http_client *client) {
@@ -191,6 +226,9 @@ static void set_request(exchange *call, const struct curl_slist *headers) {
     curl_easy_setopt(handle, CURLOPT_HEADERDATA, call);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, call);
+    curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_tick);
+    curl_easy_setopt(handle, CURLOPT_XFERINFODATA, call);
+    curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(handle, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     if (strcmp(request->method, "PUT") == 0 || strcmp(request->method, "POST") == 0) {
@@ -213,7 +251,8 @@ static CURLcode attempt(exchange *call) {
     http_response_release(response);
     response->body = ct_allocate(1, 1);
     call->position = -1;
-    call->sent = call->header_bytes = 0;
+    call->sent = call->header_bytes = call->moved = 0;
+    call->moved_at = ct_now();
     ct_range range = call->request->range;
     if (call->request->receive) {
         long long first = range.first + call->received, last = range.first + range.count - 1;
@@ -233,35 +272,57 @@ static bool is_worth_retrying(const exchange *call, CURLcode code) {
         return code != CURLE_URL_MALFORMAT && code != CURLE_UNSUPPORTED_PROTOCOL &&
                code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
     long status = call->response->status;
-    if (status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504))
+    if (status == 429)
+        return !call->request->hurried;
+    if (status == 408 || status == 500 || (status >= 502 && status <= 504))
         return true;
     return call->request->is_transient && call->request->is_transient(call->response);
 }
 
-/* Doubles with each failure. The clock's low digits keep ranks from coming back in step. */
-static void back_off(const http_response *response, int failures) {
+/* In milliseconds. It doubles with each failure, and comes on top of any that the server asks for.
+ * The clock's low digits keep ranks from coming back in step. */
+static int64_t choose_pause(const http_response *response, int failures) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     int64_t ceiling = ct_min(LONGEST_PAUSE_MS, (int64_t)FIRST_PAUSE_MS << ct_min(failures, 20));
-    int64_t asked = ct_min(http_header_count(response, "Retry-After"), LONGEST_PAUSE_MS / 1000);
-    int64_t pause = ct_max(1000 * asked, ceiling / 2 + now.tv_nsec % (ceiling / 2));
-    nanosleep(&(struct timespec){pause / 1000, pause % 1000 * 1000000}, NULL);
+    int64_t own = ceiling / 2 + now.tv_nsec % (ceiling / 2);
+    int64_t most = response->status == 429 ? LONGEST_RATE_LIMIT_SECONDS : LONGEST_PAUSE_MS / 1000;
+    return 1000 * ct_max(0, ct_min(http_asked_pause(response), most)) + own;
+}
+
+static void back_off(exchange *call, CURLcode code, int64_t pause, double failing_since) {
+    if (ct_now() - failing_since + (double)pause / 1000 > call->client->quiet_seconds) {
+        long status = call->response->status;
+        CT_SCOPED char *cause =
+            code != CURLE_OK
+                ? ct_format("%s", curl_easy_strerror(code))
+                : ct_format("HTTP %ld%s", status, status == 429 ? ", its rate limit" : "");
+        CT_SCOPED char *reason =
+            ct_format("%s; trying again in %lld s", cause, (long long)(pause + 500) / 1000);
+        announce(call, reason);
+    }
+    struct timespec left = {pause / 1000, pause % 1000 * 1000000};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR)
+        continue;
 }
 
 static ct_status persist(http_client *client, exchange *call) {
+    double failing_since = ct_now();
     for (int failures = 0;; failures++) {
         int64_t before = call->received;
         CURLcode code = attempt(call);
         CT_TRY(call->refusal);
-        if (call->received > before)
+        if (call->received > before) {
             failures = 0;
+            failing_since = ct_now();
+        }
         if (call->response->status != 0)
             client->has_answered = true;
         bool unreachable = code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_CONNECT ||
                            code == CURLE_OPERATION_TIMEDOUT;
         bool hopeless = unreachable && !client->has_answered && failures >= FIRST_CONTACT_RETRIES;
         if (failures < call->request->retries && !hopeless && is_worth_retrying(call, code)) {
-            back_off(call->response, failures);
+            back_off(call, code, choose_pause(call->response, failures), failing_since);
             continue;
         }
         if (code == CURLE_OK)
@@ -278,7 +339,8 @@ ct_status http_send(http_client *client, const http_request *request, http_respo
     /* A redirect could name any of libcurl's protocols. */
     if (strncmp(request->url, "https://", 8) != 0 && strncmp(request->url, "http://", 7) != 0)
         return ct_fail(CT_FAILED, "the server points to an address that is not HTTP");
-    exchange call = {.request = request, .response = response, .handle = take_handle(client)};
+    exchange call = {
+        .client = client, .request = request, .response = response, .handle = take_handle(client)};
     if (!call.handle)
         return ct_fail(CT_FAILED, "libcurl is out of memory");
     struct curl_slist *headers = NULL;

@@ -29,7 +29,8 @@ typedef struct http_request {
     ct_range range;
     /* Optional. Signs with AWS Signature Version 4; `scope` is "aws:amz:REGION:SERVICE". */
     const char *scope, *access_key, *secret_key;
-    int retries; /* in a row without progress */
+    int retries;  /* in a row without progress */
+    bool hurried; /* a 429 is final, as the caller can do without the answer */
     /* Optional. Picks further answers to retry, beyond 408, 429, 500, 502, 503 and 504. */
     bool (*is_transient)(const http_response *response);
 } http_request;
@@ -41,8 +42,9 @@ void http_client_destroy(http_client *client);
 /* CT_INVALID if the libcurl in use cannot sign requests as S3 wants. */
 ct_status http_check_signing(void);
 
-/* CT_OK means that the server answered, with whatever status. A message never holds the URL or a
- * header. `response` is zeroed or holds an earlier answer; release it either way. */
+/* CT_OK means that the server answered, with whatever status. A long wait is announced. A message
+ * never holds a header, nor more of the URL than its origin. `response` is zeroed or holds an
+ * earlier answer; release it either way. */
 ct_status http_send(http_client *client, const http_request *request, http_response *response);
 void http_response_release(http_response *response);
 #define HTTP_SCOPED __attribute__((cleanup(http_response_release)))
@@ -57,6 +59,10 @@ static inline bool http_succeeded(const http_response *response) {
 char *http_header(const http_response *response, const char *name);
 /* A header that is a count, or the count after its last slash; otherwise -1. */
 int64_t http_header_count(const http_response *response, const char *name);
+/* The seconds that the server wants left before the next request, or -1 if it does not say. */
+int64_t http_asked_pause(const http_response *response);
+/* "SCHEME://HOST[:PORT]": the part of a URL that a message may hold. */
+char *http_origin(const char *url);
 /* Percent-encodes all but RFC 3986's unreserved characters and those in `keep`. */
 char *http_encode(const char *text, const char *keep);
 /* Decodes a percent-encoded value, in which "+" is a space. */

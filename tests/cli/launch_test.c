@@ -257,6 +257,15 @@ START_TEST(places_are_read) {
 }
 END_TEST
 
+START_TEST(only_a_name_that_never_recurs_names_a_launch) {
+    launch_place place;
+    assert_ok(find_place(SRUN, &place));
+    ck_assert_pstr_eq(getenv("CTRAIN_LAUNCH_ID"), "srun-812.1-0");
+    assert_ok(find_place(TORCHRUN, &place));
+    ck_assert_ptr_null(getenv("CTRAIN_LAUNCH_ID"));
+}
+END_TEST
+
 START_TEST(a_job_has_one_name_and_port_of_its_own) {
     launch_place first, other;
     assert_ok(find_place(SRUN, &first));
@@ -334,6 +343,7 @@ Suite *test_suite(void) {
     tcase_add_test(ranks, a_terminal_reaches_each_rank_once);
     tcase_add_loop_test(ranks, only_failures_restart, 0, CT_COUNT(restarts));
     tcase_add_loop_test(place, places_are_read, 0, CT_COUNT(places));
+    tcase_add_test(place, only_a_name_that_never_recurs_names_a_launch);
     tcase_add_test(place, a_job_has_one_name_and_port_of_its_own);
     tcase_add_test(place, torchrun_agents_that_count_differently_meet);
     tcase_add_loop_test(place, wrong_places_are_refused, 0, CT_COUNT(wrong_places));

@@ -1,10 +1,16 @@
 /* hf:// against a mock Hub, whose large file is served by a second host as the real one's are. */
 #include "tests/support/listing.h"
 #include "tests/support/mock_server.h"
+#include "tests/support/notes.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,15 +21,32 @@
 
 static const char WEIGHTS[] = "0123456789abcdefghijklmnopqrstuvwxyz";
 static char hub_address[64], store_address[64];
-static _Atomic enum { WORKING, WITHOUT_API, DOWN, GATED, UNSAFE_TAG } mood;
+static _Atomic enum { WORKING, WITHOUT_API, DOWN, GATED, UNSAFE_TAG, SLOW, HUGE_FILE } mood;
 static _Atomic int64_t store_drops_after = INT64_MAX;
 static atomic_bool store_ignores_ranges;
 
+static atomic_int store_refusals, api_refusals; /* still to come */
+static const char *_Atomic limit_header;
+
+/* Stands in for the C library's, in the plugin too. */
+static enum { LOCKS_WORK, LOCKS_ARE_ABSENT, LOCKS_EXCLUDE_NOBODY } locks;
+
+int flock(int descriptor, int operation) {
+    if (locks == LOCKS_WORK)
+        return (int)syscall(SYS_flock, descriptor, operation);
+    errno = ENOSYS;
+    return locks == LOCKS_ARE_ABSENT ? -1 : 0;
+}
+
 static void store(const mock_request *request) {
-    if (store_ignores_ranges)
+    if (store_refusals > 0 && !strstr(request->head, "bytes=0-")) {
+        store_refusals--;
+        mock_answer(request, 403, "", "");
+    } else if (store_ignores_ranges) {
         mock_answer(request, 200, "", WEIGHTS);
-    else
+    } else {
         mock_serve(request, "", WEIGHTS, sizeof WEIGHTS - 1, store_drops_after);
+    }
 }
 
 static void serve_api(const mock_request *request) {
@@ -45,8 +68,8 @@ static void serve_api(const mock_request *request) {
 
 static void serve_file(const mock_request *request) {
     CT_SCOPED char *linked = ct_format("X-Repo-Commit: " COMMIT "\r\nX-Linked-Etag: \"b10b\"\r\n"
-                                       "X-Linked-Size: 36\r\nLocation: %s/blob\r\n",
-                                       store_address);
+                                       "X-Linked-Size: %s\r\nLocation: %s/blob?signed\r\n",
+                                       mood == HUGE_FILE ? "60000000000" : "36", store_address);
     if (mood == GATED)
         mock_answer(request, 403, "X-Error-Code: GatedRepo\r\n", request->head);
     else if (mood == UNSAFE_TAG)
@@ -62,7 +85,12 @@ static void serve_file(const mock_request *request) {
 static void hub(const mock_request *request) {
     if (mood == DOWN)
         return;
-    if (strstr(request->line, " /small"))
+    if (mood == SLOW)
+        while (!strstr(notes, "does not answer"))
+            poll(NULL, 0, 10);
+    if (mock_is(request, "GET /api/") && api_refusals-- > 0)
+        mock_answer(request, 429, limit_header, "");
+    else if (strstr(request->line, " /small"))
         mock_serve(request, "X-Repo-Commit: " COMMIT "\r\nETag: W/\"c0f1\"\r\n", "{}", 2, 2);
     else if (mock_is(request, "GET /page-2"))
         mock_answer(request, 200, "",
@@ -78,7 +106,7 @@ static void hub(const mock_request *request) {
 static void use_hub(void) {
     static const char *const variables[] = {
         "HF_TOKEN",       "HF_TOKEN_PATH",        "HUGGING_FACE_HUB_TOKEN", "HF_HUB_CACHE",
-        "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGINGFACE_HUB_CACHE"};
+        "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGINGFACE_HUB_CACHE",  "CTRAIN_LAUNCH_ID"};
     for (int i = 0; i < CT_COUNT(variables); i++)
         unsetenv(variables[i]);
     setenv("HF_ENDPOINT", hub_address, 1);
@@ -90,6 +118,7 @@ static void start_hub(void) {
     stpncpy(store_address, mock_start(store), sizeof store_address - 1);
     stpncpy(hub_address, mock_start(hub), sizeof hub_address - 1);
     use_hub();
+    collect_notes();
 }
 
 static void fill_cache(void) {
@@ -175,7 +204,7 @@ START_TEST(a_truncated_blob_is_fetched_again) {
 END_TEST
 
 /* The readers are forked before the servers' threads exist, or they could inherit a held lock. */
-START_TEST(one_process_downloads) {
+static void read_side_by_side(void) {
     enum { READERS = 4 };
     int addresses[2];
     ck_assert_int_eq(pipe(addresses), 0);
@@ -186,6 +215,7 @@ START_TEST(one_process_downloads) {
             if (read(addresses[0], hub_address, sizeof hub_address) != sizeof hub_address)
                 _exit(1);
             use_hub();
+            setenv("CTRAIN_LAUNCH_ID", "launch", 1);
             _exit(ct_storage_read(WEIGHTS_URL, &text, NULL) != CT_OK || strcmp(text, WEIGHTS) != 0);
         }
     store_drops_after = 20; /* its pause before the retry lets the others catch up */
@@ -194,7 +224,20 @@ START_TEST(one_process_downloads) {
         ck_assert_int_eq(write(addresses[1], hub_address, sizeof hub_address), sizeof hub_address);
     for (int i = 0, status; i < READERS; i++)
         ck_assert(wait(&status) > 0 && status == 0);
+}
+
+START_TEST(one_process_asks_and_one_downloads) {
+    read_side_by_side();
     ck_assert_int_eq(mock_count("GET /blob"), 2);
+    ck_assert_int_eq(mock_count("/revision/"), 1);
+    ck_assert_int_eq(mock_count("/tree/"), 1);
+}
+END_TEST
+
+START_TEST(processes_download_without_working_locks) {
+    locks = _i ? LOCKS_ARE_ABSENT : LOCKS_EXCLUDE_NOBODY;
+    read_side_by_side();
+    ck_assert_str_eq(test_shell("ls " CACHED "/blobs").out, "b10b\n");
 }
 END_TEST
 
@@ -234,6 +277,131 @@ START_TEST(mistakes_are_named) {
 }
 END_TEST
 
+static const char *const limits[] = {
+    "RateLimit: \"api\";r=0;t=1\r\n",
+    "ratelimit: \"pages\"; r=7; t=200, \"api\"; r=0; t=1\r\n",
+    "Retry-After: 1\r\n",
+};
+
+START_TEST(a_rate_limit_is_waited_out) {
+    setenv("CTRAIN_QUIET_WAIT", "0.9", 1);
+    limit_header = limits[_i];
+    api_refusals = 1;
+    assert_ok(try_listing("hf://owner/name"));
+    assert_contains(notes, test_format("waiting for %s (", hub_address));
+    if (!strstr(notes, "does not answer")) /* as on a busy machine */
+        assert_contains(notes, "(HTTP 429, its rate limit; trying again in 1 s)");
+}
+END_TEST
+
+#define LISTING \
+    "{\"files\": {\"config.json\": {\"size\": 2}, \"model.safetensors\": {\"size\": 36}}}"
+
+static void keep_listing(void) {
+    assert_ok(ct_storage_write(CACHED "/listings/" COMMIT ".json", LISTING, strlen(LISTING)));
+}
+
+START_TEST(a_rate_limit_holds_up_no_cached_commit) {
+    fill_cache();
+    keep_listing();
+    limit_header = "RateLimit: \"api\";r=0;t=300\r\n";
+    api_refusals = 100;
+    ck_assert_str_eq(text_of(WEIGHTS_URL), WEIGHTS);
+    ck_assert_int_eq(mock_count("/api/"), 1);
+    assert_contains(notes, "warning: using the cached copy of hf://owner/name: ");
+    assert_contains(notes, "its rate limit; set HF_TOKEN");
+}
+END_TEST
+
+START_TEST(a_silent_hub_is_announced) {
+    setenv("CTRAIN_QUIET_WAIT", "0", 1);
+    mood = SLOW;
+    assert_ok(try_listing("hf://owner/name"));
+    ck_assert_str_eq(notes, test_format("waiting for %s (it does not answer)\n", hub_address));
+}
+END_TEST
+
+START_TEST(a_commit_needs_the_api_only_once) {
+    assert_ok(ct_storage_write(CACHED "/listings/" COMMIT ".json", LISTING, 20)); /* damaged */
+    const char *listed = listing_of("hf://owner/name@" COMMIT);
+    ck_assert_int_eq(mock_count("/api/"), 1);
+    ck_assert_str_eq(listing_of("hf://owner/name"), listed);
+    ck_assert_int_eq(mock_count("/tree/"), 1);
+    test_result result = test_shell("ctrain inspect hf://owner/name@" COMMIT);
+    assert_contains(result.err, "model.safetensors");
+    ck_assert_int_eq(mock_count("/api/"), 2);
+}
+END_TEST
+
+START_TEST(another_launch_asks_again) {
+    test_shell(
+        "for id in one one two; do CTRAIN_LAUNCH_ID=$id ctrain inspect hf://owner/name; done");
+    ck_assert_int_eq(mock_count("/revision/"), 2);
+}
+END_TEST
+
+START_TEST(a_kept_listing_does_not_hide_that_the_hub_is_down) {
+    fill_cache();
+    keep_listing();
+    mood = DOWN;
+    ck_assert_str_eq(listing_of("hf://owner/name@" COMMIT), "config.json:2 ");
+    assert_contains(notes, "using the cached copy");
+}
+END_TEST
+
+START_TEST(an_expired_address_is_asked_for_again) {
+    store_drops_after = 20;
+    store_refusals = 1;
+    ck_assert_str_eq(text_of(WEIGHTS_URL), WEIGHTS);
+    ck_assert_int_eq(mock_count("GET /owner/name/resolve/"), 2);
+}
+END_TEST
+
+START_TEST(the_host_that_fails_is_named) {
+    mood = _i ? HUGE_FILE : WORKING;
+    store_refusals = 100;
+    assert_exit(test_shell("mkdir -p " CACHED "/blobs; truncate -s %s " CACHED
+                           "/blobs/b10b.incomplete",
+                           _i ? "59999999990" : "10"),
+                0);
+    assert_fails(try_opening(WEIGHTS_URL), CT_FAILED,
+                 test_format("downloading from %s, to which %s redirects: HTTP 403; a firewall",
+                             store_address, hub_address));
+    ck_assert_ptr_null(strstr(ct_error(), "signed"));
+    ck_assert_int_eq(strstr(ct_error(), "fetch it with `hf download`") != NULL, _i);
+}
+END_TEST
+
+START_TEST(a_stored_token_may_have_expired) {
+    assert_ok(ct_storage_write("home/token", TOKEN, strlen(TOKEN)));
+    assert_fails(try_listing("hf://owner/other"), CT_INVALID, "may have expired; set HF_TOKEN");
+}
+END_TEST
+
+START_TEST(stale_partial_files_are_removed) {
+    const char *list = "LC_ALL=C; cd " CACHED "/blobs; echo *.incomplete";
+    assert_exit(test_shell("mkdir -p home/hub/.locks/models--owner--name " CACHED
+                           "/blobs; cd " CACHED "/blobs; "
+                           "touch done done.incomplete fresh.incomplete; "
+                           "touch -d '1 hour ago' {held,idle,idle.0a1b2c3d}.incomplete; "
+                           "touch -d '1 month ago' old.incomplete"),
+                0);
+    assert_ok(try_listing("hf://owner/name"));
+    ck_assert_str_eq(test_shell("%s", list).out,
+                     "fresh.incomplete held.incomplete idle.0a1b2c3d.incomplete idle.incomplete\n");
+    test_shell(
+        "flock home/hub/.locks/models--owner--name/held.lock ctrain inspect hf://owner/name");
+    ck_assert_str_eq(test_shell("%s", list).out, "fresh.incomplete held.incomplete\n");
+}
+END_TEST
+
+START_TEST(the_group_may_use_a_lock) {
+    umask(022);
+    assert_ok(try_opening(WEIGHTS_URL));
+    ck_assert_str_eq(test_shell("stat -c %%a home/hub/.locks/*/b10b.lock").out, "664\n");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("hf storage");
     TCase *tests = test_case(suite, "hf");
@@ -250,6 +418,19 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, the_cache_serves_without_the_hub, 0, 2);
     tcase_add_test(tests, a_mirror_without_the_api_is_probed);
     tcase_add_test(tests, mistakes_are_named);
-    tcase_add_test(test_case(suite, "processes"), one_process_downloads);
+    tcase_add_loop_test(tests, a_rate_limit_is_waited_out, 0, CT_COUNT(limits));
+    tcase_add_test(tests, a_rate_limit_holds_up_no_cached_commit);
+    tcase_add_test(tests, a_silent_hub_is_announced);
+    tcase_add_test(tests, a_commit_needs_the_api_only_once);
+    tcase_add_test(tests, another_launch_asks_again);
+    tcase_add_test(tests, a_kept_listing_does_not_hide_that_the_hub_is_down);
+    tcase_add_test(tests, an_expired_address_is_asked_for_again);
+    tcase_add_loop_test(tests, the_host_that_fails_is_named, 0, 2);
+    tcase_add_test(tests, a_stored_token_may_have_expired);
+    tcase_add_test(tests, stale_partial_files_are_removed);
+    tcase_add_test(tests, the_group_may_use_a_lock);
+    TCase *processes = test_case(suite, "processes");
+    tcase_add_test(processes, one_process_asks_and_one_downloads);
+    tcase_add_loop_test(processes, processes_download_without_working_locks, 0, 2);
     return suite;
 }

@@ -48,6 +48,7 @@ static ct_status find_token(hub_client *hub) {
         token = ct_format("%s", text_from_environment(source));
     } else {
         source = path;
+        hub->token_is_stored = true;
         FILE *file = fopen(path, "re");
         bool found = file && getline(&token, &room, file) > 0;
         if (file)

@@ -6,8 +6,11 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_PAGES = 10000 };
+/* How long an interrupted download may wait to be resumed. */
+static const double RESUMABLE_SECONDS = 7 * 24 * 3600;
 
 void hub_forget(hub_repository *repository) {
     for (int i = 0; i < repository->file_count; i++)
@@ -19,8 +22,7 @@ void hub_forget(hub_repository *repository) {
     repository->commit = NULL;
 }
 
-/* A path that would leave its folder is left out. */
-static void add_file(hub_repository *repository, const char *path, int64_t bytes) {
+void hub_add_file(hub_repository *repository, const char *path, int64_t bytes) {
     CT_SCOPED char *clean = path ? http_clean_path(path) : NULL;
     if (clean && *clean && bytes >= 0)
         CT_APPEND(repository->files, repository->file_count,
@@ -45,11 +47,12 @@ static char *next_page(const http_response *response) {
     return start ? ct_format("%.*s", (int)strcspn(start + 1, ">"), start + 1) : NULL;
 }
 
-static ct_status list_tree(const hub_client *hub, hub_repository *repository, const char *version,
+static ct_status list_tree(const hub_client *hub, hub_repository *repository, http_request request,
                            http_response *response) {
-    CT_SCOPED char *url = api_url(hub, repository, "tree", version, "?recursive=true");
+    CT_SCOPED char *url = api_url(hub, repository, "tree", repository->commit, "?recursive=true");
     for (int page = 0; url; page++) {
-        CT_TRY(hub_send(hub, (http_request){"GET", url, .retries = hub->retries}, response));
+        request.url = url;
+        CT_TRY(hub_send(hub, request, response));
         json_auto_t *entries = json_loads(response->body, 0, NULL);
         if (!json_is_array(entries) || page == MOST_PAGES)
             return ct_fail(CT_FAILED, "%s sends no list of files", hub->endpoint);
@@ -57,8 +60,8 @@ static ct_status list_tree(const hub_client *hub, hub_repository *repository, co
             const json_t *entry = json_array_get(entries, i);
             const char *type = json_string_value(json_object_get(entry, "type"));
             if (type && strcmp(type, "file") == 0)
-                add_file(repository, json_string_value(json_object_get(entry, "path")),
-                         json_integer_value(json_object_get(entry, "size")));
+                hub_add_file(repository, json_string_value(json_object_get(entry, "path")),
+                             json_integer_value(json_object_get(entry, "size")));
         }
         free(url);
         url = next_page(response);
@@ -66,16 +69,52 @@ static ct_status list_tree(const hub_client *hub, hub_repository *repository, co
     return CT_OK;
 }
 
-static ct_status ask_api(const hub_client *hub, hub_repository *repository, int retries,
-                         http_response *response) {
+static ct_status find_commit(const hub_client *hub, hub_repository *repository,
+                             http_request request, http_response *response) {
+    repository->commit = hub_is_commit(repository->revision) ? ct_format("%s", repository->revision)
+                                                             : hub_agreed_commit(hub, repository);
+    if (repository->commit)
+        return CT_OK;
     CT_SCOPED char *url = api_url(hub, repository, "revision", repository->revision, "");
-    CT_TRY(hub_send(hub, (http_request){"GET", url, .retries = retries}, response));
+    request.url = url;
+    CT_TRY(hub_send(hub, request, response));
     json_auto_t *info = json_loads(response->body, 0, NULL);
     const char *commit = json_string_value(json_object_get(info, "sha"));
     if (!hub_is_commit(commit))
         return ct_fail(CT_FAILED, "%s names no commit", hub->endpoint);
     repository->commit = ct_format("%s", commit);
-    return list_tree(hub, repository, commit, response);
+    hub_agree_on_commit(hub, repository);
+    return CT_OK;
+}
+
+/* A listing from the cache may name files that are not there. They count only if the Hub is in
+ * reach, which a request for one of them shows without using the API's quota. */
+static ct_status check_reach(const hub_client *hub, const hub_repository *repository, int retries) {
+    for (int i = 0; i < repository->file_count; i++) {
+        CT_SCOPED char *local = hub_snapshot_path(repository, repository->files[i].path);
+        if (hub_file_size(local) >= 0)
+            continue;
+        CT_SCOPED char *url = hub_file_url(hub, repository, repository->files[i].path);
+        HTTP_SCOPED http_response response = {0};
+        http_request request = {"HEAD", url, .retries = retries, .hurried = true};
+        ct_status status = hub_send(hub, request, &response);
+        return response.status == 0 || response.status >= 500 ? status : CT_OK;
+    }
+    return CT_OK;
+}
+
+/* `request` says how patient to be. */
+static ct_status ask_api(const hub_client *hub, hub_repository *repository, http_request request,
+                         http_response *response) {
+    CT_TRY(find_commit(hub, repository, request, response));
+    bool reached = response->status != 0;
+    if (hub_load_listing(repository))
+        return reached ? CT_OK : check_reach(hub, repository, request.retries);
+    if (reached)
+        request.retries = hub->retries;
+    CT_TRY(list_tree(hub, repository, request, response));
+    hub_save_listing(repository);
+    return CT_OK;
 }
 
 /* ---- From a mirror that serves files but no API: by asking for the usual names ---- */
@@ -90,7 +129,7 @@ static ct_status probe(const hub_client *hub, hub_repository *repository, const 
         return status == CT_NOT_FOUND ? CT_OK : status;
     if (!repository->commit)
         repository->commit = ct_format("%s", metadata.commit);
-    add_file(repository, path, metadata.bytes);
+    hub_add_file(repository, path, metadata.bytes);
     return CT_OK;
 }
 
@@ -128,10 +167,34 @@ static ct_status probe_usual_names(const hub_client *hub, hub_repository *reposi
     return CT_OK;
 }
 
-static ct_status resolve_online(const hub_client *hub, hub_repository *repository, int retries) {
+/* ---- From whichever will do ---- */
+
+static void warn_of_cached_copy(const hub_repository *repository) {
+    ct_warn("using the cached copy of hf://%s: %s", repository->name, ct_error());
+}
+
+/* While the API's quota is used up, files that the cached commit lacks can still be fetched. */
+static ct_status keep_to_cached_commit(const hub_client *hub, hub_repository *repository,
+                                       const char *cached) {
+    hub_forget(repository);
+    repository->commit = ct_format("%s", cached);
+    if (!hub_load_listing(repository))
+        return CT_FAILED;
+    warn_of_cached_copy(repository);
+    hub_agree_on_commit(hub, repository);
+    return CT_OK;
+}
+
+static ct_status resolve_online(const hub_client *hub, hub_repository *repository,
+                                const char *cached) {
+    /* With a copy at hand, a host that has no network should not wait long to find that out. */
+    http_request request = {"GET", .retries = cached ? (int)ct_min(hub->retries, 1) : hub->retries,
+                            .hurried = cached && hub_has_listing(repository, cached)};
     HTTP_SCOPED http_response response = {0};
-    ct_status status = ask_api(hub, repository, retries, &response);
+    ct_status status = ask_api(hub, repository, request, &response);
     repository->knowledge = HUB_LISTED;
+    if (cached && request.hurried && response.status == 429)
+        return keep_to_cached_commit(hub, repository, cached);
     CT_SCOPED char *verdict = http_header(&response, "X-Error-Code");
     bool may_lack_api = !verdict && response.status >= 200 && response.status != 429 &&
                         (response.status < 500 || response.status == 501);
@@ -142,22 +205,30 @@ static ct_status resolve_online(const hub_client *hub, hub_repository *repositor
     return probe_usual_names(hub, repository);
 }
 
+static ct_status resolve_in_turn(const hub_client *hub, hub_repository *repository,
+                                 const char *cached) {
+    int turn = hub_take_turn(hub, repository);
+    ct_status status = resolve_online(hub, repository, cached);
+    if (turn >= 0)
+        close(turn);
+    return status;
+}
+
 ct_status hub_resolve(const hub_client *hub, hub_repository *repository) {
+    hub_remove_partials(hub, repository, RESUMABLE_SECONDS);
     CT_SCOPED char *cached = hub_cached_commit(repository);
     if (hub->offline && !cached)
         return ct_fail(CT_INVALID, "it is not in the cache at %s, and HF_HUB_OFFLINE is set",
                        hub->cache);
     if (!hub->offline) {
-        /* With a copy at hand, a host that has no network should not wait long to find that out. */
-        ct_status status =
-            resolve_online(hub, repository, (int)ct_min(hub->retries, cached ? 1 : hub->retries));
+        ct_status status = resolve_in_turn(hub, repository, cached);
         if (status == CT_OK)
             return CT_OK;
         hub_forget(repository);
         repository->knowledge = HUB_UNRESOLVED;
         if (!cached)
             return status;
-        ct_warn("using the cached copy of hf://%s: %s", repository->name, ct_error());
+        warn_of_cached_copy(repository);
     }
     repository->commit = ct_format("%s", cached);
     repository->knowledge = HUB_OFFLINE;

@@ -18,14 +18,22 @@ static bool is_on_endpoint(const hub_client *hub, const char *url) {
     return strncmp(url, hub->endpoint, origin) == 0 && url[origin] == '/';
 }
 
+static const char *advise_on_token(const hub_client *hub) {
+    if (!hub->authorization)
+        return "set HF_TOKEN if it is private";
+    if (hub->token_is_stored)
+        return "that your token is valid and may read it (one from `hf auth login` may have "
+               "expired; set HF_TOKEN to an access token)";
+    return "that your token is valid and may read it";
+}
+
 /* The server's own words are left out: a proxy may quote the request's headers in them. */
 static ct_status explain(const hub_client *hub, const http_response *response) {
     CT_SCOPED char *code = http_header(response, "X-Error-Code");
     if (code && strcmp(code, "GatedRepo") == 0)
-        return ct_fail(CT_INVALID, "the repository is gated: accept its terms at %s, and %s",
-                       hub->endpoint,
-                       hub->authorization ? "check that your token may read gated repositories"
-                                          : "set HF_TOKEN");
+        return ct_fail(CT_INVALID, "the repository is gated: accept its terms at %s, and %s%s",
+                       hub->endpoint, hub->authorization ? "check " : "",
+                       hub->authorization ? advise_on_token(hub) : "set HF_TOKEN");
     if (code && strcmp(code, "RevisionNotFound") == 0)
         return ct_fail(CT_INVALID, "the repository has no such revision");
     long status = response->status;
@@ -33,12 +41,37 @@ static ct_status explain(const hub_client *hub, const http_response *response) {
         return ct_fail(CT_INVALID,
                        "%s has no such repository, or refuses access (HTTP %ld): check the name, "
                        "and %s",
-                       hub->endpoint, status,
-                       hub->authorization ? "that your token is valid and may read it"
-                                          : "set HF_TOKEN if it is private");
+                       hub->endpoint, status, advise_on_token(hub));
     if (status == 404)
         return ct_fail(CT_NOT_FOUND, "not found at %s", hub->endpoint);
+    if (status == 429)
+        return ct_fail(CT_FAILED,
+                       "%s answers HTTP 429, its rate limit; %sdownload the files first and set "
+                       "HF_HUB_OFFLINE=1",
+                       hub->endpoint, hub->authorization ? "" : "set HF_TOKEN, or ");
     return ct_fail(CT_FAILED, "%s answers HTTP %ld", hub->endpoint, status);
+}
+
+/* The token never went to this host, so neither it nor the repository's name is at fault. */
+static ct_status explain_other_host(const hub_client *hub, const char *url,
+                                    const http_response *response) {
+    CT_SCOPED char *origin = http_origin(url);
+    CT_SCOPED char *cause =
+        response->status ? ct_format("HTTP %ld", response->status) : ct_format("%s", ct_error());
+    return ct_fail(response->status == 404 ? CT_NOT_FOUND : CT_FAILED,
+                   "downloading from %s, to which %s redirects: %s; a firewall or a proxy must "
+                   "allow that host too",
+                   origin, hub->endpoint, cause);
+}
+
+static ct_status explain_hop(const hub_client *hub, const char *url,
+                             const http_response *response) {
+    CT_SCOPED char *code = http_header(response, "X-Error-Code");
+    if (!is_on_endpoint(hub, url) && !code) /* with a code it is a Hub, behind a mirror */
+        return explain_other_host(hub, url, response);
+    if (response->status == 0)
+        return ct_fail_in(CT_FAILED, "downloading from %s", hub->endpoint);
+    return explain(hub, response);
 }
 
 /* A large file's first answer describes it, and points to where its bytes are. */
@@ -54,13 +87,13 @@ ct_status hub_send(const hub_client *hub, http_request request, http_response *r
                                  is_on_endpoint(hub, url) ? hub->authorization : NULL, NULL};
         request.url = url;
         request.headers = headers;
-        ct_status status = http_send(hub->http, &request, response);
-        if (status != CT_OK)
-            return ct_fail_in(status, "downloading from %s", hub->endpoint);
+        if (http_send(hub->http, &request, response) != CT_OK)
+            return response->status ? CT_FAILED /* in `receive` */
+                                    : explain_hop(hub, url, response);
         if (http_succeeded(response) || describes_linked_file(&request, response))
             return CT_OK;
         if (!response->location)
-            return explain(hub, response);
+            return explain_hop(hub, url, response);
         free(url);
         url = ct_format("%s", response->location);
     }
