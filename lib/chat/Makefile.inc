@@ -1,6 +1,8 @@
 if WITH_TOKENIZER
 noinst_LTLIBRARIES += lib/chat/libchat.la
-lib_chat_libchat_la_SOURCES = lib/chat/chat.c lib/chat/chat.h lib/chat/sources.c
+lib_chat_libchat_la_SOURCES = lib/chat/arguments.c lib/chat/chat.c lib/chat/chat.h \
+	lib/chat/encode.c lib/chat/internal.h lib/chat/omissions.c lib/chat/replies.c \
+	lib/chat/sources.c lib/chat/transcript.c
 lib_chat_libchat_la_CFLAGS = $(AM_CFLAGS) $(TOKENIZER_CFLAGS)
 lib_chat_libchat_la_LIBADD = lib/jinja/libjinja.la
 CHAT_LIBS = lib/chat/libchat.la lib/tokenizer/libtokenizer.la

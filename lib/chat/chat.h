@@ -8,8 +8,8 @@
 typedef struct chat_template chat_template;
 
 /* `source` is Jinja, and `origin` names it in messages. With NULL for both, it is the tokenizer's
- * own template, else the built-in one for its special tokens, else CT_NOT_FOUND. The tokenizer
- * must outlast the template. */
+ * own template, else the built-in one for its special tokens, else CT_NOT_FOUND; chats with tools
+ * then get the tokenizer's "tool_use" template, if it has one. The tokenizer must outlast it. */
 ct_status chat_template_open(const text_tokenizer *tokenizer, const char *source,
                              const char *origin, chat_template **chat);
 void chat_template_close(chat_template *chat); /* takes NULL */
@@ -21,14 +21,80 @@ ct_status chat_encode_prompt(const chat_template *chat, json_t *messages, token_
 
 /* ---- For training ---- */
 
-/* Appends a whole chat's tokens. `replies` has one range for each message: the tokens that the
- * model would generate for an assistant's, with the stop token; empty for any other. `tools` may be
- * NULL. */
-ct_status chat_encode(const chat_template *chat, token_encoder *encoder, json_t *messages,
-                      json_t *tools, token_list *tokens, ct_range *replies);
+typedef struct chat_input {
+    json_t *messages;
+    json_t *tools;     /* an array, or NULL */
+    json_t *arguments; /* further variables of the template, or NULL */
+} chat_input;
 
-const char *chat_template_source(const chat_template *chat);
+/* Part of a message's content or reasoning. */
+typedef struct chat_excerpt {
+    const json_t *string;
+    ct_range bytes;
+} chat_excerpt;
+
+/* A reply is scored on all that the model would generate for it, with the stop token. Any other
+ * message is scored on its own words. */
+typedef struct chat_scoring {
+    bool *messages; /* whether to score each */
+    chat_excerpt *skipped;
+    int64_t skipped_count;
+} chat_scoring;
+
+/* What a user should hear about a chat. A lost part is one that never reaches the text. */
+typedef enum chat_finding {
+    CHAT_LOST_SYSTEM = 1 << 0,
+    CHAT_LOST_DEVELOPER = 1 << 1,
+    CHAT_LOST_USER = 1 << 2,
+    CHAT_LOST_REPLY = 1 << 3,
+    CHAT_LOST_REASONING = 1 << 4, /* of the last reply */
+    CHAT_LOST_TOOL = 1 << 5,
+    CHAT_LOST_CALL = 1 << 6,
+    CHAT_LOST_RESULT = 1 << 7,
+    CHAT_UNPARSED_CALL = 1 << 8,   /* its arguments are a string that holds no JSON object */
+    CHAT_UNREAD_ARGUMENT = 1 << 9, /* of the template */
+} chat_finding;
+
+/* Start one as {0}, use it for many chats, and free its two arrays. */
+typedef struct chat_sample {
+    token_list ids, labels; /* a label is the token itself, or CT_NO_TARGET */
+    uint32_t findings;
+} chat_sample;
+
+ct_status chat_encode(const chat_template *chat, token_encoder *encoder, const chat_input *input,
+                      const chat_scoring *scoring, chat_sample *sample);
+
+/* The messages of these two lack a subject: "must be a JSON object". */
+ct_status chat_check_arguments(const json_t *arguments);
+/* Gives the template arguments for every chat. Call it at most once. */
+ct_status chat_template_set_arguments(chat_template *chat, json_t *arguments);
+bool chat_template_reads(const chat_template *chat, const char *name);
+/* One source that does all that this template does, with those arguments as its defaults. The
+ * caller frees it. */
+char *chat_template_source(const chat_template *chat);
 const char *chat_template_origin(const chat_template *chat);
+
+/* ---- Messages ---- */
+
+enum { CHAT_REASONING_KEYS = 3 };
+extern const char *const chat_reasoning_keys[CHAT_REASONING_KEYS];
+
+static inline bool chat_has_role(const json_t *message, const char *role) {
+    const char *own = json_string_value(json_object_get(message, "role"));
+    return own && strcmp(own, role) == 0;
+}
+
+static inline bool chat_has_calls(const json_t *message) {
+    return json_array_size(json_object_get(message, "tool_calls")) > 0;
+}
+
+/* The object with a call's name and arguments. */
+static inline json_t *chat_call_function(json_t *call) {
+    json_t *function = json_object_get(call, "function");
+    return json_is_object(function) ? function : call;
+}
+
+/* ---- Templates for tokenizers that have none ---- */
 
 #define CHAT_BUILT_INS "chatml, llama3, mistral, granite"
 /* The source of one of those, named in any letter case; or NULL. */

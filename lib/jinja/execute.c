@@ -4,28 +4,38 @@ typedef enum flow { FLOW_NEXT, FLOW_BREAK, FLOW_CONTINUE } flow;
 
 static flow execute(rendering *run, const node *statement);
 
-static void observe(const rendering *run, const json_t *item, int64_t start) {
-    if (run->observer)
-        run->observer->saw(run->observer->context, item,
-                           (ct_range){start, run->output->length - start});
-}
-
-/* What a block prints, as a string. */
-static json_t *capture(rendering *run, const node *block) {
-    const jinja_observer *observer = run->observer;
-    text_buffer *output = run->output, captured = {0};
-    run->observer = NULL;
+json_t *capture(rendering *run, const node *block) {
+    string_builder *output = run->output, captured = {0};
     run->output = &captured;
     execute(run, block);
-    run->observer = observer;
     run->output = output;
-    return make_from_buffer(run, &captured);
+    return builder_finish(run, &captured);
 }
 
-json_t *call_macro(rendering *run, const node *macro, const arguments *given) {
-    scope *caller = run->innermost, own = {run_keep(run, json_object()), run->top};
+static void define_macro(rendering *run, const node *macro) {
+    CT_SCOPED char *shown = ct_format("<Macro '%s'>", macro->name);
+    json_t *value = make_text(run, shown);
+    value_note *note = note_for(run, value);
+    note->macro = macro;
+    note->home = run->innermost->variables;
+    json_object_set(run->innermost->variables, macro->name, value);
+}
+
+/* A macro sees the scope that defined it, or the top one if that is out of the caller's sight. */
+static scope *scope_holding(rendering *run, const json_t *variables) {
+    for (scope *at = run->innermost; at; at = at->outer)
+        if (at->variables == variables)
+            return at;
+    return run->top;
+}
+
+json_t *call_macro(rendering *run, const json_t *callee, const arguments *given) {
+    value_note note = note_of(run, callee);
+    const node *macro = note.macro;
+    scope *caller = run->innermost,
+          own = {run_keep(run, json_object()), scope_holding(run, note.home)};
     run->innermost = &own;
-    for (int i = 1; i < macro->count; i++) {
+    for (int i = 1; i < macro->count && run_spend(run, 128); i++) {
         const node *parameter = macro->children[i];
         json_t *value = argument(given, i - 1, parameter->name);
         if (value == UNDEFINED && parameter->kind == NODE_KEYWORD)
@@ -39,16 +49,15 @@ json_t *call_macro(rendering *run, const node *macro, const arguments *given) {
 
 static void assign_member(rendering *run, const node *target, json_t *value) {
     json_t *owner = evaluate(run, target->children[0]);
-    for (size_t i = json_array_size(run->namespaces); i-- > 0 && run_spend(run, 1);) {
-        if (json_array_get(run->namespaces, i) == owner) {
-            json_object_set(owner, target->children[1]->name, value);
-            return;
-        }
-    }
-    run_fail(run, "only a namespace's members can be set");
+    if (is_namespace(run, owner))
+        json_object_set(owner, target->children[1]->name, value);
+    else
+        run_fail(run, "only a namespace's members can be set");
 }
 
 static void assign(rendering *run, const node *target, json_t *value) {
+    if (!run_spend(run, 16))
+        return;
     if (target->kind == NODE_NAME) {
         json_object_set(run->innermost->variables, target->name, value);
     } else if (target->kind == NODE_ITEM) {
@@ -90,50 +99,46 @@ static flow execute_for(rendering *run, const node *loop) {
         items = wanted_items(run, loop, items);
     flow next = FLOW_NEXT;
     for (size_t i = 0; i < json_array_size(items) && next != FLOW_BREAK && !run->failed; i++) {
-        int64_t start = run->output->length;
         json_object_clear(own.variables);
         json_object_set(own.variables, "loop", loop_state(run, items, (json_int_t)i));
         assign(run, loop->children[0], json_array_get(items, i));
         next = execute(run, loop->children[3]);
-        observe(run, json_array_get(items, i), start);
     }
     run->innermost = own.outer;
     return json_array_size(items) == 0 ? execute(run, loop->children[4]) : FLOW_NEXT;
 }
 
-static void print(rendering *run, json_t *value) {
-    const json_t *text = as_string(run, value);
-    if (run_spend(run, string_length(text)))
-        text_append(run->output, json_string_value(text), string_length(text));
+static flow execute_generation(rendering *run, const node *block) {
+    int64_t start = run->output->text.length;
+    flow next = execute(run, block);
+    ct_range written = {start, run->output->text.length - start};
+    builder_mark(run, run->output, (jinja_span){.source = JINJA_GENERATED, .bytes = written});
+    return next;
 }
 
 static flow execute_kind(rendering *run, const node *statement) {
     node *const *children = statement->children;
-    int64_t start = run->output->length;
     flow next = FLOW_NEXT;
     switch (statement->kind) {
     case NODE_BLOCK:
-        for (int i = 0; i < statement->count && next == FLOW_NEXT; i++)
+        for (int i = 0; i < statement->count && next == FLOW_NEXT && !run->failed; i++)
             next = execute(run, children[i]);
         return next;
     case NODE_PRINT:
-        print(run, evaluate(run, children[0]));
+        builder_add(run, run->output, as_string(run, evaluate(run, children[0])));
         return next;
     case NODE_IF:
         return execute(run, children[is_truthy(evaluate(run, children[0])) ? 1 : 2]);
     case NODE_FOR:
         return execute_for(run, statement);
     case NODE_SET:
-        assign(run, children[0],
-               (children[1]->kind == NODE_BLOCK ? capture : evaluate)(run, children[1]));
+        assign(run, children[0], evaluate(run, children[1]));
         return next;
     case NODE_MACRO:
-        CT_APPEND(run->macros, run->macro_count, statement);
+        define_macro(run, statement);
         return next;
     case NODE_GENERATION:
-        next = execute(run, children[0]);
-        observe(run, NULL, start);
-        return next;
+        return execute_generation(run, children[0]);
     default:
         return statement->kind == NODE_BREAK ? FLOW_BREAK : FLOW_CONTINUE;
     }
@@ -158,14 +163,28 @@ static void release_values(rendering *run) {
     json_decref(run->made);
 }
 
-ct_status jinja_render(const jinja_template *parsed, json_t *variables,
-                       const jinja_observer *observer, text_buffer *output) {
+ct_status jinja_render(const jinja_template *parsed, json_t *variables, jinja_trace *trace,
+                       text_buffer *output) {
     scope given = {variables}, top = {json_object(), &given};
-    rendering run = {
-        parsed, observer, output, &top, &top, .made = json_array(), .namespaces = json_array()};
-    text_add(output, "");
+    string_builder printed = {.text = *output};
+    rendering run = {.parsed = parsed,
+                     .output = &printed,
+                     .innermost = &top,
+                     .top = &top,
+                     .made = json_array(),
+                     .namespaces = json_array()};
+    text_add(&printed.text, "");
+    if (trace)
+        trace_sources(&run, trace->sources);
     execute(&run, parsed->root);
     release_values(&run);
-    free(run.macros);
+    notes_free(&run);
+    *output = printed.text;
+    if (trace) {
+        trace->spans = printed.spans;
+        trace->count = printed.span_count;
+    } else {
+        free(printed.spans);
+    }
     return run.failed ? CT_INVALID : CT_OK;
 }

@@ -15,16 +15,30 @@ typedef struct jinja_template jinja_template;
 ct_status jinja_parse(const char *source, jinja_template **parsed);
 void jinja_free(jinja_template *parsed); /* takes NULL */
 
-/* Hears which bytes of the output each pass of a loop wrote, with the pass's item, and which each
- * generation block wrote, with NULL. Inner parts come before those around them. */
-typedef struct jinja_observer {
-    void (*saw)(void *context, const json_t *item, ct_range bytes);
-    void *context;
-} jinja_observer;
+/* Whether the template has this name, or a string that is just this. */
+bool jinja_mentions(const jinja_template *parsed, const char *name);
 
-/* Appends to `output`. Threads may share the template. `observer` may be NULL. */
-ct_status jinja_render(const jinja_template *parsed, json_t *variables,
-                       const jinja_observer *observer, text_buffer *output);
+enum { JINJA_GENERATED = -1 };
+
+/* Output that came from a traced value. It is a copy if the two counts are equal, and otherwise a
+ * rewriting, such as tojson's. */
+typedef struct jinja_span {
+    int64_t source; /* its index, or JINJA_GENERATED for what a generation block wrote */
+    ct_range from;  /* bytes of the source */
+    ct_range bytes; /* of the output */
+} jinja_span;
+
+/* Follows values within the variables into the output. A string is followed through whatever the
+ * template does to it; any other value only to where it is printed as Python's str() has it. */
+typedef struct jinja_trace {
+    const json_t *sources; /* an array of those values */
+    jinja_span *spans;     /* in the order of their ends; the caller frees them */
+    int64_t count;
+} jinja_trace;
+
+/* Appends to `output`. Threads may share the template. `trace` may be NULL. */
+ct_status jinja_render(const jinja_template *parsed, json_t *variables, jinja_trace *trace,
+                       text_buffer *output);
 
 /* `text` without the white space at its end, as Python counts it. */
 int64_t jinja_trimmed_length(const char *text, int64_t length);

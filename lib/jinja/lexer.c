@@ -68,7 +68,10 @@ static ct_status lex_string(lexer *self) {
 static void lex_number(lexer *self) {
     char *end;
     json_int_t whole = strtoll(self->at, &end, 10);
-    bool real = *end == '.' && isdigit((uint8_t)end[1]) && self->at[-1] != '.';
+    bool fraction = *end == '.' && isdigit((uint8_t)end[1]);
+    bool exponent =
+        (*end == 'e' || *end == 'E') && isdigit((uint8_t)end[1 + (end[1] == '-' || end[1] == '+')]);
+    bool real = (fraction || exponent) && self->at[-1] != '.';
     json_t *value = real ? json_real(strtod(self->at, &end)) : NULL;
     emit(self, LEXEME_LITERAL, value ? value : json_integer(whole));
     self->at = end;
@@ -116,6 +119,8 @@ static ct_status lex_tag(lexer *self) {
             CT_TRY(lex_string(self));
         } else if (isdigit((uint8_t)*self->at)) {
             lex_number(self);
+        } else if (word_length(self->at) > LONGEST_NAME) {
+            return ct_fail(CT_INVALID, "line %d: a name has over %d letters", line, LONGEST_NAME);
         } else {
             braces += (*self->at == '{') - (*self->at == '}');
             emit_word(self, word_length(self->at));
@@ -136,6 +141,36 @@ static const char *text_end(const lexer *self, const char *tag) {
     while (end > self->at && (end[-1] == ' ' || end[-1] == '\t'))
         end--;
     return end == self->source || end[-1] == '\n' ? end : tag;
+}
+
+/* Whether the tag at `tag` is {% WORD %}. If so, moves past it. */
+static bool take_plain_tag(lexer *self, const char *tag, const char *word) {
+    if (strncmp(tag, "{%", 2) != 0)
+        return false;
+    lexer ahead = {.at = tag + 2 + (tag[2] == '-' || tag[2] == '+')};
+    ahead.at += strspn(ahead.at, SPACES);
+    if (strncmp(ahead.at, word, strlen(word)) != 0)
+        return false;
+    ahead.at += strlen(word);
+    ahead.at += strspn(ahead.at, SPACES);
+    if (!take_closing(&ahead, "%}"))
+        return false;
+    self->at = ahead.at;
+    return true;
+}
+
+/* After {% raw %}, which unlike other tags keeps the newline that follows it. */
+static ct_status lex_raw(lexer *self) {
+    self->at -= strncmp(self->at - 3, "%}\n", 3) == 0 && self->at[-4] != '-';
+    const char *start = self->at;
+    for (const char *tag = start; (tag = strstr(tag, "{%")); tag++) {
+        lexer before = *self;
+        if (take_plain_tag(self, tag, "endraw")) {
+            emit(self, LEXEME_TEXT, json_stringn_nocheck(start, text_end(&before, tag) - start));
+            return CT_OK;
+        }
+    }
+    return ct_fail(CT_INVALID, "line %d: raw has no endraw", current_line(self));
 }
 
 /* Every kind of line end becomes \n, and the last is dropped. */
@@ -166,7 +201,7 @@ ct_status jinja_lex(const char *source, jinja_template *parsed) {
             emit(&self, LEXEME_TEXT, json_stringn_nocheck(self.at, end - self.at));
         self.at = tag;
         if (*tag)
-            CT_TRY(lex_tag(&self));
+            CT_TRY(take_plain_tag(&self, tag, "raw") ? lex_raw(&self) : lex_tag(&self));
     }
     emit(&self, LEXEME_END, json_string("the end"));
     return CT_OK;

@@ -39,24 +39,40 @@ static json_t *concatenate(rendering *run, json_t *left, json_t *right) {
         }
         return both;
     }
-    text_buffer both = {0};
-    text_append(&both, json_string_value(left), string_length(left));
-    text_append(&both, json_string_value(right), string_length(right));
-    return make_from_buffer(run, &both);
+    string_builder both = {0};
+    builder_add(run, &both, left);
+    builder_add(run, &both, right);
+    return builder_finish(run, &both);
 }
 
-static json_t *repeat(rendering *run, const json_t *text, int64_t times) {
-    text_buffer all = {0};
-    for (int64_t i = 0; i < times && run_spend(run, string_length(text) + 16); i++)
-        text_append(&all, json_string_value(text), string_length(text));
-    return make_from_buffer(run, &all);
+static json_t *add_sequences(rendering *run, json_t *left, json_t *right) {
+    if (!note_of(run, left).safe && !note_of(run, right).safe)
+        return concatenate(run, left, right);
+    return make_safe(run, concatenate(run, make_escaped(run, left), make_escaped(run, right)));
+}
+
+static json_t *repeat_text(rendering *run, const json_t *text, int64_t times) {
+    string_builder all = {0};
+    for (int64_t i = 0; i < times && run_spend(run, 16); i++)
+        builder_add(run, &all, text);
+    return builder_finish(run, &all);
+}
+
+static json_t *repeat(rendering *run, json_t *sequence, int64_t times) {
+    if (json_is_string(sequence))
+        return repeat_text(run, sequence, times);
+    json_t *all = run_keep(run, json_array());
+    int64_t cost = 16 + 16 * (int64_t)json_array_size(sequence);
+    for (int64_t i = 0; i < times && run_spend(run, cost); i++)
+        json_array_extend(all, sequence);
+    return all;
 }
 
 static json_t *contains(rendering *run, json_t *part, json_t *whole) {
     if (json_is_string(whole) && !json_is_string(part))
         return mismatch(run, "in", part, whole);
     if (json_is_string(whole))
-        return json_boolean(run_spend(run, string_length(whole) / 16) &&
+        return json_boolean(run_spend(run, string_length(whole) / 4) &&
                             memmem(json_string_value(whole), json_string_length(whole),
                                    json_string_value(part), json_string_length(part)));
     if (json_is_object(whole))
@@ -68,16 +84,34 @@ static json_t *contains(rendering *run, json_t *part, json_t *whole) {
     return json_false();
 }
 
-static json_t *compare(rendering *run, const char *name, const json_t *left, const json_t *right) {
-    int order;
+static int order_of_lists(rendering *run, const json_t *left, const json_t *right) {
+    size_t lefts = json_array_size(left), rights = json_array_size(right);
+    int order = 0;
+    for (size_t i = 0; order == 0 && i < lefts && i < rights && run_descend(run); i++, run->depth--)
+        order = order_of(run, json_array_get(left, i), json_array_get(right, i));
+    return order ? order : (lefts > rights) - (lefts < rights);
+}
+
+int order_of(rendering *run, const json_t *left, const json_t *right) {
+    if (!run_spend(run, 16 + ct_min(string_length(left), string_length(right))))
+        return 0;
     if (json_is_string(left) && json_is_string(right))
-        order = strcmp(json_string_value(left), json_string_value(right));
-    else if (is_numeric(left) && is_numeric(right))
-        order = (numeric_value(left) > numeric_value(right)) -
-                (numeric_value(left) < numeric_value(right));
-    else
-        return mismatch(run, name, left, right);
+        return strcmp(json_string_value(left), json_string_value(right));
+    if (json_is_array(left) && json_is_array(right))
+        return order_of_lists(run, left, right);
+    if (!is_numeric(left) || !is_numeric(right))
+        run_fail(run, "cannot compare %s with %s", type_name(left), type_name(right));
+    double a = numeric_value(left), b = numeric_value(right);
+    return (a > b) - (a < b);
+}
+
+static json_t *compare(rendering *run, const char *name, const json_t *left, const json_t *right) {
+    int order = order_of(run, left, right);
     return json_boolean(order == 0 ? name[1] == '=' : (order < 0) == (name[0] == '<'));
+}
+
+static bool is_sequence(const json_t *value) {
+    return json_is_string(value) || json_is_array(value);
 }
 
 json_t *apply_operator(rendering *run, const char *name, json_t *left, json_t *right) {
@@ -89,19 +123,25 @@ json_t *apply_operator(rendering *run, const char *name, json_t *left, json_t *r
         return contains(run, left, right);
     if (named(name, "~"))
         return concatenate(run, as_string(run, left), as_string(run, right));
-    if (named(name, "+") && json_typeof(left) == json_typeof(right) &&
-        (json_is_string(left) || json_is_array(left)))
-        return concatenate(run, left, right);
-    if (named(name, "*") && json_is_string(left) && is_whole(right))
+    if (named(name, "+") && json_typeof(left) == json_typeof(right) && is_sequence(left))
+        return add_sequences(run, left, right);
+    if (named(name, "*") && is_sequence(left) && is_whole(right))
         return repeat(run, left, whole_value(right));
+    if (named(name, "*") && is_whole(left) && is_sequence(right))
+        return repeat(run, right, whole_value(left));
+    if (named(name, "%") && json_is_string(left))
+        return fill_percents(run, left,
+                             json_is_array(right) ? right : run_keep(run, json_pack("[O]", right)));
     return arithmetic(run, name, left, right);
 }
 
 /* The operator that a test is another name for, or NULL. */
 static const char *operator_of(const char *test) {
     static const char *const aliases[][2] = {
-        {"equalto", "=="}, {"eq", "=="}, {"==", "=="}, {"ne", "!="}, {"!=", "!="},
-        {"lt", "<"},       {"le", "<="}, {"gt", ">"},  {"ge", ">="}, {"in", "in"}};
+        {"equalto", "=="}, {"eq", "=="}, {"==", "=="},      {"ne", "!="},
+        {"!=", "!="},      {"lt", "<"},  {"le", "<="},      {"gt", ">"},
+        {"ge", ">="},      {"in", "in"}, {"<", "<"},        {"<=", "<="},
+        {">", ">"},        {">=", ">="}, {"lessthan", "<"}, {"greaterthan", ">"}};
     for (int i = 0; i < CT_COUNT(aliases); i++)
         if (named(test, aliases[i][0]))
             return aliases[i][1];
@@ -109,8 +149,8 @@ static const char *operator_of(const char *test) {
 }
 
 json_t *apply_test(rendering *run, const char *name, json_t *subject, const arguments *given) {
-    bool container = json_is_string(subject) || json_is_array(subject) || json_is_object(subject) ||
-                     subject == UNDEFINED;
+    bool container = is_sequence(subject) || json_is_object(subject) || subject == UNDEFINED;
+    bool macro = note_of(run, subject).macro != NULL;
     const struct {
         const char *name;
         bool holds;
@@ -118,7 +158,8 @@ json_t *apply_test(rendering *run, const char *name, json_t *subject, const argu
         {"defined", subject != UNDEFINED},
         {"undefined", subject == UNDEFINED},
         {"none", subject == json_null()},
-        {"string", json_is_string(subject)},
+        {"string", json_is_string(subject) && !macro},
+        {"callable", macro},
         {"mapping", json_is_object(subject)},
         {"iterable", container},
         {"sequence", container},
@@ -135,6 +176,8 @@ json_t *apply_test(rendering *run, const char *name, json_t *subject, const argu
     for (int i = 0; i < CT_COUNT(tests); i++)
         if (named(name, tests[i].name))
             return json_boolean(tests[i].holds);
+    if (named(name, "divisibleby"))
+        return json_boolean(!is_truthy(arithmetic(run, "%", subject, argument(given, 0, "num"))));
     if (!operator_of(name))
         return run_fail(run, "the test %.40s is not supported", name);
     return apply_operator(run, operator_of(name), subject, argument(given, 0, "other"));

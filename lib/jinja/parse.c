@@ -105,13 +105,34 @@ static node *parse_for(parser *self) {
     return node_add(made, parse_else(self, "endfor"));
 }
 
+/* One expression, or a list of several. */
+static node *parse_values(parser *self) {
+    node *values = parser_node(self, NODE_LIST, NULL);
+    do
+        node_add(values, parse_expression(self));
+    while (parser_takes(self, ","));
+    return values->count == 1 ? values->children[0] : values;
+}
+
 static node *parse_set(parser *self) {
     node *made = parser_node(self, NODE_SET, NULL), *target = parse_names(self);
     if (parser_takes(self, "."))
         target = node_add(node_add(parser_node(self, NODE_ITEM, NULL), target), parse_name(self));
     node_add(made, target);
-    return node_add(made, parser_takes(self, "=") ? parse_expression(self)
-                                                  : parse_closed_body(self, "endset"));
+    if (parser_takes(self, "="))
+        return node_add(made, parse_values(self));
+    node *captured = parser_node(self, NODE_CAPTURE, NULL);
+    node_add(made, parser_takes(self, "|") ? parse_filters(self, captured) : captured);
+    node_add(captured, parse_closed_body(self, "endset"));
+    return made;
+}
+
+static node *parse_filter_block(parser *self) {
+    node *made = parser_node(self, NODE_PRINT, NULL);
+    node *captured = parser_node(self, NODE_CAPTURE, NULL);
+    node_add(made, parse_filters(self, captured));
+    node_add(captured, parse_closed_body(self, "endfilter"));
+    return made;
 }
 
 static node *parse_macro(parser *self) {
@@ -136,6 +157,8 @@ static node *parse_statement(parser *self) {
         return parse_set(self);
     if (parser_takes(self, "macro"))
         return parse_macro(self);
+    if (parser_takes(self, "filter"))
+        return parse_filter_block(self);
     if (parser_takes(self, "break"))
         return parser_node(self, NODE_BREAK, NULL);
     if (parser_takes(self, "continue"))
@@ -199,6 +222,15 @@ ct_status jinja_parse(const char *source, jinja_template **parsed) {
     stop_clock(&self.parsed->now);
     *parsed = self.parsed;
     return CT_OK;
+}
+
+bool jinja_mentions(const jinja_template *parsed, const char *name) {
+    for (int i = 0; i < parsed->lexeme_count; i++) {
+        const char *text = json_string_value(parsed->lexemes[i].value);
+        if (parsed->lexemes[i].kind != LEXEME_TEXT && text && strcmp(text, name) == 0)
+            return true;
+    }
+    return false;
 }
 
 void jinja_free(jinja_template *parsed) {

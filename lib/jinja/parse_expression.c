@@ -32,6 +32,11 @@ static bool more_items(parser *self, bool first, const char *closing) {
 
 node *parse_arguments(parser *self, node *call) {
     for (bool first = true; more_items(self, first, ")"); first = false) {
+        if (parser_takes(self, "*")) {
+            node *spread = parser_node(self, NODE_SPREAD, parser_takes(self, "*") ? "**" : "*");
+            node_add(call, node_add(spread, parse_expression(self)));
+            continue;
+        }
         node *argument = parse_expression(self);
         if (argument->kind == NODE_NAME && parser_takes(self, "=")) {
             argument->kind = NODE_KEYWORD;
@@ -90,11 +95,7 @@ static node *parse_primary(parser *self) {
         return parse_items(self, parser_node(self, NODE_DICTIONARY, NULL), "}");
     if (!sees_name(self))
         parser_fail(self, "a value");
-    node *name = parse_name(self);
-    if (!parser_takes(self, "("))
-        return name;
-    name->kind = NODE_CALL;
-    return parse_arguments(self, name);
+    return parse_name(self);
 }
 
 static node *parse_subscript(parser *self, node *owner) {
@@ -116,7 +117,7 @@ static node *parse_attribute(parser *self, node *owner) {
         return parse_arguments(self, node_add(parser_node(self, NODE_METHOD, key->name), owner));
     if (key->kind == NODE_NAME)
         key->kind = NODE_LITERAL;
-    return node_add(node_add(parser_node(self, NODE_ITEM, NULL), owner), key);
+    return node_add(node_add(parser_node(self, NODE_ITEM, "."), owner), key);
 }
 
 static node *parse_postfix(parser *self) {
@@ -126,6 +127,8 @@ static node *parse_postfix(parser *self) {
             value = parse_attribute(self, value);
         else if (parser_takes(self, "["))
             value = parse_subscript(self, value);
+        else if (parser_takes(self, "("))
+            value = parse_arguments(self, node_add(parser_node(self, NODE_CALL, NULL), value));
         else
             return value;
     }
@@ -151,6 +154,16 @@ static node *parse_applied(parser *self, node_kind kind, node *subject) {
     else if (kind == NODE_TEST && sees_bare_argument(self))
         node_add(applied, parse_postfix(self));
     return negate ? negated(self, applied) : applied;
+}
+
+node *parse_filters(parser *self, node *subject) {
+    int depth = self->depth;
+    do {
+        parser_descend(self);
+        subject = parse_applied(self, NODE_FILTER, subject);
+    } while (parser_takes(self, "|"));
+    self->depth = depth;
+    return subject;
 }
 
 static node *parse_unary(parser *self) {

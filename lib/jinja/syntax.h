@@ -6,7 +6,7 @@
 
 #include <time.h>
 
-enum { DEEPEST_NESTING = 200 };
+enum { DEEPEST_NESTING = 200, LONGEST_NAME = 200 };
 
 typedef enum lexeme_kind {
     LEXEME_END,
@@ -27,13 +27,15 @@ typedef enum node_kind {
     NODE_NAME,       /* none */
     NODE_LIST,       /* the items */
     NODE_DICTIONARY, /* key, value, key, value, ... */
-    NODE_ITEM,       /* owner, key; for owner.key too */
+    NODE_ITEM,       /* owner, key; for owner.key too, which has a name */
     NODE_SLICE,      /* owner, [start], [stop], [step] */
     NODE_KEYWORD,    /* the value of an argument that has a name */
-    NODE_CALL,       /* the arguments */
+    NODE_SPREAD,     /* the list after *, or the mapping after **, among arguments */
+    NODE_CALL,       /* what is called, arguments */
     NODE_METHOD,     /* subject, arguments */
     NODE_FILTER,     /* subject, arguments */
     NODE_TEST,       /* subject, arguments */
+    NODE_CAPTURE,    /* a block, for what it prints */
     NODE_NOT,        /* operand */
     NODE_BINARY,     /* left, right */
     NODE_CHOICE,     /* condition, then, [else] */
@@ -42,7 +44,7 @@ typedef enum node_kind {
     NODE_PRINT,      /* expression */
     NODE_IF,         /* condition, block, [block or if] */
     NODE_FOR,        /* list of names, items, [condition], block, [else block] */
-    NODE_SET,        /* name, list of names or item; expression or block */
+    NODE_SET,        /* name, list of names or item; expression */
     NODE_MACRO,      /* block, parameters as names or keywords */
     NODE_GENERATION, /* block */
     NODE_BREAK,
@@ -89,6 +91,8 @@ node *node_add(node *parent, node *child);
 node *parse_name(parser *self);
 node *parse_expression(parser *self);
 node *parse_without_choice(parser *self); /* stops before "if" */
+/* One filter, without the bar before it, and any that follow. */
+node *parse_filters(parser *self, node *subject);
 /* After the opening parenthesis. Returns `call`. */
 node *parse_arguments(parser *self, node *call);
 

@@ -48,10 +48,8 @@ json_t *make_string(rendering *run, const char *text, int64_t length) {
     return run_keep(run, json_stringn_nocheck(text, length));
 }
 
-json_t *make_from_buffer(rendering *run, text_buffer *text) {
-    json_t *made = make_string(run, text->bytes ? text->bytes : "", text->length);
-    free(text->bytes);
-    return made;
+json_t *make_text(rendering *run, const char *text) {
+    return make_string(run, text, (int64_t)strlen(text));
 }
 
 json_t *make_integer(rendering *run, int64_t value) { return run_keep(run, json_integer(value)); }
@@ -80,12 +78,15 @@ static bool members_equal(rendering *run, json_t *a, json_t *b) {
     for (size_t i = 0; equal && i < json_array_size(a); i++)
         equal = are_equal(run, json_array_get(a, i), json_array_get(b, i));
     for (void *at = json_object_iter(a); equal && at; at = json_object_iter_next(a, at))
-        equal = are_equal(run, json_object_iter_value(at),
+        equal = run_spend(run, (int64_t)strlen(json_object_iter_key(at))) &&
+                are_equal(run, json_object_iter_value(at),
                           or_undefined(json_object_get(b, json_object_iter_key(at))));
     return equal;
 }
 
 bool are_equal(rendering *run, json_t *a, json_t *b) {
+    if (!run_spend(run, 4))
+        return false;
     if (is_numeric(a) && is_numeric(b))
         return numeric_value(a) == numeric_value(b);
     if (a == b || json_typeof(a) != json_typeof(b) || json_is_null(a))
@@ -102,15 +103,26 @@ bool are_equal(rendering *run, json_t *a, json_t *b) {
 json_t *as_list(rendering *run, json_t *value) {
     if (json_is_array(value))
         return value;
-    if (!json_is_object(value) && !json_is_string(value) && value != UNDEFINED)
+    if (json_is_object(value))
+        return keys_of(run, value);
+    if (!json_is_string(value) && value != UNDEFINED)
         run_fail(run, "cannot go through %s", type_name(value));
     json_t *list = run_keep(run, json_array());
-    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        list_add(run, list, run_keep(run, json_string_nocheck(json_object_iter_key(at))));
     const char *text = json_string_value(value);
     for (int64_t at = 0; at < string_length(value) && !run->failed; at += utf8_width(text[at]))
-        list_add(run, list, make_string(run, text + at, utf8_width(text[at])));
+        list_add(run, list, make_part(run, value, at, at + utf8_width(text[at])));
     return list;
+}
+
+/* Where a character starts; a negative index counts from the end. One out of range is an end. */
+static int64_t character_offset(rendering *run, const json_t *string, int64_t index) {
+    const char *text = json_string_value(string);
+    int64_t length = string_length(string), at = index < 0 ? length : 0;
+    for (; index > 0 && at < length && run_spend(run, 1); index--)
+        at += utf8_width(text[at]);
+    for (; index < 0 && at > 0 && run_spend(run, 1); index++)
+        at = utf8_before(text, at);
+    return at;
 }
 
 json_t *get_item(rendering *run, json_t *owner, json_t *key) {
@@ -118,7 +130,7 @@ json_t *get_item(rendering *run, json_t *owner, json_t *key) {
         return run_fail(run, "an undefined value has no \"%.40s\"",
                         json_is_string(key) ? json_string_value(key) : "items");
     if (json_is_object(owner))
-        return or_undefined(json_object_get(owner, json_string_value(as_string(run, key))));
+        return mapping_get(run, owner, key);
     if (!is_whole(key) || !(json_is_array(owner) || json_is_string(owner)))
         return UNDEFINED;
     json_t *list = as_list(run, owner);
@@ -138,6 +150,12 @@ json_t *get_slice(rendering *run, json_t *owner, json_t *start, json_t *stop, js
     int64_t stride = is_whole(step) ? ct_min(whole_value(step), INT32_MAX) : 1;
     if (stride == 0 || !(json_is_array(owner) || json_is_string(owner)))
         return run_fail(run, "cannot slice %s%s", type_name(owner), stride ? "" : " by 0");
+    if (json_is_string(owner) && stride == 1) {
+        int64_t from = character_offset(run, owner, whole_value(start));
+        int64_t to =
+            is_whole(stop) ? character_offset(run, owner, whole_value(stop)) : string_length(owner);
+        return make_part(run, owner, from, ct_max(from, to));
+    }
     json_t *items = as_list(run, owner), *part = run_keep(run, json_array());
     int64_t count = (int64_t)json_array_size(items), end = slice_bound(stop, count, stride, false);
     for (int64_t i = slice_bound(start, count, stride, true); stride > 0 ? i < end : i > end;
@@ -151,4 +169,13 @@ json_t *argument(const arguments *given, int position, const char *name) {
         if (given->names[i] ? named(given->names[i], name) : i == position)
             return given->values[i];
     return UNDEFINED;
+}
+
+arguments arguments_after(const arguments *given, int skipped) {
+    arguments rest = {0};
+    for (int i = skipped; i < given->count; i++, rest.count++) {
+        rest.values[rest.count] = given->values[i];
+        rest.names[rest.count] = given->names[i];
+    }
+    return rest;
 }

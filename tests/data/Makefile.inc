@@ -4,8 +4,12 @@ tests_data_tokens_test_LDADD = lib/megatron/libmegatron.la $(TEST_LIBS)
 
 if WITH_TOKENIZER
 check_PROGRAMS += tests/data_sft_test
-tests_data_sft_test_SOURCES = tests/data/data_sft_test.c
+tests_data_sft_test_SOURCES = tests/data/chats.h tests/data/data_sft_test.c
 tests_data_sft_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
+
+check_PROGRAMS += tests/data_chat_test
+tests_data_chat_test_SOURCES = tests/data/chats.h tests/data/data_chat_test.c
+tests_data_chat_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
 
 check_PROGRAMS += tests/data_text_test
 tests_data_text_test_SOURCES = tests/data/data_text_test.c

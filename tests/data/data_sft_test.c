@@ -1,60 +1,11 @@
-#include "core/base/message.h"
-#include "lib/chat/chat.h"
-#include "tests/support/data.h"
+#include "tests/data/chats.h"
 
 #include <unistd.h>
 
 #define OPEN(...) data_open((test_data){"sft", SETTINGS("path=a.jsonl", __VA_ARGS__)})
-#define MESSAGE(role, content) "{'role': '" role "', 'content': '" content "'}"
-#define CHAT(messages) "{'messages': [" messages "]}\n"
-#define EXCHANGE MESSAGE("user", "hi") ", " MESSAGE("assistant", "hello")
 #define TWO_TURNS                              \
     CHAT(MESSAGE("system", "see") "," EXCHANGE \
                                   "," MESSAGE("user", "and") "," MESSAGE("assistant", "then"))
-
-static char warning[1024];
-static void hear(bool is_warning, const char *text) {
-    if (is_warning)
-        snprintf(warning, sizeof warning, "%s", text);
-}
-
-/* Writes a.jsonl, with double quotes for single ones. */
-static void write_json(const char *text) {
-    char *copy = (char *)test_format("%s", text);
-    for (char *at = copy; (at = strchr(at, '\''));)
-        *at = '"';
-    test_write("a.jsonl", copy);
-    ct_messages_to((ct_message_sink){hear});
-}
-
-static const char *folder_of(const char *family) {
-    return test_source(test_format("tests/tokenizers/%s", family));
-}
-
-static ct_status open_chats(const char *family, const char *const *settings) {
-    return data_open((test_data){"sft", settings, 200, .model = family ? folder_of(family) : NULL});
-}
-
-/* A sample as text, with braces around what is scored. */
-static const char *shown(int64_t index) {
-    text_tokenizer *tokenizer;
-    assert_ok(tokenizer_open(data_info.tokenizer, &tokenizer));
-    char *input = (char *)data_sample(index), *target = strchr(input, '>') + 1;
-    token_decoder decoder = {tokenizer};
-    text_buffer text = {0};
-    for (bool scored = false; *target;) {
-        token_decoder_add(&decoder, (int32_t)strtol(input, &input, 10), &text);
-        bool next = target[1] != '-';
-        text_add(&text, next == scored ? "" : next ? "{" : "}");
-        if ((scored = next))
-            ck_assert_int_eq(strtol(target, &target, 10), strtol(input, NULL, 10));
-        else
-            target += 2;
-    }
-    CT_SCOPED char *bytes = text.bytes;
-    tokenizer_close(tokenizer);
-    return test_format("%s", bytes);
-}
 
 START_TEST(conforms) {
     const char *path = test_format("path=%s", test_source("tests/cases/packed/data.jsonl"));
@@ -119,6 +70,93 @@ START_TEST(padding_is_stripped) {
     write_json("{'input_ids': [0, 5, 6, 2, 2], 'attention_mask': [0, 1, 1, 1, 0]}");
     assert_ok(OPEN("overlong=error"));
     ck_assert_str_eq(data_sample(0), "5 6 2 > 6 2 -");
+}
+END_TEST
+
+static const char *const masked[][2] = {
+    {"'completion_mask': [0, 0, 1, 1]", "- 3 4 -"},
+    {"'completion_mask': [0, 0, 1, 1], 'assistant_masks': [1, 1, 1, 0], 'labels': null", "- 3 - -"},
+    {"'completion_mask': [0, 0, 0, 1], 'labels': [1, 2, -100, 4]", "2 - 4 -"},
+    {"'loss_weights': [0, 1.0, 0, 1.0], 'labels': [1, 2, 3, -100]", "2 - - -"},
+    {"'loss_mask': [false, false, true, false]", "- 3 - -"},
+};
+
+START_TEST(masks_choose_the_scored_tokens) {
+    write_json(test_format("{'input_ids': [1, 2, 3, 4], %s}", masked[_i][0]));
+    assert_ok(OPEN("overlong=error"));
+    ck_assert_str_eq(data_sample(0), test_format("1 2 3 4 > %s", masked[_i][1]));
+}
+END_TEST
+
+START_TEST(a_packed_line_gives_several_samples) {
+    write_json("{'input_ids': [1, 2, 3, 4, 5], 'seq_lengths': [2, 3]}");
+    assert_ok(OPEN("overlong=error"));
+    ck_assert_str_eq(data_sample(0), "1 2 > 2 -");
+    ck_assert_str_eq(data_sample(1), "3 4 5 > 4 5 -");
+}
+END_TEST
+
+static void write_two_sources(void) {
+    write_json(
+        "{'input_ids': [7, 0, 0]}\n{'input_ids': [8, 0, 0]}\n{'input_ids': [9], 'label': false}");
+    assert_exit(
+        test_shell("mv a.jsonl b.jsonl; seq 4 | sed 's/.*/{\"input_ids\": [&, 0]}/' >a.jsonl"), 0);
+}
+
+START_TEST(weights_make_sources_that_are_split_apart) {
+    write_two_sources();
+    CT_SCOPED char *here = getcwd(NULL, 0);
+    test_data request = {"sft", SETTINGS("path=3 a.jsonl, 1 b.jsonl", "validation_split=0.25")};
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "1 2 3 7");
+    ck_assert_int_eq(data_info.source_count, 2);
+    ck_assert_int_eq(data_info.dropped, 1);
+    const ct_data_source *sources = data_info.sources;
+    ck_assert_str_eq(sources[1].name, test_format("%s/b.jsonl", here));
+    ck_assert(sources[0].weight == 3 && sources[0].samples == 3 && sources[0].tokens == 6);
+    ck_assert(sources[1].weight == 1 && sources[1].samples == 1 && sources[1].tokens == 3);
+    request.validation = true;
+    assert_ok(data_open(request));
+    ck_assert_str_eq(data_first_inputs(), "4 8");
+
+    assert_ok(data_open((test_data){"sft", SETTINGS("path=a.jsonl, b.jsonl")}));
+    ck_assert_int_eq(data_info.source_count, 1);
+    ck_assert_int_eq(data_info.sources[0].samples, 6);
+    ck_assert_str_eq(data_info.sources[0].name, test_format("%s/a.jsonl, %s/b.jsonl", here, here));
+}
+END_TEST
+
+static uint64_t fingerprint_of(const char *path) {
+    assert_ok(data_open((test_data){"sft", SETTINGS(test_format("path=%s", path))}));
+    return data_info.sources[0].fingerprint;
+}
+
+START_TEST(a_fingerprint_follows_the_samples) {
+    write_two_sources();
+    assert_exit(
+        test_shell("sed 's/, /,/' a.jsonl | gzip >moved.jsonl.gz; sed s/4/5/ a.jsonl >edited.jsonl;"
+                   "sort -r a.jsonl >sorted.jsonl"),
+        0);
+    uint64_t original = fingerprint_of("a.jsonl");
+    ck_assert_uint_ne(original, 0);
+    ck_assert_uint_eq(fingerprint_of("moved.jsonl.gz"), original);
+    ck_assert_uint_ne(fingerprint_of("edited.jsonl"), original);
+    ck_assert_uint_ne(fingerprint_of("sorted.jsonl"), original);
+}
+END_TEST
+
+START_TEST(todays_date_is_no_change_in_the_data) {
+    write_json(CHAT(EXCHANGE));
+    test_write("t.jinja",
+               "{{ strftime_now('%Y') }}{% for m in messages %}{{ m.content }}</s>{% endfor %}");
+    uint64_t fingerprints[2];
+    for (int i = 0; i < 2; i++) {
+        setenv("SOURCE_DATE_EPOCH", i ? "1722000000" : "0", 1);
+        assert_ok(open_chats("tekken", SETTINGS("path=a.jsonl", "chat_template=t.jinja")));
+        assert_contains(shown(0), i ? "2024" : "1970");
+        fingerprints[i] = data_info.sources[0].fingerprint;
+    }
+    ck_assert_uint_eq(fingerprints[0], fingerprints[1]);
 }
 END_TEST
 
@@ -310,6 +348,23 @@ static const struct {
     {CHAT("{'role': 'user', 'content': 1}"), "qwen", NULL, "needs a string"},
     {CHAT("{'role': 'user', 'content': [{'type': 'image'}]}"), "qwen", NULL, "not text, in part 1"},
     {CHAT(EXCHANGE "," MESSAGE("tool", "a")), "tekken", NULL, "no place for this tool message"},
+    {"{'input_ids': [1, 2], 'completion_mask': [1]}", NULL, NULL,
+     "\"completion_mask\" must be as long"},
+    {"{'input_ids': [1, 2], 'assistant_masks': [1, '0']}", NULL, NULL,
+     "assistant_masks[1] is neither"},
+    {"{'input_ids': [1, 2], 'seq_lengths': [1, 2]}", NULL, NULL, "add up to the line's 2 tokens"},
+    {"{'label': false, 'input_ids': [1, 2]}", NULL, NULL, "every line was dropped"},
+    {CHAT("{'role': 'user', 'content': 'a', 'train': 'no'}"), "qwen", NULL,
+     "message 1 needs true, false"},
+    {CHAT("{'role': 'user', 'content': 'a', 'train_detail': [{}]}"), "qwen", NULL, "begin_offset"},
+    {CHAT("{'role': 'user', 'content': null}"), "qwen", NULL, "needs a string"},
+    {CHAT("{'role': 'assistant', 'tool_calls': 'f()'}"), "qwen", NULL, "needs an array"},
+    {"{'chat_template_kwargs': 1, 'messages': [" EXCHANGE "]}", "qwen", NULL,
+     "must be a JSON object"},
+    {CHAT(EXCHANGE), "qwen", "chat_template_kwargs=think=1", "must be a JSON object"},
+    {CHAT(EXCHANGE), "qwen", "chat_template_kwargs={\"think\": 1}",
+     "\"think\", which the chat template"},
+    {CHAT(EXCHANGE), "qwen", "chat_template_kwargs={\"messages\": 1}", "cannot set \"messages\""},
     {CHAT(MESSAGE("user", "a") ", {'role': 'assistant', 'tool_calls': [{}]}"), "qwen", NULL,
      "tool_calls"},
 };
@@ -336,6 +391,42 @@ START_TEST(large_inputs_go_through_the_cache) {
 }
 END_TEST
 
+/* As version 2 of the cache wrote it. */
+static const char frozen_summary[] =
+    "{\"version\": 2, \"records\": 9, \"dropped\": 4, \"hash\": -5, \"findings\": "
+    "{\"system\": {\"count\": 3, \"file\": 0, \"line\": 7}}}";
+
+START_TEST(the_cache_keeps_the_warnings) {
+    write_json("{'input_ids': [1, 2]}\n{'input_ids': [3, 4], 'label': false}\n");
+    uint64_t uncached = fingerprint_of("a.jsonl");
+    assert_exit(
+        test_shell("printf '{\"input_ids\": [5], \"label\": false%%4200000s}' '' >>a.jsonl"), 0);
+    for (int round = 0; round < 2; round++) {
+        warning[0] = '\0';
+        ck_assert_uint_eq(fingerprint_of("a.jsonl"), uncached);
+        assert_contains(warning, "a.jsonl:2: 2 of 3 lines");
+        ck_assert_int_eq(data_info.dropped, 2);
+    }
+    const char *summary = test_shell("printf %%s ctrain/*.json").out;
+    test_write(summary, frozen_summary);
+    assert_ok(data_open((test_data){"sft", SETTINGS("path=a.jsonl")}));
+    assert_contains(warning, "a.jsonl:7: 3 of 9 lines, from this one on, have a system prompt");
+    ck_assert_int_eq(data_info.dropped, 4);
+    test_write(summary, "{}");
+    assert_fails(data_open((test_data){"sft", SETTINGS("path=a.jsonl")}), CT_INVALID,
+                 "is damaged; remove");
+}
+END_TEST
+
+START_TEST(a_new_file_replaces_the_cache) {
+    assert_exit(test_shell("printf '{\"input_ids\": [5, 6]%%4200000s}' '' >a.jsonl"), 0);
+    uint64_t before = fingerprint_of("*.jsonl");
+    test_write("b.jsonl", "{\"input_ids\": [1, 2]}");
+    ck_assert_uint_ne(fingerprint_of("*.jsonl"), before);
+    ck_assert_str_eq(test_shell("ls ctrain/*.bin ctrain/*.json | wc -l").out, "2\n");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("sft");
     TCase *tests = test_case(suite, "sft");
@@ -345,6 +436,11 @@ Suite *test_suite(void) {
     tcase_add_test(tests, validation_is_spread_over_the_files);
     tcase_add_test(tests, a_split_holds_at_any_length_and_with_repeats);
     tcase_add_test(tests, padding_is_stripped);
+    tcase_add_loop_test(tests, masks_choose_the_scored_tokens, 0, CT_COUNT(masked));
+    tcase_add_test(tests, a_packed_line_gives_several_samples);
+    tcase_add_test(tests, weights_make_sources_that_are_split_apart);
+    tcase_add_test(tests, a_fingerprint_follows_the_samples);
+    tcase_add_test(tests, todays_date_is_no_change_in_the_data);
     tcase_add_test(tests, skipped_files_are_reported);
     tcase_add_test(tests, a_system_prompt_and_tools_may_lie_beside_the_chat);
     tcase_add_test(tests, a_base_model_learns_the_templates_stop_token);
@@ -357,5 +453,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, role_markers_go_with_the_model);
     tcase_add_loop_test(tests, faults_are_named, 0, CT_COUNT(faults));
     tcase_add_test(tests, large_inputs_go_through_the_cache);
+    tcase_add_test(tests, the_cache_keeps_the_warnings);
+    tcase_add_test(tests, a_new_file_replaces_the_cache);
     return suite;
 }

@@ -1,6 +1,8 @@
 #include "lib/jinja/jinja.h"
 #include "tests/support/support.h"
 
+#include <ctype.h>
+
 /* The output, or the message of a failure. */
 static const char *render(const char *source) {
     jinja_template *parsed;
@@ -52,10 +54,51 @@ static const char *const faults[][2] = {
     {"\n\n{{ raise_exception('no\nway') }}", "no way"},
     {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursing"},
     {"{% set n = namespace() %}{% set n.me = [n] %}{{ n }}", "recursing"},
+    {"{% raw %}{{", "raw has no endraw"},
+    {"{{ [1](2) }}", "cannot call a list"},
+    {"{{ dict(*range(33)) }}", "over 32 arguments"},
+    {"{{ [1, 'a'] | sort }}", "cannot compare"},
+    {"{{ '{:>3}'.format(1) }}", "does not support it"},
+    {"{{ '%5.2f' % 1 }}", "supports only %s and %d"},
+    {"{% set b = 'b' * 1000 * 1000 %}{{ ('a' * 9000).strip(b + 'a') }}", "too much time or memory"},
+    {"{% set a = 'a' * 1000 * 1000 %}{{ a.endswith([a[1:] + 'b'] * 9000) }}",
+     "too much time or memory"},
+    {"{{ [[0] * 1000] * 9000000000000 }}", "too much time or memory"},
     {"{{ '' * 9000000000000 }}", "too much time or memory"},
 };
 
 START_TEST(faults_are_named) { assert_contains(render(faults[_i][0]), faults[_i][1]); }
+END_TEST
+
+/* The output, with the bytes that came from `x` in capitals. */
+static const char *const traced[][2] = {
+    {"<{{ x }}>", "< AB CD>"},
+    {"{{ ('a' + x | trim ~ 'a')[:4] }}", "aAB "},
+    {"{{ x.split()[-1] }} cd {{ x.replace('b', 'b') }}", "CD cd  Ab CD"},
+    {"{% macro f(y) %}a{{ y }}{% endmacro %}{{ f({'a': x} | tojson) }}", "a{\"a\": \" AB CD\"}"},
+    {"{% for c in x %}{{ c }}a{% endfor %}{{ 'a{}'.format(x | lower) }}", " aAaBa aCaDaa AB CD"},
+};
+
+START_TEST(strings_are_followed_into_the_output) {
+    json_auto_t *variables = json_pack("{ss}", "x", " ab cd");
+    json_auto_t *sources = json_pack("[O]", json_object_get(variables, "x"));
+    jinja_template *parsed;
+    jinja_trace trace = {sources};
+    text_buffer text = {0};
+    assert_ok(jinja_parse(traced[_i][0], &parsed));
+    assert_ok(jinja_render(parsed, variables, &trace, &text));
+    for (int64_t i = 0; i < trace.count; i++) {
+        jinja_span span = trace.spans[i];
+        char *copy = text.bytes + span.bytes.first;
+        ck_assert_mem_eq(copy, &" ab cd"[span.from.first], span.from.count);
+        for (int64_t at = 0; at < span.bytes.count; at++)
+            copy[at] = (char)toupper(copy[at]);
+    }
+    ck_assert_str_eq(text.bytes, traced[_i][1]);
+    free(trace.spans);
+    free(text.bytes);
+    jinja_free(parsed);
+}
 END_TEST
 
 START_TEST(depth_is_bounded) {
@@ -77,5 +120,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, the_date_can_be_fixed);
     tcase_add_loop_test(tests, faults_are_named, 0, CT_COUNT(faults));
     tcase_add_loop_test(tests, depth_is_bounded, 0, 6);
+    tcase_add_loop_test(tests, strings_are_followed_into_the_output, 0, CT_COUNT(traced));
     return suite;
 }

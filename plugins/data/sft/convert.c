@@ -1,17 +1,22 @@
-#include "plugins/data/sft/rules.h"
+/* From a record to its samples. */
+#include "plugins/data/sft/lines.h"
 #include "plugins/data/sft/samples.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 typedef struct sample_worker {
     const sample_rules *rules;
     token_encoder *encoder;
-    token_list ids, labels;
+    const file_list *files;
+    int64_t file; /* of the last record */
+    chat_sample sample;
 } sample_worker;
 
-void *sample_worker_create(const sample_rules *rules) {
+void *sample_worker_create(const sample_rules *rules, const file_list *files) {
     sample_worker *worker = ct_allocate(1, sizeof *worker);
     worker->rules = rules;
+    worker->files = files;
     worker->encoder = rules->chat ? token_encoder_create(rules->tokenizer) : NULL;
     return worker;
 }
@@ -19,61 +24,15 @@ void *sample_worker_create(const sample_rules *rules) {
 void sample_worker_destroy(void *handle) {
     sample_worker *worker = handle;
     token_encoder_destroy(worker->encoder);
-    free(worker->ids.ids);
-    free(worker->labels.ids);
+    free(worker->sample.ids.ids);
+    free(worker->sample.labels.ids);
     free(worker);
-}
-
-static ct_status read_numbers(const json_t *object, const char *key, token_list *list) {
-    const json_t *array = json_object_get(object, key);
-    if (json_array_size(array) == 0)
-        return ct_fail(CT_INVALID, "\"%s\" must be an array of at least one integer", key);
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        const json_t *item = json_array_get(array, i);
-        double value = json_number_value(item);
-        if (!json_is_number(item) || value < INT32_MIN || value > INT32_MAX ||
-            value != (int32_t)value)
-            return ct_fail(CT_INVALID, "%s[%zu] is not a token number", key, i);
-        token_list_add(list, (int32_t)value);
-    }
-    return CT_OK;
-}
-
-/* Packing needs no padding, and it must not be trained on. */
-static ct_status strip_padding(sample_worker *worker, const json_t *mask) {
-    if (!mask || json_is_null(mask))
-        return CT_OK;
-    int64_t kept = 0;
-    if ((int64_t)json_array_size(mask) != worker->ids.count)
-        return ct_fail(CT_INVALID, "\"attention_mask\" must be as long as \"input_ids\"");
-    for (int64_t i = 0; i < worker->ids.count; i++) {
-        const json_t *item = json_array_get(mask, i);
-        worker->ids.ids[kept] = worker->ids.ids[i];
-        worker->labels.ids[kept] = worker->labels.ids[i];
-        kept += json_is_true(item) || json_number_value(item) != 0;
-    }
-    worker->ids.count = worker->labels.count = kept;
-    return kept ? CT_OK : ct_fail(CT_INVALID, "\"attention_mask\" leaves no token");
-}
-
-/* Without labels, every token is scored. */
-static ct_status read_tokens(sample_worker *worker, const json_t *object) {
-    const json_t *labels = json_object_get(object, "labels");
-    CT_TRY(read_numbers(object, "input_ids", &worker->ids));
-    CT_TRY(read_numbers(object, labels && !json_is_null(labels) ? "labels" : "input_ids",
-                        &worker->labels));
-    if (worker->ids.count != worker->labels.count)
-        return ct_fail(CT_INVALID,
-                       "%" PRId64 " input_ids but %" PRId64
-                       " labels; give one label for each, not shifted, and -100 for no loss",
-                       worker->ids.count, worker->labels.count);
-    return strip_padding(worker, json_object_get(object, "attention_mask"));
 }
 
 static ct_status check_vocabulary(const sample_worker *worker) {
     int64_t vocabulary = worker->rules->vocabulary;
-    for (int64_t i = 0; i < worker->ids.count; i++) {
-        int32_t id = worker->ids.ids[i], label = worker->labels.ids[i];
+    for (int64_t i = 0; i < worker->sample.ids.count; i++) {
+        int32_t id = worker->sample.ids.ids[i], label = worker->sample.labels.ids[i];
         if (id < 0 || id >= vocabulary)
             return ct_fail(CT_INVALID,
                            "token %d at position %" PRId64
@@ -89,32 +48,52 @@ static ct_status check_vocabulary(const sample_worker *worker) {
     return CT_OK;
 }
 
-/* OpenAI's format leaves a reply unscored with "weight": 0. */
-static bool is_weightless(const json_t *message) {
-    const json_t *weight = json_object_get(message, "weight");
-    return json_is_false(weight) || (json_is_number(weight) && json_number_value(weight) == 0);
+static int64_t count_scored(const int32_t *labels, int64_t length) {
+    int64_t scored = 0;
+    for (int64_t i = 1; i < length; i++)
+        scored += labels[i] != CT_NO_TARGET;
+    return scored;
 }
 
-static ct_status read_chat(sample_worker *worker, json_t *messages, json_t *tools) {
+int32_t sample_scored(const sample_header *sample, int64_t length) {
+    return (int32_t)count_scored(sample_labels(sample), length);
+}
+
+static void keep_last_reply(chat_line *line) {
+    bool found = false;
+    for (size_t i = json_array_size(line->input.messages); i-- > 0;) {
+        bool *scored = &line->scoring.messages[i];
+        *scored = *scored && !found &&
+                  chat_has_role(json_array_get(line->input.messages, i), "assistant");
+        found |= *scored;
+    }
+}
+
+static bool has_lesson(const chat_line *line) {
+    for (size_t i = 0; i < json_array_size(line->input.messages); i++)
+        if (line->scoring.messages[i] ||
+            chat_has_role(json_array_get(line->input.messages, i), "assistant"))
+            return true;
+    return false;
+}
+
+static ct_status encode_chat(sample_worker *worker, chat_line *line) {
     const sample_rules *rules = worker->rules;
+    chat_sample *sample = &worker->sample;
     if (!rules->chat)
         return ct_fail(CT_INVALID, "%s", rules->no_chat);
-    int64_t count = (int64_t)json_array_size(messages), scored = 0;
-    CT_SCOPED ct_range *replies = ct_allocate(count, sizeof *replies);
-    CT_TRY(chat_encode(rules->chat, worker->encoder, messages,
-                       json_array_size(tools) > 0 ? tools : NULL, &worker->ids, replies));
-    const int32_t *ids = worker->ids.ids;
-    for (int64_t i = 0; i < worker->ids.count; i++)
-        token_list_add(&worker->labels, rules->loss == LOSS_ALL ? ids[i] : CT_NO_TARGET);
-    for (int64_t i = count - 1; i >= 0 && !(scored && rules->loss == LOSS_LAST_REPLY); i--) {
-        if (replies[i].count == 0 || is_weightless(json_array_get(messages, i)))
-            continue;
-        memcpy(worker->labels.ids + replies[i].first, ids + replies[i].first,
-               replies[i].count * sizeof *ids);
-        scored++;
-    }
-    if (scored == 0)
+    if (!has_lesson(line))
         return ct_fail(CT_INVALID, "the chat has no assistant message to learn from; remove it");
+    if (rules->loss == LOSS_LAST_REPLY)
+        keep_last_reply(line);
+    CT_TRY(chat_encode(rules->chat, worker->encoder, &line->input, &line->scoring, sample));
+    sample->findings |= line->findings;
+    for (int64_t i = 0; rules->loss == LOSS_ALL && i < sample->ids.count; i++)
+        sample->labels.ids[i] = sample->ids.ids[i];
+    if (count_scored(sample->labels.ids, sample->labels.count) == 0) {
+        sample->findings |= LINE_UNSCORED;
+        sample->ids.count = 0;
+    }
     return CT_OK;
 }
 
@@ -129,48 +108,95 @@ static ct_status refuse_fields(const sample_rules *rules, json_t *object) {
                          "{\"role\": \"assistant\", \"content\": ...}]}, or set [data] field");
 }
 
-static ct_status read_object(sample_worker *worker, json_t *object) {
-    worker->ids.count = worker->labels.count = 0;
-    if (!worker->rules->field && json_object_get(object, "input_ids")) {
-        CT_TRY(read_tokens(worker, object));
-        return check_vocabulary(worker);
-    }
-    json_t *messages;
-    ct_status status = messages_read(object, worker->rules->field, &messages);
-    CT_TRY(status == CT_NOT_FOUND ? refuse_fields(worker->rules, object) : status);
-    /* LLaMA-Factory's files hold the tools as JSON within a string. */
-    json_t *given = json_object_get(object, "tools");
-    bool quoted = json_string_length(given) > 0;
-    json_auto_t *tools =
-        quoted ? json_loads(json_string_value(given), 0, NULL) : json_incref(given);
-    if ((quoted || json_is_object(tools)) && !json_is_array(tools))
-        return ct_fail(CT_INVALID, "\"tools\" must be an array, or a string that holds one");
-    CT_TRY(read_chat(worker, messages, tools));
-    return check_vocabulary(worker);
+static ct_status read_chat(sample_worker *worker, json_t *object) {
+    chat_line line = {0};
+    ct_status status = chat_line_read(object, worker->rules->field, &line);
+    if (status == CT_OK)
+        status = encode_chat(worker, &line);
+    else if (status == CT_NOT_FOUND)
+        status = refuse_fields(worker->rules, object);
+    chat_line_free(&line);
+    return status;
 }
 
-int32_t sample_scored(const sample_header *sample, int64_t length) {
-    int32_t scored = 0;
-    for (int64_t i = 1; i < length; i++)
-        scored += sample_labels(sample)[i] != CT_NO_TARGET;
-    return scored;
+static void add_sample(const chat_sample *from, ct_range part, token_list *output) {
+    const int32_t *labels = from->labels.ids + part.first;
+    token_list_add(output, (int32_t)part.count);
+    token_list_add(output, (int32_t)count_scored(labels, part.count));
+    token_list_append(output, from->ids.ids + part.first, part.count);
+    token_list_append(output, labels, part.count);
+}
+
+/* TRL packs several samples into a line, and lists their lengths. They must not see each other. */
+static ct_status add_packed(const chat_sample *from, const json_t *lengths, token_list *output) {
+    int64_t done = 0;
+    size_t used = 0;
+    for (; used < json_array_size(lengths); used++) {
+        int64_t length = json_integer_value(json_array_get(lengths, used));
+        if (length <= 0 || length > from->ids.count - done)
+            break;
+        add_sample(from, (ct_range){done, length}, output);
+        done += length;
+    }
+    if (used < json_array_size(lengths) || done < from->ids.count)
+        return ct_fail(CT_INVALID,
+                       "\"seq_lengths\" must be positive, and add up to the line's %" PRId64
+                       " tokens",
+                       from->ids.count);
+    return CT_OK;
+}
+
+static ct_status convert_object(sample_worker *worker, json_t *object, token_list *output) {
+    chat_sample *sample = &worker->sample;
+    sample->ids.count = sample->labels.count = sample->findings = 0;
+    /* KTO's files hold bad examples too. */
+    if (json_is_false(json_object_get(object, "label")) ||
+        json_is_false(json_object_get(object, "kto_tag"))) {
+        sample->findings = LINE_REJECTED;
+        return CT_OK;
+    }
+    const json_t *ids = worker->rules->field ? NULL : json_object_get(object, "input_ids");
+    bool tokens = ids && !json_is_null(ids);
+    CT_TRY(tokens ? token_line_read(object, sample) : read_chat(worker, object));
+    CT_TRY(check_vocabulary(worker));
+    const json_t *lengths = json_object_get(object, "seq_lengths");
+    if (tokens && json_array_size(lengths) > 1)
+        return add_packed(sample, lengths, output);
+    if (sample->ids.count > 0)
+        add_sample(sample, (ct_range){0, sample->ids.count}, output);
+    return CT_OK;
+}
+
+/* A worker gets its records in the files' order. */
+static int64_t file_of(sample_worker *worker, const record *one) {
+    const file_list *files = worker->files;
+    while (worker->file < files->count - 1 &&
+           strcmp(files->files[worker->file].url, one->file) != 0)
+        worker->file++;
+    return worker->file;
 }
 
 ct_status sample_convert(void *handle, const record *one, token_list *output) {
     sample_worker *worker = handle;
+    token_list_append(output, (int32_t[REPORT_WORDS]){0}, REPORT_WORDS);
+    int64_t start = output->count;
     json_t *object = NULL;
     ct_status status = record_parse(one, false, &object);
     if (status == CT_OK)
-        status = read_object(worker, object);
+        status = convert_object(worker, object, output);
     json_decref(object);
-    if (status != CT_OK)
+    if (status != CT_OK) {
+        output->count = start - REPORT_WORDS;
         return record_blame(one);
-    int64_t start = output->count;
-    token_list_append(output, (int32_t[HEADER_WORDS]){0}, HEADER_WORDS);
-    token_list_append(output, worker->ids.ids, worker->ids.count);
-    token_list_append(output, worker->labels.ids, worker->labels.count);
-    sample_header *sample = (sample_header *)(output->ids + start);
-    sample->length = (int32_t)worker->ids.count;
-    sample->scored = sample_scored(sample, sample->length);
+    }
+    record_report report = {.file = file_of(worker, one),
+                            .line = one->line,
+                            .words = output->count - start,
+                            .findings = worker->sample.findings};
+    /* Today's date in the tokens is no change in the data. */
+    report.hash = worker->rules->dated
+                      ? XXH3_64bits(one->text, one->length)
+                      : XXH3_64bits(output->ids + start, report.words * sizeof *output->ids);
+    memcpy(output->ids + start - REPORT_WORDS, &report, sizeof report);
     return CT_OK;
 }

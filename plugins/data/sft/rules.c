@@ -90,23 +90,36 @@ static json_t *sample_chat(void) {
                      "content", "Hello");
 }
 
+/* Some templates need tools. */
+static bool encode_sample(const sample_rules *rules, chat_sample *sample) {
+    json_auto_t *messages = sample_chat();
+    json_auto_t *tools =
+        json_pack("[{sss{sssss{sss{}}}}]", "type", "function", "function", "name", "greet",
+                  "description", "Greets.", "parameters", "type", "object", "properties");
+    chat_scoring scoring = {.messages = (bool[]){false, true}};
+    token_encoder *encoder = token_encoder_create(rules->tokenizer);
+    ct_status status = chat_encode(rules->chat, encoder, &(chat_input){messages}, &scoring, sample);
+    if (status != CT_OK)
+        status =
+            chat_encode(rules->chat, encoder, &(chat_input){messages, tools}, &scoring, sample);
+    token_encoder_destroy(encoder);
+    return status == CT_OK;
+}
+
 /* The stop token that ends a sample reply, or NO_TOKEN. */
 static int32_t find_stop(const sample_rules *rules, bool quiet) {
-    json_auto_t *messages = sample_chat();
-    token_encoder *encoder = token_encoder_create(rules->tokenizer);
-    token_list tokens = {0};
-    ct_range replies[2];
+    chat_sample sample = {0};
     int32_t stop = NO_TOKEN;
-    bool encoded = chat_encode(rules->chat, encoder, messages, NULL, &tokens, replies) == CT_OK;
-    for (int64_t i = 0; encoded && i < replies[1].count && stop == NO_TOKEN; i++)
-        if (tokenizer_stops(rules->tokenizer, tokens.ids[replies[1].first + i]))
-            stop = tokens.ids[replies[1].first + i];
+    bool encoded = encode_sample(rules, &sample);
+    for (int64_t i = 0; encoded && i < sample.labels.count; i++)
+        if (tokenizer_stops(rules->tokenizer, sample.labels.ids[i]))
+            stop = sample.labels.ids[i];
     if (encoded && stop == NO_TOKEN && !quiet)
         ct_warn("the chat template of %s ends replies with no stop token, so the model will not "
                 "learn to stop; end them with the tokenizer's eos_token",
                 chat_template_origin(rules->chat));
-    token_encoder_destroy(encoder);
-    free(tokens.ids);
+    free(sample.ids.ids);
+    free(sample.labels.ids);
     return stop;
 }
 
@@ -121,11 +134,20 @@ static char *render_sample(const sample_rules *rules) {
 }
 
 static char *summarize(const sample_rules *rules) {
+    CT_SCOPED char *source = rules->chat ? chat_template_source(rules->chat) : NULL;
     return ct_format("%" PRId64 " %d %s %" PRIx64 " %d %s", rules->vocabulary, rules->loss,
                      rules->field ? rules->field : "",
                      rules->tokenizer ? tokenizer_fingerprint(rules->tokenizer) : 0,
                      rules->tokenizer ? tokenizer_eos(rules->tokenizer) : NO_TOKEN,
-                     rules->chat ? chat_template_source(rules->chat) : "");
+                     source ? source : "");
+}
+
+static ct_status set_arguments(const ct_options *options, chat_template *chat) {
+    json_auto_t *arguments = json_loads(ct_option_text(options, "chat_template_kwargs"), 0, NULL);
+    if (chat_template_set_arguments(chat, arguments) == CT_OK)
+        return CT_OK;
+    CT_SCOPED char *cause = ct_format("%s", ct_error());
+    return ct_option_fail(options, "chat_template_kwargs", "%s", cause);
 }
 
 static ct_status open_tokenizer(const ct_options *options, const ct_data_setup *setup,
@@ -143,10 +165,16 @@ static ct_status open_tokenizer(const ct_options *options, const ct_data_setup *
     /* The trained model must be prompted with the template that it was trained with. */
     if (!rules->chat)
         return tokenizer_publish(rules->tokenizer, NULL, setup, &rules->tokenizer_folder);
+    const char *arguments = ct_option_text(options, "chat_template_kwargs");
+    bool own = strcmp(chat_template_origin(rules->chat), tokenizer_folder(rules->tokenizer)) == 0;
+    if (arguments && *arguments) {
+        CT_TRY(set_arguments(options, rules->chat));
+        own = false;
+    }
+    rules->dated = chat_template_reads(rules->chat, "strftime_now");
+    CT_SCOPED char *source = chat_template_source(rules->chat);
     chat_habits habits = {
-        chat_template_source(rules->chat),
-        strcmp(chat_template_origin(rules->chat), tokenizer_folder(rules->tokenizer)) == 0,
-        find_stop(rules, setup->validation)};
+        .source = source, .own = own, .stop = find_stop(rules, setup->validation)};
     return tokenizer_publish(rules->tokenizer, &habits, setup, &rules->tokenizer_folder);
 }
 

@@ -3,7 +3,6 @@
 #define SFT_RULES_H
 
 #include "lib/chat/chat.h"
-#include "lib/ingest/records.h"
 
 #include <ctrain/data.h>
 
@@ -17,6 +16,7 @@ typedef struct sample_rules {
     text_tokenizer *tokenizer;
     chat_template *chat;
     char *no_chat;
+    bool dated;             /* the template can print today's date */
     char *tokenizer_folder; /* to save with the model, or NULL */
     char *summary;          /* with `sample`, all that decides the samples */
     char *sample;           /* a chat as the template prints it today */
@@ -26,12 +26,5 @@ typedef struct sample_rules {
 ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setup,
                             sample_rules *rules);
 void sample_rules_close(sample_rules *rules);
-
-/* Finds the object's chat, and gives it transformers' form. CT_NOT_FOUND if there is none. */
-ct_status messages_read(const json_t *object, const char *field, json_t **messages);
-
-void *sample_worker_create(const sample_rules *rules);
-void sample_worker_destroy(void *handle);
-ct_status sample_convert(void *handle, const record *one, token_list *output);
 
 #endif

@@ -4,8 +4,7 @@
 #define SFT_SAMPLES_H
 
 #include "lib/ingest/records.h"
-
-#include <ctrain/data.h>
+#include "plugins/data/sft/rules.h"
 
 /* A sample is a run of int32: this header, its ids, and its labels. */
 typedef struct sample_header {
@@ -27,16 +26,40 @@ static inline int64_t sample_words(const sample_header *sample) {
 /* Among the first `length` positions. */
 int32_t sample_scored(const sample_header *sample, int64_t length);
 
+/* What conversion says of a record. Its samples follow, if it has any. */
+typedef struct record_report {
+    int64_t file, line;
+    int64_t words; /* of those samples */
+    uint64_t hash; /* of what it holds */
+    uint32_t findings;
+} record_report;
+
+enum { REPORT_WORDS = sizeof(record_report) / sizeof(int32_t) };
+
+/* The slots of a record_job. */
+void *sample_worker_create(const sample_rules *rules, const file_list *files);
+void sample_worker_destroy(void *handle);
+ct_status sample_convert(void *handle, const record *one, token_list *output);
+
+typedef struct store_summary {
+    int64_t records, dropped;
+    uint64_t hash;    /* of all the records that gave samples */
+    json_t *findings; /* a tally */
+} store_summary;
+
 typedef struct sample_store {
     const int32_t *words;   /* the samples, one after another */
     sample_header *headers; /* a copy of theirs, so that opening touches no sample */
     int64_t word_count, count;
     bool mapped;
-    char *tokenizer; /* where the one that it used lies, or NULL */
+    store_summary summary;
 } sample_store;
 
+/* `name` is what the user called the files, so that a new cache replaces their old one. Close the
+ * store even after a failure. It may have no samples, if all records were dropped. */
 ct_status sample_store_open(const ct_options *options, const ct_data_setup *setup,
-                            const file_list *files, sample_store *store);
+                            const sample_rules *rules, const char *name, const file_list *files,
+                            sample_store *store);
 void sample_store_close(sample_store *store);
 
 #endif

@@ -1,39 +1,63 @@
-/* In the cache, PREFIX.bin holds the samples and PREFIX.idx their headers. */
+/* In the cache, PREFIX.bin holds the samples, PREFIX.idx their headers, and PREFIX.json the
+ * summary. */
 #include "lib/ingest/cache.h"
-#include "plugins/data/sft/rules.h"
+#include "plugins/data/sft/findings.h"
 #include "plugins/data/sft/samples.h"
 
 #include <ctrain/storage.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <xxhash.h>
 
-enum { LARGEST_UNCACHED = 1 << 22, CACHE_VERSION = 1 };
+enum { LARGEST_UNCACHED = 1 << 22, CACHE_VERSION = 2 };
 
 typedef struct conversion {
+    const char *name;
     const file_list *files;
     const sample_rules *rules;
     ct_writer *writer; /* NULL to keep the samples in `words` */
     token_list words;
     sample_header *headers;
     int64_t count;
+    store_summary summary;
 } conversion;
 
 static void *start_worker(void *context) {
-    return sample_worker_create(((const conversion *)context)->rules);
+    const conversion *work = context;
+    return sample_worker_create(work->rules, work->files);
+}
+
+static void add_report(store_summary *summary, const record_report *report) {
+    summary->records++;
+    if (report->words == 0)
+        summary->dropped++;
+    else
+        summary->hash = XXH3_64bits_withSeed(&report->hash, sizeof report->hash, summary->hash);
+    findings_add(summary->findings, report->findings, report->file, report->line);
 }
 
 static ct_status keep_samples(void *context, const token_list *output) {
     conversion *work = context;
-    for (int64_t at = 0; at < output->count; at += sample_words(&work->headers[work->count - 1]))
-        CT_APPEND(work->headers, work->count, *(const sample_header *)(output->ids + at));
-    if (work->writer)
-        return ct_writer_append(work->writer, output->ids, output->count * 4);
-    token_list_append(&work->words, output->ids, output->count);
-    return CT_OK;
+    for (int64_t at = 0; at < output->count;) {
+        record_report report;
+        memcpy(&report, output->ids + at, sizeof report);
+        add_report(&work->summary, &report);
+        const int32_t *samples = output->ids + at + REPORT_WORDS;
+        for (int64_t i = 0; i < report.words; i += sample_words(&work->headers[work->count - 1]))
+            CT_APPEND(work->headers, work->count, *(const sample_header *)(samples + i));
+        token_list_append(&work->words, samples, report.words);
+        at += REPORT_WORDS + report.words;
+    }
+    if (!work->writer)
+        return CT_OK;
+    int64_t bytes = work->words.count * 4;
+    work->words.count = 0;
+    return bytes > 0 ? ct_writer_append(work->writer, work->words.ids, bytes) : CT_OK;
 }
 
 static ct_status convert(conversion *work) {
+    work->summary.findings = json_object();
     CT_TRY(record_job_run(&(record_job){.files = work->files,
                                         .format = RECORDS_JSON,
                                         .label = "reading samples",
@@ -42,8 +66,34 @@ static ct_status convert(conversion *work) {
                                         .end_worker = sample_worker_destroy,
                                         .convert = sample_convert,
                                         .write = keep_samples}));
-    if (work->count == 0)
+    if (work->summary.records == 0)
         return ct_fail(CT_INVALID, "%s has no samples", work->files->files[0].url);
+    return CT_OK;
+}
+
+static ct_status write_summary(const char *prefix, const store_summary *summary) {
+    CT_SCOPED char *url = ct_format("%s.json", prefix);
+    json_auto_t *json =
+        json_pack("{sisIsIsIsO}", "version", CACHE_VERSION, "records", (json_int_t)summary->records,
+                  "dropped", (json_int_t)summary->dropped, "hash", (json_int_t)summary->hash,
+                  "findings", summary->findings);
+    CT_SCOPED char *text = json_dumps(json, 0);
+    return ct_storage_write(url, text, (int64_t)strlen(text));
+}
+
+static ct_status read_summary(const char *prefix, store_summary *summary) {
+    CT_SCOPED char *path = ct_format("%s.json", prefix);
+    json_auto_t *json = json_load_file(path, 0, NULL);
+    json_int_t version, records, dropped, hash;
+    json_t *findings;
+    if (json_unpack(json, "{sIsIsIsIso}", "version", &version, "records", &records, "dropped",
+                    &dropped, "hash", &hash, "findings", &findings) != 0 ||
+        version != CACHE_VERSION)
+        return ct_fail(CT_INVALID, "the cached %s is damaged; remove %s.idx", path, prefix);
+    *summary = (store_summary){.records = records,
+                               .dropped = dropped,
+                               .hash = (uint64_t)hash,
+                               .findings = json_incref(findings)};
     return CT_OK;
 }
 
@@ -53,6 +103,7 @@ static ct_status build(void *context, const char *prefix) {
     CT_SCOPED char *index = ct_format("%s.idx", prefix);
     CT_TRY(ct_writer_create(samples, -1, &work->writer));
     CT_TRY(ct_writer_finish(work->writer, convert(work)));
+    CT_TRY(write_summary(prefix, &work->summary));
     ct_note("cached the samples as %s", samples);
     return ct_storage_write(index, work->headers, work->count * (int64_t)sizeof *work->headers);
 }
@@ -69,6 +120,8 @@ static ct_status map_cached(const char *prefix, sample_store *store) {
         store->word_count += sample_words(&store->headers[i]);
     if (file_exists(samples, &bytes) != CT_OK || bytes != store->word_count * 4)
         return ct_fail(CT_INVALID, "the cached %s is damaged; remove %s", samples, index);
+    if (bytes == 0)
+        return CT_OK;
     int descriptor = open(samples, O_RDONLY | O_CLOEXEC);
     void *mapping = mmap(NULL, bytes, PROT_READ, MAP_SHARED, descriptor, 0);
     ct_status status =
@@ -84,35 +137,42 @@ static ct_status open_cached(const ct_options *options, const ct_data_setup *set
                              conversion *work, sample_store *store) {
     CT_SCOPED char *settings =
         ct_format("sft %d %s %s", CACHE_VERSION, PACKAGE_VERSION, work->rules->summary);
+    CT_SCOPED char *name = ct_format("sft %s %s", work->rules->summary, work->name);
     CT_SCOPED char *prefix = NULL;
-    ct_status status = cache_fetch(
-        options, setup, &(cache_request){work->files, settings, build, work, work->rules->sample},
-        &prefix);
+    cache_request request = {.files = work->files,
+                             .settings = settings,
+                             .build = build,
+                             .context = work,
+                             .version = work->rules->sample,
+                             .name = name};
+    ct_status status = cache_fetch(options, setup, &request, &prefix);
     free(work->headers);
-    return status == CT_OK ? map_cached(prefix, store) : status;
+    free(work->words.ids);
+    json_decref(work->summary.findings);
+    CT_TRY(status);
+    CT_TRY(read_summary(prefix, &store->summary));
+    return map_cached(prefix, store);
 }
 
 static ct_status open_in_memory(conversion *work, sample_store *store) {
     ct_status status = convert(work);
-    *store = (sample_store){work->words.ids, work->headers, work->words.count, work->count};
+    *store = (sample_store){.words = work->words.ids,
+                            .headers = work->headers,
+                            .word_count = work->words.count,
+                            .count = work->count,
+                            .summary = work->summary};
     return status;
 }
 
 ct_status sample_store_open(const ct_options *options, const ct_data_setup *setup,
-                            const file_list *files, sample_store *store) {
+                            const sample_rules *rules, const char *name, const file_list *files,
+                            sample_store *store) {
     int64_t bytes = 0;
     for (int64_t i = 0; i < files->count; i++)
         bytes += files->files[i].bytes;
-    sample_rules rules;
-    conversion work = {.files = files, .rules = &rules};
-    ct_status status = sample_rules_open(options, setup, &rules);
-    if (status == CT_OK)
-        status = bytes > LARGEST_UNCACHED ? open_cached(options, setup, &work, store)
-                                          : open_in_memory(&work, store);
-    if (rules.tokenizer_folder)
-        store->tokenizer = ct_format("%s", rules.tokenizer_folder);
-    sample_rules_close(&rules);
-    return status;
+    conversion work = {.name = name, .files = files, .rules = rules};
+    return bytes > LARGEST_UNCACHED ? open_cached(options, setup, &work, store)
+                                    : open_in_memory(&work, store);
 }
 
 void sample_store_close(sample_store *store) {
@@ -121,5 +181,5 @@ void sample_store_close(sample_store *store) {
     else
         free((void *)store->words);
     free(store->headers);
-    free(store->tokenizer);
+    json_decref(store->summary.findings);
 }

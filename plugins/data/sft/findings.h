@@ -1,0 +1,24 @@
+/* What the user should hear about the input: each kind, how often it came, and where first. */
+#ifndef SFT_FINDINGS_H
+#define SFT_FINDINGS_H
+
+#include "lib/chat/chat.h"
+#include "lib/dataset/paths.h"
+
+/* These bits go on from those of chat_finding. */
+typedef enum line_finding {
+    LINE_REJECTED = 1 << 16, /* dropped: marked as a bad example */
+    LINE_UNSCORED = 1 << 17, /* dropped: a chat with nothing left to score */
+    LINE_NULL_ARGUMENTS = 1 << 18,
+    LINE_ODD_WEIGHT = 1 << 19,
+    LINE_SECOND_SYSTEM = 1 << 20,
+    LINE_MEDIA = 1 << 21,
+} line_finding;
+
+/* A tally is JSON, as the cache keeps it: {"KIND": {"count": 2, "file": 0, "line": 7}, ...}. `file`
+ * is an index into the source's files. */
+void findings_add(json_t *tally, uint32_t findings, int64_t file, int64_t line);
+void findings_warn(json_t *tally, int64_t records, const file_list *files,
+                   const chat_template *chat);
+
+#endif

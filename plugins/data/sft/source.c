@@ -1,0 +1,190 @@
+#include "plugins/data/sft/source.h"
+
+#include "plugins/data/sft/findings.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+/* A folder of data often has a README too. */
+static ct_status keep_json_files(const ct_options *options, const char *key, file_list *files) {
+    int64_t kept = 0, found = files->count;
+    CT_SCOPED char *skipped = NULL;
+    for (int64_t i = 0; i < found; i++) {
+        const found_file *file = &files->files[i];
+        if (file->named || record_name_is_json(file->url))
+            files->files[kept++] = *file;
+        else if (!skipped)
+            skipped = file->url;
+        else
+            free(file->url);
+    }
+    files->count = kept;
+    if (kept > 0 && skipped)
+        ct_warn("skipped %" PRId64 " of %" PRId64 " files, such as %s: only .jsonl, .ndjson and "
+                ".json files are read, unless each is named",
+                found - kept, found, skipped);
+    return kept > 0 ? CT_OK : ct_option_fail(options, key, "has no .jsonl or .json files");
+}
+
+static void list_samples(sample_source *self) {
+    const int32_t *words = self->store.words;
+    self->count = self->store.count;
+    self->samples = ct_allocate(self->count, sizeof *self->samples);
+    for (int64_t i = 0; i < self->count; i++) {
+        const sample_header *header = &self->store.headers[i];
+        self->samples[i] =
+            (kept_sample){(const sample_header *)words, header->length, header->scored};
+        words += sample_words(header);
+    }
+}
+
+typedef struct length_tally {
+    int64_t total, overlong, dropped, longest;
+} length_tally;
+
+/* A sample that is cut before its first scored token would teach nothing, so it is dropped. */
+static length_tally keep_fitting(sample_source *self, int64_t sequence, bool cut) {
+    length_tally tally = {self->count};
+    self->count = 0;
+    for (int64_t i = 0; i < tally.total; i++) {
+        kept_sample sample = self->samples[i];
+        tally.longest = ct_max(tally.longest, sample.length);
+        if (sample.length > sequence) {
+            tally.overlong++;
+            sample.length = (int32_t)sequence;
+            sample.scored = cut ? sample_scored(sample.stored, sequence) : 0;
+            if (sample.scored == 0)
+                continue;
+        }
+        self->samples[self->count++] = sample;
+    }
+    tally.dropped = tally.total - self->count;
+    return tally;
+}
+
+static ct_status fit_lengths(sample_source *self, const source_request *request,
+                             const char *shown) {
+    const ct_options *options = request->options;
+    const ct_data_setup *setup = request->setup;
+    const selection *chosen = &request->chosen;
+    bool cut = ct_option_is(options, "overlong", "cut");
+    length_tally tally = keep_fitting(self, setup->sequence, cut);
+    self->dropped += tally.dropped;
+    if (tally.overlong == 0)
+        return CT_OK;
+    CT_SCOPED char *finding = ct_format(
+        "%s: %" PRId64 " of %" PRId64 " %ssamples are longer than seq_len = %" PRId64
+        " (the longest has %" PRId64 " tokens)",
+        shown, tally.overlong, tally.total,
+        chosen->validation && chosen->split > 0 ? "held-out " : "", setup->sequence, tally.longest);
+    if (self->count == 0 || ct_option_is(options, "overlong", "error"))
+        return ct_fail(CT_INVALID, "%s; raise seq_len%s", finding,
+                       cut ? "" : ", or set [data] overlong = cut");
+    if (cut)
+        ct_warn("%s; cut %" PRId64 ", and dropped %" PRId64 " with no scored token left", finding,
+                tally.overlong - tally.dropped, tally.dropped);
+    else
+        ct_warn("%s and were dropped; raise seq_len, or set [data] overlong = cut", finding);
+    return CT_OK;
+}
+
+/* Numbers the samples in order, giving a repeat its original's number. Returns how many differ. */
+static int64_t number_distinct(const sample_source *self, int64_t *numbers) {
+    json_auto_t *seen = json_object();
+    for (int64_t i = 0; i < self->count; i++) {
+        const sample_header *sample = self->samples[i].stored;
+        XXH64_hash_t hash = XXH3_64bits(sample_ids(sample), sample->length * sizeof(int32_t));
+        char key[17];
+        snprintf(key, sizeof key, "%016" PRIx64, (uint64_t)hash);
+        const json_t *earlier = json_object_get(seen, key);
+        numbers[i] = earlier ? json_integer_value(earlier) : (int64_t)json_object_size(seen);
+        if (!earlier)
+            json_object_set_new(seen, key, json_integer(numbers[i]));
+    }
+    return (int64_t)json_object_size(seen);
+}
+
+/* Held-out samples are spread over the files, which are often sorted by topic. A sample and its
+ * repeats fall on one side, and on the same side at any seq_len. */
+static ct_status split(sample_source *self, const ct_options *options, const selection *chosen) {
+    if (chosen->split == 0)
+        return CT_OK;
+    CT_SCOPED int64_t *numbers = ct_allocate(self->count, sizeof *numbers);
+    int64_t total = self->count, distinct = number_distinct(self, numbers), held_out;
+    CT_TRY(selection_held_out(options, chosen, distinct, &held_out));
+    self->count = 0;
+    for (int64_t i = 0; i < total; i++)
+        if (spread_has(numbers[i], held_out, distinct) == chosen->validation)
+            self->samples[self->count++] = self->samples[i];
+    return CT_OK;
+}
+
+static ct_status read_files(sample_source *self, const source_request *request,
+                            const path_list *paths, file_list *files) {
+    const selection *chosen = &request->chosen;
+    for (int i = 0; i < paths->count; i++)
+        CT_TRY(file_list_add_data(files, paths->entries[i].pattern, request->setup->output));
+    CT_TRY(keep_json_files(request->options, chosen->key, files));
+    CT_TRY(sample_store_open(request->options, request->setup, request->rules, self->name, files,
+                             &self->store));
+    /* The training side speaks for both sides of a split. */
+    if (chosen->validation && chosen->split > 0)
+        return CT_OK;
+    const store_summary *summary = &self->store.summary;
+    findings_warn(summary->findings, summary->records, files, request->rules->chat);
+    self->dropped = summary->dropped;
+    return CT_OK;
+}
+
+static char *name_of(const path_list *paths) {
+    text_buffer name = {0};
+    for (int i = 0; i < paths->count; i++) {
+        text_add(&name, i > 0 ? ", " : "");
+        text_add(&name, paths->entries[i].pattern);
+    }
+    return name.bytes;
+}
+
+static void sum_up(sample_source *self, double weight, const selection *chosen) {
+    self->listed = (ct_data_source){
+        .name = self->name, .weight = weight > 0 ? weight : 1, .samples = self->count};
+    for (int64_t i = 0; i < self->count; i++) {
+        self->listed.tokens += self->samples[i].length;
+        self->scored += self->samples[i].scored;
+    }
+    /* The files, and what decides which of their samples are here. */
+    double choice[] = {(double)self->count, chosen->split, chosen->split > 0 && chosen->validation};
+    self->listed.fingerprint =
+        XXH3_64bits_withSeed(choice, sizeof choice, self->store.summary.hash) | 1;
+}
+
+ct_status source_open(const source_request *request, const path_list *paths, sample_source *self) {
+    const ct_options *options = request->options;
+    const selection *chosen = &request->chosen;
+    double weight = paths->entries[0].weight;
+    self->name = name_of(paths);
+    const char *shown = weight > 0 ? self->name : ct_option_text(options, chosen->key);
+    file_list files = {0};
+    ct_status status = read_files(self, request, paths, &files);
+    file_list_free(&files);
+    CT_TRY(selection_blame(options, chosen->key, status));
+    if (self->store.count == 0)
+        return ct_fail(CT_INVALID, "%s has no samples: every line was dropped", shown);
+    list_samples(self);
+    status = split(self, options, chosen);
+    if (status != CT_OK)
+        return weight > 0 ? ct_fail_in(status, "%s", shown) : status;
+    CT_TRY(fit_lengths(self, request, shown));
+    sum_up(self, weight, chosen);
+    if (self->scored == 0)
+        return ct_fail(CT_INVALID, "%s has no token to score: all labels are -100, or masked",
+                       shown);
+    return CT_OK;
+}
+
+void source_close(sample_source *self) {
+    sample_store_close(&self->store);
+    free(self->samples);
+    free(self->name);
+}
