@@ -37,8 +37,8 @@ CT_PACKAGE_FEATURE([tokenizer], [the tokenizer, with the text and sft data plugi
 CT_PACKAGE_FEATURE([libzip], [the torch checkpoint format], [libzip], [libzip])
 CT_PACKAGE_FEATURE([curl], [hf storage], [libcurl >= 7.75], [libcurl 7.75])
 CT_FEATURE([expat], [s3 storage],
-           [AS_IF([test "$have_curl" = yes], [PKG_CHECK_MODULES([EXPAT], [expat], [ct_found=yes], [:])])],
-           [expat and libcurl])
+           [AS_IF([test "$have_curl" = yes], [PKG_CHECK_MODULES([EXPAT], [expat zlib], [ct_found=yes], [:])])],
+           [expat, zlib and libcurl])
 CT_PACKAGE_FEATURE([check], [the tests], [check >= 0.15], [Check])
 
 AC_CONFIG_FILES([Makefile ctrain.pc])

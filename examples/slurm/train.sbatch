@@ -3,7 +3,10 @@
 #
 #     sbatch train.sbatch run.ini [--set SECTION.KEY=VALUE]...
 #
-# The tasks must number the product of the sizes of run.ini's [parallel.*] sections.
+# The tasks must number the product of the sizes of run.ini's [parallel.*] sections. Leave
+# [checkpoint] resume at auto: with never, each allocation would start from step 1.
+#
+# This is for GPUs. For CPUs, drop --gpus-per-node and give srun --mpi=pmix.
 #SBATCH --job-name=ctrain
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8

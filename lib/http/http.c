@@ -80,9 +80,11 @@ void http_client_destroy(http_client *client) {
 ct_status http_check_signing(void) {
     const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
     if (curl->version_num < CURL_VERSION_BITS(7, 87, 0))
-        return ct_fail(CT_INVALID,
-                       "signing S3 requests needs libcurl 7.87 or later, and this is %s",
-                       curl->version);
+        return ct_fail(
+            CT_INVALID,
+            "signing S3 requests needs libcurl 7.87 or later, and this is %s; put a newer "
+            "one, such as conda-forge's, on LD_LIBRARY_PATH",
+            curl->version);
     return CT_OK;
 }
 

@@ -96,6 +96,14 @@ class Check:
         printed = self.run(words)
         assert "0 failed, 0 skipped" in printed, printed
 
+    def checksums_under_a_credential_process(self):
+        answer = {"Version": 1, "AccessKeyId": s3.ACCESS_KEY, "SecretAccessKey": s3.SECRET_KEY}
+        (self.folder / "answer").write_text(json.dumps(answer))
+        (self.folder / "config").write_text("[profile role]\ncredential_process = cat answer\n")
+        words = self.training("summed", "storage.s3.checksums=true", "storage.s3.profile=role")
+        self.run(words, AWS_CONFIG_FILE="config", AWS_SECRET_ACCESS_KEY="made-up-wrong")
+        self.assert_finished("summed")
+
     def mistakes_stop_the_run_before_its_first_step(self):
         local_data = f"data.path={CASE}/corpus"
         for said, settings, variables in [
@@ -196,6 +204,7 @@ def main():
         check = Check(Path(name), client)
         for case in (
             check.conformance,
+            check.checksums_under_a_credential_process,
             check.mistakes_stop_the_run_before_its_first_step,
             check.train_prune_and_reshard,
             check.kill_mid_upload_and_resume_under_another_layout,

@@ -1,12 +1,17 @@
 /* s3:// against a mock that holds one object and misbehaves on request.
  * tests/interop/s3_training.py runs the conformance suite on a real server, which checks the
  * signatures. */
+#include "core/config/config.h"
+#include "core/ports/storage.h"
+#include "plugins/storage/s3/parts.h"
 #include "tests/support/listing.h"
 #include "tests/support/mock_server.h"
+#include "tests/support/notes.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define SECRET "made-up-secret"
 #define SESSION "made-up-session-token"
@@ -17,7 +22,7 @@ enum { PART = 16 << 20, LARGE = 2 * PART + 5 };
 
 static char object[LARGE], expected[LARGE];
 static _Atomic int64_t object_bytes, drop_after = INT64_MAX;
-static char mark[64];
+static char mark[64], completion[1024];
 
 /* The next `times` requests whose head has `part` get this answer; status 0 drops them. */
 static struct {
@@ -59,6 +64,7 @@ static void serve_write(const mock_request *request) {
         memcpy(mark, given, strcspn(given, "\n") + 1);
         mock_answer(request, 200, "", "<UploadId>id/1</UploadId>");
     } else if (mock_is(request, "POST")) {
+        stpncpy(completion, request->body, sizeof completion - 1);
         bool whole = strstr(request->body, "<PartNumber>3</PartNumber><ETag>&quot;tag&quot;<");
         mock_answer(request, whole ? 200 : 400, "",
                     " \n " DECLARATION " \n<CompleteMultipartUploadResult/>");
@@ -88,7 +94,7 @@ static void server(const mock_request *request) {
 
 static void start_server(void) {
     static const char *const variables[] = {"AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION",
-                                            "AWS_ENDPOINT_URL_S3"};
+                                            "AWS_ENDPOINT_URL_S3", "AWS_WEB_IDENTITY_TOKEN_FILE"};
     for (int i = 0; i < CT_COUNT(variables); i++)
         unsetenv(variables[i]);
     setenv("AWS_ENDPOINT_URL", mock_start(server), 1);
@@ -97,6 +103,7 @@ static void start_server(void) {
     setenv("AWS_SESSION_TOKEN", SESSION, 1);
     setenv("AWS_SHARED_CREDENTIALS_FILE", "credentials", 1);
     setenv("AWS_CONFIG_FILE", "config", 1);
+    collect_notes();
 }
 
 static void forget_variables(void) {
@@ -124,11 +131,11 @@ START_TEST(an_upload_outlasts_faults) {
     static const struct {
         const char *part, *body;
         int status;
-    } faults[] = {
-        {"partNumber=2", "", 0},
-        {"partNumber=2", ERROR("SlowDown"), 503},
-        {"partNumber=3", ERROR("RequestTimeout"), 400},
-        {"POST /bucket/key?uploadId=id%2F1", " " DECLARATION ERROR("InternalError"), 200}};
+    } faults[] = {{"partNumber=2", "", 0},
+                  {"partNumber=2", ERROR("SlowDown"), 503},
+                  {"partNumber=3", ERROR("RequestTimeout"), 400},
+                  {"POST /bucket/key?uploadId=id%2F1", " " DECLARATION ERROR("InternalError"), 200},
+                  {"POST /bucket/key?uploadId=id%2F1", ERROR("ServiceUnavailable"), 200}};
     fill(expected);
     inject(faults[_i].part, 2, faults[_i].status, "", faults[_i].body);
     assert_ok(ct_storage_write("s3://bucket/key", expected, LARGE));
@@ -304,12 +311,178 @@ START_TEST(without_credentials_requests_are_unsigned) {
 }
 END_TEST
 
+START_TEST(a_session_token_in_a_variable_is_warned_of) {
+    assert_ok(try_opening("s3://bucket/key"));
+    assert_ok(try_opening("s3://bucket/key"));
+    assert_contains(notes, "warning: AWS_SESSION_TOKEN will expire");
+    ck_assert_str_eq(strchr(notes, '\n'), "\n");
+}
+END_TEST
+
+START_TEST(a_role_is_never_passed_over_in_silence) {
+    forget_variables();
+    test_write("credentials", "[default]\naws_access_key_id = base\naws_secret_access_key = s\n");
+    test_write("config", "[default]\nrole_arn = arn:aws:iam::1:role/r\nsource_profile = default\n");
+    assert_fails(try_opening("s3://bucket/key"), CT_INVALID, "has a role_arn, which ctrain cannot");
+    ck_assert_int_eq(mock_count(" HTTP/"), 0);
+    test_write("config", "");
+    setenv("AWS_WEB_IDENTITY_TOKEN_FILE", "token", 1);
+    assert_ok(try_opening("s3://bucket/key"));
+    assert_contains(notes, "not the role of AWS_WEB_IDENTITY_TOKEN_FILE");
+}
+END_TEST
+
+static void use_process(const char *command) {
+    forget_variables();
+    test_write("config", test_format("[default]\ncredential_process = %s\n", command));
+}
+
+/* What `cat answer` then prints. */
+static void write_answer(const char *key, const char *expiration) {
+    test_write("answer",
+               test_format("{\"Version\": 1, \"AccessKeyId\": \"%s\", \"SecretAccessKey\": "
+                           "\"" SECRET "\", \"SessionToken\": \"token-of-%s\", "
+                           "\"Expiration\": \"%s\"}",
+                           key, key, expiration));
+}
+
+static void set_option(const char *setting) {
+    ct_config *config = ct_config_create();
+    assert_ok(ct_config_set(config, "storage.s3.%s", setting));
+    assert_ok(ct_storage_configure(config));
+    ct_config_destroy(config);
+}
+
+START_TEST(a_process_gets_its_words_without_a_shell) {
+    test_write("script", "printf '[%s]' \"$@\" >words; cat answer");
+    write_answer("first", "");
+    use_process("sh  script 'a b' \"c \\\"d\\\" \\e\" f\\ g '' $HOME;>h `i`");
+    assert_ok(try_opening("s3://bucket/key"));
+    ck_assert_str_eq(test_read("words"), "[a b][c \"d\" \\e][f g][][$HOME;>h][`i`]");
+    ck_assert_int_eq(mock_count("Credential=first/"), 1);
+    ck_assert_int_eq(mock_count("x-amz-security-token: token-of-first\r\n"), 1);
+    ck_assert_str_eq(notes, "");
+}
+END_TEST
+
+static const struct {
+    int hours_ahead; /* of UTC, as the time is written */
+    const char *ending;
+    bool expired;
+} expirations[] = {
+    {1, "Z", false}, {-1, ".189000+00:00", true}, {2, "+03:00", true}, {-2, "-0300", false},
+    {1, "", false},
+};
+
+START_TEST(a_process_runs_again_when_its_credentials_expire) {
+    char written[32];
+    time_t when = time(NULL) + (time_t)3600 * expirations[_i].hours_ahead;
+    strftime(written, sizeof written, "%Y-%m-%dT%H:%M:%S", gmtime(&when));
+    use_process("cat answer");
+    write_answer("first", test_format("%s%s", written, expirations[_i].ending));
+    assert_ok(try_opening("s3://bucket/key"));
+    write_answer("second", "");
+    assert_ok(try_opening("s3://bucket/key"));
+    ck_assert_int_eq(mock_count("Credential=second/"), expirations[_i].expired);
+}
+END_TEST
+
+START_TEST(a_process_runs_again_after_a_refusal) {
+    use_process("cat answer");
+    write_answer("first", "");
+    assert_ok(try_opening("s3://bucket/key"));
+    inject("Credential=first/", 100, 400, "", ERROR("ExpiredToken"));
+    test_write("answer", "");
+    assert_fails(try_opening("s3://bucket/key"), CT_FAILED, "(ExpiredToken)");
+    assert_contains(notes, "warning: cannot renew the S3 credentials: the credential_process of");
+    write_answer("second", "");
+    assert_ok(ct_storage_write("s3://bucket/key", "text", 4));
+}
+END_TEST
+
+START_TEST(a_process_that_fails_is_explained) {
+    static const char *const failures[][2] = {
+        {"./absent " SECRET, "profile \"default\": ./absent: cannot start it: No such file"},
+        {"sh -c 'echo " SECRET "; echo " SECRET " >&2; exit 3'", "sh: it exits with status 3"},
+        {"echo '" SECRET, "a quote is not closed"},
+        {"echo " SECRET, "must print JSON"},
+        {"sed s/1/2/ answer", "with \"Version\": 1"},
+        {"sed s/2999-/soon/ answer", "its Expiration is not a time"},
+        {"sed 's/token-of/&\\\\r\\\\nOther:/' answer", "holds a space or a line break"},
+        {"yes", "far more than credentials"},
+    };
+    write_answer("key", "2999-01-01T00:00:00Z");
+    for (int i = 0; i < CT_COUNT(failures); i++) {
+        use_process(failures[i][0]);
+        assert_fails(try_opening("s3://bucket/key"), CT_INVALID, failures[i][1]);
+        ck_assert_ptr_null(strstr(ct_error(), SECRET));
+    }
+    ck_assert_int_eq(mock_count(" HTTP/"), 0);
+}
+END_TEST
+
+START_TEST(a_process_that_hangs_is_announced_and_ended) {
+    setenv("CTRAIN_QUIET_WAIT", "0", 1);
+    use_process("sleep 1000");
+    set_option("timeout=1");
+    assert_fails(try_opening("s3://bucket/key"), CT_FAILED, "has not ended within 1 s");
+    ck_assert_str_eq(notes, "waiting for S3 credentials from sleep\n");
+}
+END_TEST
+
+START_TEST(a_services_section_gives_the_endpoint) {
+    const char *address = test_format("%s", getenv("AWS_ENDPOINT_URL"));
+    const char *form = "[default]\nendpoint_url = %s/general\nservices = %s\n"
+                       "[services local]\nsts =\n  endpoint_url = %s/sts\n"
+                       "s3 =\n  other = 1\n  endpoint_url = %s/ours\n";
+    unsetenv("AWS_ENDPOINT_URL");
+    test_write("config", test_format(form, address, "lcoal", address, address));
+    assert_fails(try_opening("s3://bucket/key"), CT_INVALID, "has no [services lcoal]");
+    test_write("config", test_format(form, address, "local", address, address));
+    assert_ok(try_opening("s3://bucket/key"));
+    ck_assert_int_eq(mock_count("GET /ours/bucket/key"), 1);
+}
+END_TEST
+
+START_TEST(a_demand_for_checksums_is_explained) {
+    assert_ok(try_opening("s3://bucket/key"));
+    inject("PUT", 1, 400, "",
+           "<Error><Code>InvalidRequest</Code><Message>Content-MD5 OR x-amz-checksum- HTTP header "
+           "is required for Put Object requests with Object Lock parameters</Message></Error>");
+    assert_fails(ct_storage_write("s3://bucket/key", "", 0), CT_INVALID, "checksums = true");
+}
+END_TEST
+
+/* The values are botocore's. */
+START_TEST(uploads_carry_checksums_on_request) {
+    set_option("checksums=true");
+    assert_ok(ct_storage_write("s3://bucket/key", "123456789", 9));
+    ck_assert_int_eq(mock_count("x-amz-checksum-crc32: y/Q5Jg==\r\n"), 1);
+    assert_ok(ct_storage_write("s3://bucket/key", expected, LARGE));
+    ck_assert_int_eq(mock_count("x-amz-checksum-algorithm: CRC32\r\n"), 1);
+    ck_assert_int_eq(mock_count("x-amz-checksum-crc32: "), 1 + 3);
+    assert_contains(completion, "</ETag><ChecksumCRC32>xiL3HQ==</ChecksumCRC32></Part></Complete");
+}
+END_TEST
+
+START_TEST(parts_stay_equal_for_other_servers) {
+    int64_t total = 0, on_amazon = 0;
+    for (int i = 0; i < S3_MOST_PARTS; i++) {
+        total += s3_open_ended_part(PART, i, false);
+        on_amazon += s3_open_ended_part(PART, i, true);
+    }
+    ck_assert_int_eq(s3_open_ended_part(PART, 8999, false), PART);
+    ck_assert_int_gt(total, (int64_t)1900 << 30);
+    ck_assert_int_gt(on_amazon, (int64_t)5 << 40);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("s3 storage");
     TCase *tests = test_case(suite, "s3");
     tcase_add_checked_fixture(tests, start_server, NULL);
     tcase_add_test(tests, a_small_file_is_one_signed_request);
-    tcase_add_loop_test(tests, an_upload_outlasts_faults, 0, 4);
+    tcase_add_loop_test(tests, an_upload_outlasts_faults, 0, 5);
     tcase_add_test(tests, a_failed_upload_is_aborted);
     tcase_add_test(tests, a_completion_whose_answer_was_lost_counts);
     tcase_add_loop_test(tests, an_unconfirmed_completion_is_checked, 0, CT_COUNT(no_confirmations));
@@ -322,5 +495,17 @@ Suite *test_suite(void) {
     tcase_add_test(tests, bad_urls_reach_no_server);
     tcase_add_test(tests, profiles_are_read_and_renewed);
     tcase_add_test(tests, without_credentials_requests_are_unsigned);
+    tcase_add_test(tests, a_session_token_in_a_variable_is_warned_of);
+    tcase_add_test(tests, a_role_is_never_passed_over_in_silence);
+    tcase_add_test(tests, a_process_gets_its_words_without_a_shell);
+    tcase_add_loop_test(tests, a_process_runs_again_when_its_credentials_expire, 0,
+                        CT_COUNT(expirations));
+    tcase_add_test(tests, a_process_runs_again_after_a_refusal);
+    tcase_add_test(tests, a_process_that_fails_is_explained);
+    tcase_add_test(tests, a_process_that_hangs_is_announced_and_ended);
+    tcase_add_test(tests, a_services_section_gives_the_endpoint);
+    tcase_add_test(tests, a_demand_for_checksums_is_explained);
+    tcase_add_test(tests, uploads_carry_checksums_on_request);
+    tcase_add_test(tests, parts_stay_equal_for_other_servers);
     return suite;
 }

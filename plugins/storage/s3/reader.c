@@ -30,7 +30,7 @@ static ct_status fill(void *context, int64_t offset, const void *data, int64_t b
 
 static ct_status get(const s3_reader *reader, ct_range range, destination *place,
                      http_response *response) {
-    s3_request request = {"GET", .header = reader->condition,
+    s3_request request = {"GET", .headers = {reader->condition},
                           .http = {.receive = fill, .context = place, .range = range}};
     return s3_send(&reader->object, request, response);
 }

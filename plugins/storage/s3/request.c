@@ -1,9 +1,6 @@
 /* One signed request, and what its answer means to the user. */
 #include "s3.h"
 
-#include "lib/common/error.h"
-#include "lib/common/text.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,6 +61,8 @@ static bool holds_error(const http_response *response) {
 static bool is_transient(const http_response *response) {
     XML_SCOPED xml_element *answer = xml_parse(response);
     const xml_element *error = xml_first(answer, "Error");
+    if (error && http_succeeded(response))
+        return true;
     const char *code = error ? xml_text(error, "Code") : NULL;
     return code && (strcmp(code, "InternalError") == 0 || strcmp(code, "SlowDown") == 0 ||
                     strcmp(code, "RequestTimeout") == 0 || strcmp(code, "IncompleteBody") == 0);
@@ -76,13 +75,20 @@ static ct_status explain_refusal(const char *url, const char *server, const char
     if (!source)
         return ct_fail(CT_INVALID,
                        "%s: %s wants credentials (%s); set AWS_ACCESS_KEY_ID and "
-                       "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
+                       "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (" S3_ADVICE_ON_ROLES ")",
                        url, server, code);
     if (strcmp(code, "AccessDenied") == 0)
         return ct_fail(CT_INVALID, "%s: %s does not allow this to the credentials from %s (%s)",
                        url, server, source, code);
     return ct_fail(CT_INVALID, "%s: %s refuses the credentials from %s (%s)", url, server, source,
                    code);
+}
+
+static bool demands_checksums(const s3_client *client, const http_response *response) {
+    XML_SCOPED xml_element *answer = xml_parse(response);
+    const char *message = xml_text(answer, "Message");
+    return !client->checksums && response->status == 400 && message &&
+           (strstr(message, "Content-MD5") || strstr(message, "x-amz-checksum"));
 }
 
 /* Only the error's code is repeated: the rest of the body may quote the key and the token. */
@@ -108,6 +114,11 @@ static ct_status explain(const s3_object *object, const http_response *response,
         return ct_fail(CT_NOT_FOUND, "%s does not exist", url);
     if (status == 401 || status == 403 || strstr(code, "Token") || strstr(code, "Authorization"))
         return explain_refusal(url, server, code, source);
+    if (demands_checksums(object->client, response))
+        return ct_fail(CT_INVALID,
+                       "%s: the bucket wants a checksum with each upload, as one with Object Lock "
+                       "does; set [storage.s3] checksums = true",
+                       url);
     if (status == 412)
         return ct_fail(CT_FAILED, "%s was replaced while it was being read", url);
     if (status / 100 == 3 || (status == 404 && !named))
@@ -124,8 +135,8 @@ static ct_status send_as(const s3_object *object, const s3_request *request,
     CT_SCOPED char *token = credentials->session_token
                                 ? ct_format("x-amz-security-token: %s", credentials->session_token)
                                 : NULL;
-    const char *headers[4] = {"x-amz-content-sha256: UNSIGNED-PAYLOAD", token};
-    headers[token ? 2 : 1] = request->header;
+    const char *headers[5] = {"x-amz-content-sha256: UNSIGNED-PAYLOAD", token};
+    memcpy(&headers[token ? 2 : 1], request->headers, sizeof request->headers);
     http_request http = request->http;
     http.method = request->method;
     http.url = address;
@@ -144,51 +155,30 @@ static ct_status send_as(const s3_object *object, const s3_request *request,
     return explain(object, response, credentials->source);
 }
 
-static bool same(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
-
-static s3_credentials current_credentials(s3_client *client) {
-    pthread_mutex_lock(&client->lock);
-    const s3_credentials *kept = &client->credentials;
-    s3_credentials credentials = {text_copy(kept->access_key), text_copy(kept->secret_key),
-                                  text_copy(kept->session_token), text_copy(kept->source)};
-    pthread_mutex_unlock(&client->lock);
-    return credentials;
-}
-
-/* A run outlasts a session token, and something else renews the file. True if `refused` is stale.
- */
-static bool renew_credentials(s3_client *client, const s3_credentials *refused) {
-    KEEP_ERROR_MESSAGE;
-    s3_credentials fresh = {0};
-    bool changed = s3_credentials_load(client->profile, &fresh) == CT_OK && fresh.access_key &&
-                   !(same(fresh.access_key, refused->access_key) &&
-                     same(fresh.secret_key, refused->secret_key) &&
-                     same(fresh.session_token, refused->session_token));
-    if (!changed) {
-        s3_credentials_release(&fresh);
-        return false;
-    }
-    pthread_mutex_lock(&client->lock);
-    s3_credentials_release(&client->credentials);
-    client->credentials = fresh;
-    pthread_mutex_unlock(&client->lock);
-    return true;
+/* A refusal of something that only tidies up is most likely by policy. */
+static ct_status send_and_renew(const s3_object *object, const s3_request *request,
+                                s3_credentials *credentials, http_response *response) {
+    s3_client *client = object->client;
+    ct_status status = send_as(object, request, credentials, response);
+    if (status != CT_INVALID || request->in_passing || !s3_credentials_replace(client, credentials))
+        return status;
+    s3_credentials_release(credentials);
+    CT_TRY(s3_credentials_get(client, credentials));
+    return send_as(object, request, credentials, response);
 }
 
 ct_status s3_send(const s3_object *object, s3_request request, http_response *response) {
-    for (bool renewed = false;; renewed = true) {
-        s3_credentials credentials = current_credentials(object->client);
-        ct_status status = send_as(object, &request, &credentials, response);
-        bool again =
-            status == CT_INVALID && !renewed && renew_credentials(object->client, &credentials);
-        bool answered = response->status >= 200 && response->status < 500;
-        if (answered && status != CT_INVALID && credentials.access_key)
-            object->client->admitted = true;
-        s3_credentials_release(&credentials);
-        /* Credentials that lapse are no wrong input, and must not pass for a damaged file. */
-        bool lapsed = status == CT_INVALID && object->client->admitted && response->status >= 400 &&
-                      response->status <= 403;
-        if (!again)
-            return lapsed ? CT_FAILED : status;
-    }
+    s3_client *client = object->client;
+    __attribute__((cleanup(s3_credentials_release))) s3_credentials credentials = {0};
+    ct_status status = s3_credentials_get(client, &credentials);
+    if (status != CT_OK)
+        return ct_fail_in(status, "%s", object->url);
+    status = send_and_renew(object, &request, &credentials, response);
+    bool answered = response->status >= 200 && response->status < 500;
+    if (answered && status != CT_INVALID && credentials.access_key)
+        client->admitted = true;
+    /* Credentials that lapse are no wrong input, and must not pass for a damaged file. */
+    bool lapsed = status == CT_INVALID && client->admitted && response->status >= 400 &&
+                  response->status <= 403 && !demands_checksums(client, response);
+    return lapsed ? CT_FAILED : status;
 }

@@ -18,8 +18,6 @@ static ct_status s3_open(const ct_options *options, void **self) {
     s3_client *client = ct_allocate(1, sizeof *client);
     pthread_mutex_init(&client->lock, NULL);
     ct_status status = s3_configure(client, options);
-    if (status == CT_OK && client->credentials.access_key)
-        status = http_check_signing();
     if (status == CT_OK)
         *self = client;
     else

@@ -4,21 +4,21 @@
 
 #include "lib/common/buffer.h"
 #include "lib/http/http.h"
+#include "parts.h"
 
 #include <ctrain/storage.h>
 #include <pthread.h>
+#include <time.h>
 
-/* S3's documented limits. */
-#define S3_SMALLEST_PART ((int64_t)5 << 20)
-#define S3_LARGEST_PART ((int64_t)5 << 30)
-enum { S3_MOST_PARTS = 10000, S3_LONGEST_KEY = 1024 };
+enum { S3_LONGEST_KEY = 1024, S3_MOST_CONNECTIONS = 64 };
 
-enum { S3_MOST_CONNECTIONS = 64 };
+#define S3_ADVICE_ON_ROLES "for a role or single sign-on, give a profile a credential_process"
 
 /* All NULL for requests without a signature. */
 typedef struct s3_credentials {
     char *access_key, *secret_key, *session_token;
-    char *source; /* for messages: the variable or the profile */
+    char *source;   /* for messages: the variable or the profile */
+    time_t expires; /* or 0 if unknown */
 } s3_credentials;
 
 typedef struct s3_client {
@@ -26,12 +26,16 @@ typedef struct s3_client {
     char *endpoint; /* or NULL for Amazon's */
     char *region;
     bool virtual_hosts; /* the bucket goes in the host's name, where its name allows */
+    bool checksums;     /* uploads carry a CRC32 */
     int64_t part_bytes;
+    double timeout;
     int connections, retries;
     _Atomic bool admitted; /* the server has accepted some signed request */
     http_client *http;
-    pthread_mutex_t lock; /* guards the credentials, which are read again once they expire */
+    pthread_mutex_t lock; /* guards the rest */
     s3_credentials credentials;
+    bool has_loaded;  /* at the first request */
+    double loaded_at; /* the last attempt, by ct_now */
 } s3_client;
 
 /* An object or a folder. The key has no slash at either end. */
@@ -44,8 +48,24 @@ typedef struct s3_object {
 
 extern const ct_option s3_options[];
 ct_status s3_configure(s3_client *client, const ct_options *options);
-ct_status s3_credentials_load(const char *profile, s3_credentials *found);
+
+/* ---- profile.c. `chosen` is the INI's profile, or NULL. The caller frees a value, which is NULL
+ * if there is none. ---- */
+
+const char *s3_profile_name(const char *chosen);
+char *s3_profile_value(const char *chosen, const char *key); /* from either file */
+char *s3_credentials_file_value(const char *chosen, const char *key);
+ct_status s3_profile_endpoint(const char *chosen, char **endpoint);
+
+/* ---- credentials.c and process.c ---- */
+
+/* A copy of the client's, for one request. Release it whatever the outcome. */
+ct_status s3_credentials_get(s3_client *client, s3_credentials *copy);
+/* True if the client now has others than those that the server refused. */
+bool s3_credentials_replace(s3_client *client, const s3_credentials *refused);
 void s3_credentials_release(s3_credentials *credentials);
+/* Fills in all of `found` but its source. */
+ct_status s3_run_credential_process(const char *command, double timeout, s3_credentials *found);
 
 /* ---- request.c ---- */
 
@@ -59,9 +79,9 @@ typedef struct s3_request {
     /* In the form that is signed, as older libcurl leaves that to us: encoded, sorted by name, and
      * each name followed by "=". */
     const char *query;
-    const char *header; /* one more, or NULL */
-    bool in_passing;    /* it only tidies up, and is not worth many retries */
-    http_request http;  /* for its body, or its receiver and range */
+    const char *headers[2]; /* more, up to a NULL */
+    bool in_passing;        /* it only tidies up, and is not worth many retries */
+    http_request http;      /* for its body, or its receiver and range */
 } s3_request;
 
 /* An error status is a failure: CT_NOT_FOUND for a missing key, CT_INVALID for what the user must

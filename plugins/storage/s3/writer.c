@@ -8,8 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-enum { PARTS_PER_DOUBLING = 900 };
+#include <zlib.h>
 
 typedef struct s3_writer s3_writer;
 
@@ -21,13 +20,19 @@ typedef struct part {
     int64_t bytes, room;
 } part;
 
+/* What completing the upload must repeat of a part. */
+typedef struct receipt {
+    char *tag;
+    char *checksum; /* or NULL */
+} receipt;
+
 struct s3_writer {
     s3_object object;
-    int64_t promised; /* the final size, or -1 */
-    char *upload;     /* the server's name for the multipart upload, once there is one */
-    char *mark;       /* ours, which the finished object carries */
-    char **tags;      /* [S3_MOST_PARTS] */
-    int sent;         /* parts */
+    int64_t promised;  /* the final size, or -1 */
+    char *upload;      /* the server's name for the multipart upload, once there is one */
+    char *mark;        /* ours, which the finished object carries */
+    receipt *receipts; /* [S3_MOST_PARTS] */
+    int sent;          /* parts */
     part ring[S3_MOST_CONNECTIONS];
 };
 
@@ -35,12 +40,32 @@ static part *filling(s3_writer *writer) {
     return &writer->ring[writer->sent % writer->object.client->connections];
 }
 
-/* Without a final size, parts grow so that 10,000 of them still hold terabytes. */
 static int64_t part_limit(const s3_writer *writer) {
-    int64_t bytes = writer->object.client->part_bytes;
+    const s3_client *client = writer->object.client;
     if (writer->promised >= 0)
-        return ct_max(bytes, ct_divide_up(writer->promised, S3_MOST_PARTS));
-    return ct_min(bytes << (writer->sent / PARTS_PER_DOUBLING), S3_LARGEST_PART);
+        return ct_max(client->part_bytes, ct_divide_up(writer->promised, S3_MOST_PARTS));
+    return s3_open_ended_part(client->part_bytes, writer->sent, !client->endpoint);
+}
+
+/* The CRC32 as S3 writes it, most significant byte first in Base64; or NULL if none is wanted. */
+static char *checksum_of(const s3_writer *writer, const part *piece) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    if (!writer->object.client->checksums)
+        return NULL;
+    uint64_t bits = (uint64_t)crc32_z(0, (const Bytef *)piece->data, piece->bytes) << 4;
+    char *text = ct_format("......==");
+    for (int i = 0; i < 6; i++)
+        text[i] = digits[bits >> (30 - 6 * i) & 63];
+    return text;
+}
+
+/* `query` and `checksum` may be NULL. */
+static ct_status put(const s3_writer *writer, const part *piece, const char *query,
+                     const char *checksum, http_response *response) {
+    CT_SCOPED char *header = checksum ? ct_format("x-amz-checksum-crc32: %s", checksum) : NULL;
+    s3_request request = {"PUT", .query = query, .headers = {header},
+                          .http = {.body = piece->data, .body_bytes = piece->bytes}};
+    return s3_send(&writer->object, request, response);
 }
 
 static char *upload_query(const char *upload) {
@@ -53,11 +78,13 @@ static ct_status start_upload(s3_writer *writer) {
     if (getentropy(&random, sizeof random) != 0)
         return ct_fail_errno(CT_FAILED, "cannot name the upload of %s", writer->object.url);
     writer->mark = ct_format("%016llx", (unsigned long long)random);
-    writer->tags = ct_allocate(S3_MOST_PARTS, sizeof *writer->tags);
+    writer->receipts = ct_allocate(S3_MOST_PARTS, sizeof *writer->receipts);
     CT_SCOPED char *header = ct_format("x-amz-meta-upload: %s", writer->mark);
     HTTP_SCOPED http_response response = {0};
-    CT_TRY(s3_send(&writer->object, (s3_request){"POST", .query = "uploads=", .header = header},
-                   &response));
+    s3_request request = {"POST", .query = "uploads=", .headers = {header}};
+    if (writer->object.client->checksums)
+        request.headers[1] = "x-amz-checksum-algorithm: CRC32";
+    CT_TRY(s3_send(&writer->object, request, &response));
     XML_SCOPED xml_element *answer = xml_parse(&response);
     const char *upload = xml_text(answer, "UploadId");
     if (!upload)
@@ -72,11 +99,11 @@ static ct_status upload_part(void *context) {
     CT_SCOPED char *upload = upload_query(writer->upload);
     CT_SCOPED char *query = ct_format("partNumber=%d&%s", piece->index + 1, upload);
     HTTP_SCOPED http_response response = {0};
-    s3_request request = {"PUT", .query = query,
-                          .http = {.body = piece->data, .body_bytes = piece->bytes}};
-    CT_TRY(s3_send(&writer->object, request, &response));
-    writer->tags[piece->index] = http_header(&response, "ETag");
-    if (!writer->tags[piece->index])
+    receipt *kept = &writer->receipts[piece->index];
+    kept->checksum = checksum_of(writer, piece);
+    CT_TRY(put(writer, piece, query, kept->checksum, &response));
+    kept->tag = http_header(&response, "ETag");
+    if (!kept->tag)
         return ct_fail(CT_FAILED, "%s: the server gave part %d no tag", writer->object.url,
                        piece->index + 1);
     return CT_OK;
@@ -87,6 +114,10 @@ static ct_status send_part(s3_writer *writer) {
     if (writer->sent == S3_MOST_PARTS)
         return ct_fail(CT_FAILED, "%s needs more than S3's %d parts; raise [storage.s3] part_size",
                        writer->object.url, S3_MOST_PARTS);
+    if (writer->sent == S3_EQUAL_PARTS && writer->promised < 0 && writer->object.client->endpoint)
+        ct_warn("%s goes on in larger parts, which Cloudflare R2 would refuse at its end; there, "
+                "raise [storage.s3] part_size",
+                writer->object.url);
     if (!writer->upload)
         CT_TRY(start_upload(writer));
     part *piece = filling(writer);
@@ -136,10 +167,16 @@ static char *list_parts(const s3_writer *writer) {
     text_buffer list = {0};
     text_add(&list, "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
     for (int i = 0; i < writer->sent; i++) {
-        CT_SCOPED char *tag = xml_escape(writer->tags[i]);
+        CT_SCOPED char *tag = xml_escape(writer->receipts[i].tag);
         CT_SCOPED char *entry =
-            ct_format("<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>", i + 1, tag);
+            ct_format("<Part><PartNumber>%d</PartNumber><ETag>%s</ETag>", i + 1, tag);
         text_add(&list, entry);
+        if (writer->receipts[i].checksum) {
+            text_add(&list, "<ChecksumCRC32>");
+            text_add(&list, writer->receipts[i].checksum);
+            text_add(&list, "</ChecksumCRC32>");
+        }
+        text_add(&list, "</Part>");
     }
     text_add(&list, "</CompleteMultipartUpload>");
     return list.bytes;
@@ -165,7 +202,7 @@ static ct_status complete_upload(s3_writer *writer) {
     CT_SCOPED char *query = upload_query(writer->upload);
     CT_SCOPED char *parts = list_parts(writer);
     HTTP_SCOPED http_response response = {0};
-    s3_request request = {"POST", .query = query, .header = "Content-Type: application/xml",
+    s3_request request = {"POST", .query = query, .headers = {"Content-Type: application/xml"},
                           .http = {.body = parts, .body_bytes = (int64_t)strlen(parts)}};
     ct_status status = s3_send(&writer->object, request, &response);
     if (status == CT_OK && !confirms_completion(&response))
@@ -183,8 +220,8 @@ static ct_status publish(s3_writer *writer) {
         return complete_upload(writer);
     HTTP_SCOPED http_response response = {0};
     const part *only = filling(writer);
-    s3_request request = {"PUT", .http = {.body = only->data, .body_bytes = only->bytes}};
-    return s3_send(&writer->object, request, &response);
+    CT_SCOPED char *checksum = checksum_of(writer, only);
+    return put(writer, only, NULL, checksum, &response);
 }
 
 ct_status s3_commit(void *opened) {
@@ -207,10 +244,12 @@ void s3_discard(void *opened) {
         s3_abort_upload(&writer->object, NULL, writer->upload);
     for (int i = 0; i < S3_MOST_CONNECTIONS; i++)
         free(writer->ring[i].data);
-    for (int i = 0; i < writer->sent; i++)
-        free(writer->tags[i]);
+    for (int i = 0; i < writer->sent; i++) {
+        free(writer->receipts[i].tag);
+        free(writer->receipts[i].checksum);
+    }
     s3_object_release(&writer->object);
-    free(writer->tags);
+    free(writer->receipts);
     free(writer->mark);
     free(writer->upload);
     free(writer);
