@@ -1,6 +1,7 @@
 #include "cli/console.h"
 
 #include "core/base/message.h"
+#include "lib/common/text.h"
 #include "lib/common/wait.h"
 
 #include <pthread.h>
@@ -19,12 +20,52 @@ static bool on_terminal(void) {
     return isatty(STDERR_FILENO) && !(kind && !strcmp(kind, "dumb"));
 }
 
+/* UTF-8 writes the controls from U+0080 to U+009F as this byte and one more. */
+enum { C1_LEAD = 0xc2, C1_FIRST = 0x80, C1_LAST = 0x9f };
+
+/* The byte, or what a terminal gets in its place. `before` is the byte before it. */
+static char defused(char byte, char before) {
+    if (byte == '\n' || byte == '\t')
+        return byte;
+    /* The lead byte may be out already, and with this one it makes an inverted question mark. */
+    if ((uint8_t)before == C1_LEAD && (uint8_t)byte >= C1_FIRST && (uint8_t)byte <= C1_LAST)
+        return (char)0xbf;
+    return text_is_control(byte) ? '?' : byte;
+}
+
+static void defuse(char *text) {
+    for (char *c = text; *c; c++)
+        *c = defused(*c, c > text ? c[-1] : 0);
+}
+
+static ssize_t write_defused(void *terminal, const char *bytes, size_t count) {
+    static char before;
+    for (size_t i = 0; i < count; i++) {
+        if (bytes[i] == '\r')
+            continue;
+        before = defused(bytes[i], before);
+        putc(before, terminal);
+    }
+    return fflush(terminal) == 0 ? (ssize_t)count : 0;
+}
+
+void console_guard_output(void) {
+    FILE *guarded = isatty(STDOUT_FILENO)
+                        ? fopencookie(stdout, "w", (cookie_io_functions_t){.write = write_defused})
+                        : NULL;
+    if (!guarded)
+        return;
+    setvbuf(guarded, NULL, _IOLBF, 0);
+    stdout = guarded;
+}
+
 void console_line(const char *format, ...) {
     char line[4096];
     va_list values;
     va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
+    defuse(line);
     pthread_mutex_lock(&lock);
     fprintf(stderr, "%s%s\n%s", *bar ? "\r\033[K" : "", line, bar);
     pthread_mutex_unlock(&lock);
@@ -44,6 +85,7 @@ void console_bar(const char *text, double share) {
     if (text)
         snprintf(bar, width, "[%-*.*s] %3.0f%% %s", cells, (int)(share * cells), full, 100 * share,
                  text);
+    defuse(bar);
     if (shown || text)
         fprintf(stderr, "\r\033[K%s", bar);
     pthread_mutex_unlock(&lock);

@@ -68,6 +68,7 @@ int main(int count, char **words) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     console_start(false);
+    console_guard_output();
     cli_arguments arguments = {.all = words};
     ct_status status = run(words + 1, &arguments);
     free(arguments.operands);

@@ -221,10 +221,32 @@ static ct_status validation_opens_or_is_absent(const conformance_subject *subjec
     return check_samples(status == CT_OK ? &validation : &data);
 }
 
+static ct_status sources_cover_the_samples(const conformance_subject *subject) {
+    SCOPED_DATA first = {0};
+    SCOPED_DATA second = {0};
+    CT_TRY(open_data(subject, &first));
+    CT_TRY(open_data(subject, &second));
+    REQUIRE(first.info.source_count == second.info.source_count, "two opens list other sources");
+    int64_t samples = 0;
+    for (int64_t i = 0; i < first.info.source_count; i++) {
+        const ct_data_source *source = &first.info.sources[i];
+        REQUIRE(source->name && source->weight > 0 && source->samples >= 1,
+                "source %" PRId64 " lacks a name, a weight or samples", i);
+        REQUIRE(source->fingerprint == second.info.sources[i].fingerprint,
+                "two opens give %s other fingerprints", source->name);
+        samples += source->samples;
+    }
+    REQUIRE(!first.info.source_count || samples == first.info.samples,
+            "the sources have %" PRId64 " samples, and the data %" PRId64, samples,
+            first.info.samples);
+    return CT_OK;
+}
+
 const conformance_case conformance_data[] = {
     {"samples match their measure", samples_match_their_measure},
     {"ranks see the same samples", ranks_see_the_same_samples},
     {"tokens past the vocabulary are refused", tokens_past_the_vocabulary_are_refused},
     {"validation opens or is absent", validation_opens_or_is_absent},
+    {"any sources that it lists cover its samples", sources_cover_the_samples},
     {0},
 };

@@ -47,6 +47,8 @@ static ct_status record(const conformance_subject *subject, int64_t step, int st
             if (ops->write(self, ct_max(step, 0) + i, metrics, count) != CT_OK ||
                 ops->write(self, ct_max(step, 0) + i, &validation, 1) != CT_OK)
                 status = CT_FAILED;
+            if (status == CT_OK && ops->write_other)
+                status = ops->write_other(self, ct_max(step, 0) + i, "a \"set\"", &validation, 1);
         }
         ops->close(self);
     }

@@ -1,6 +1,7 @@
 /* `ctrain convert-config`: picotron's JSON as an INI that trains the same way. */
 #include "cli/cli.h"
 #include "cli/commands/picotron_config.h"
+#include "cli/console.h"
 #include "lib/common/buffer.h"
 
 #include <ctype.h>
@@ -177,7 +178,7 @@ static ct_status run(cli_arguments *arguments) {
         for (int i = 0; i < list.count; i++) {
             printf("; %s\n", list.lines[i]);
             if (!isatty(STDOUT_FILENO))
-                fprintf(stderr, "%s\n", list.lines[i]);
+                console_line("%s", list.lines[i]);
             free(list.lines[i]);
         }
         free(list.lines);

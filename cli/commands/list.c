@@ -12,6 +12,7 @@
 #define COMMANDS(X) \
     X(train) \
     X(plan) \
+    X(preview) \
     X(verify) \
     X(eval) \
     X(seed) \

@@ -108,6 +108,7 @@ static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
                            .position = r->input->position,
                            .run = manifest->run,
                            .serial = manifest->serial,
+                           .progress = manifest->progress,
                            .config = manifest->json ? manifest->config : "",
                            .companions = &r->companions};
     setup.position.samples = ct_max(0, setup.position.samples);

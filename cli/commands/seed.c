@@ -3,6 +3,7 @@
 
 #include "core/run/output.h"
 #include "core/state/commit.h"
+#include "core/state/fingerprint.h"
 #include "core/state/initial.h"
 #include "core/state/match.h"
 #include "core/stored/history.h"
@@ -31,6 +32,16 @@ static ct_status choose_reader(seeding *s, ct_piece_reader *reader) {
     return ct_state_match(s->state, s->weights, &contents);
 }
 
+static ct_status name_weights(const seeding *s, ct_piece_reader reader, ct_weights_name *name) {
+    ct_weights_hash hash;
+    *name = ct_weights_name_of_seed(ct_option_int(s->spec->run, "seed"));
+    if (!s->weights)
+        return CT_OK;
+    CT_TRY(ct_weights_hash_share(s->state, reader, 0, 1, &hash));
+    *name = ct_weights_name_of_hash(hash);
+    return CT_OK;
+}
+
 static ct_status seed(const cli_arguments *arguments, seeding *s) {
     ct_piece_reader reader;
     CT_TRY(cli_read_spec(arguments, CT_FOR_STATE, &s->spec));
@@ -48,12 +59,17 @@ static ct_status seed(const cli_arguments *arguments, seeding *s) {
         if (!s->history.saves[i].unfinished)
             return ct_fail(CT_INVALID, "%s already exists; choose another run.output",
                            s->history.saves[i].url);
+    ct_weights_name name;
+    CT_TRY(name_weights(s, reader, &name));
+    json_auto_t *progress =
+        json_pack("{si ss}", "version", CT_PROGRESS_VERSION, "initial_weights", name.text);
     /* The moments are zero, which is what a checkpoint without them means. */
     ct_save_setup setup = {.url = url,
                            .format = s->spec->format,
                            .weight_dtype = CT_F32,
                            .moment_dtype = CT_F32,
                            .contents = CT_WEIGHTS_ONLY,
+                           .progress = progress,
                            .companions = &s->companions};
     CT_TRY(ct_save_all_ranks(&setup, s->state, reader));
     printf("%s\n", url);

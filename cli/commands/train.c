@@ -4,9 +4,12 @@
 
 #include "core/ports/device.h"
 #include "core/run/trainer.h"
+#include "lib/common/buffer.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static volatile sig_atomic_t stop_requested;
 static double typical_seconds; /* of a step */
@@ -19,6 +22,25 @@ static void request_stop(int signal_number) {
 }
 
 static bool is_first(const ct_trainer *t) { return t->job->comm->world.rank == 0; }
+
+/* The passes are those that the whole run will have made by its last step. */
+static void print_data(const ct_trainer *t) {
+    const ct_walk *walk = ct_feed_walk(t->feed);
+    const ct_order *order = &walk->order;
+    int64_t end = ct_walk_after(walk, t->position.samples, t->steps - t->position.step);
+    CT_SCOPED int64_t *cursors = ct_order_cursors(order, end);
+    console_line("data        %s: %s; %lld samples an epoch", t->job->spec->data_plugin->name,
+                 walk->data.info.description, (long long)order->epoch);
+    for (int32_t i = 0; i < order->count; i++) {
+        const ct_dataset_source *source = &walk->data.sources[i];
+        const ct_strand *strand = &order->strands[i];
+        double used = (double)strand->samples / (double)source->samples;
+        console_line("            %5.1f%% %s: %s tokens, %.4g passes",
+                     100.0 * (double)strand->share / (double)order->epoch, source->label,
+                     ct_figure_count(used * (double)source->tokens).text,
+                     strand->samples ? (double)cursors[i] / (double)strand->samples : 0);
+    }
+}
 
 static void print_summary(const ct_trainer *t) {
     static const char *const recomputes[] = {"", ", selective recomputation",
@@ -38,9 +60,7 @@ static void print_summary(const ct_trainer *t) {
     if (spec->ranks > 1)
         console_line("layout      %s: %d ranks over %s", layout, spec->ranks,
                      job->comm->plugin->name);
-    console_line("data        %s: %s; %lld samples an epoch", spec->data_plugin->name,
-                 ct_feed_describe(t->feed)->description,
-                 (long long)ct_feed_describe(t->feed)->samples);
+    print_data(t);
     console_line("batch       %lld samples of up to %lld tokens, for %lld steps",
                  (long long)spec->global_batch, (long long)spec->sequence, (long long)t->steps);
     console_line("memory      %s%s", ct_figure_bytes((double)job->peak_bytes).text,
@@ -59,28 +79,60 @@ static void started(const ct_trainer *t) {
         print_summary(t);
 }
 
+/* With that many decimals, unless it is so large that they would crowd the line. */
+static ct_figure number(double value, int decimals) {
+    ct_figure figure;
+    snprintf(figure.text, sizeof figure.text, fabs(value) < 1e4 ? "%.*f" : "%.*e",
+             fabs(value) < 1e4 ? decimals : 2, value);
+    return figure;
+}
+
+/* Fields go, from the last, until the line fits. */
+static void print_step(const ct_trainer *t, const ct_step_report *step, const char *left) {
+    enum { WIDTH = 100, FIELD_BYTES = 48 };
+    char fields[5][FIELD_BYTES];
+    snprintf(fields[0], FIELD_BYTES, "  grad %s", number(step->norm, 3).text);
+    snprintf(fields[1], FIELD_BYTES, "  lr %.2e", step->rate);
+    snprintf(fields[2], FIELD_BYTES, "  %s tok/s",
+             ct_figure_count((double)step->tokens / step->seconds).text);
+    snprintf(fields[3], FIELD_BYTES, "  mfu %.1f%%", 100 * step->mfu);
+    snprintf(fields[4], FIELD_BYTES, "  %s seen", ct_figure_count((double)t->position.tokens).text);
+    CT_SCOPED char *start = ct_format("step %lld/%lld  loss %s", (long long)t->position.step,
+                                      (long long)t->steps, number(step->loss, 4).text);
+    text_buffer line = {0};
+    text_add(&line, start);
+    for (int i = 0; i < CT_COUNT(fields); i++) {
+        if (line.length + strlen(fields[i]) + strlen("  ") + strlen(left) > WIDTH)
+            break;
+        text_add(&line, fields[i]);
+    }
+    console_line("%s  %s", line.bytes, left);
+    free(line.bytes);
+}
+
 static void stepped(const ct_trainer *t, const ct_step_report *step) {
     if (!is_first(t))
         return;
     int64_t done = t->position.step - t->origin.position.step;
     typical_seconds += (step->seconds - typical_seconds) / (double)ct_min(ct_max(1, done - 1), 50);
-    double speed = (double)step->tokens / step->seconds;
-    ct_figure left = console_duration(typical_seconds * (double)(t->last_step - t->position.step));
-    console_line("step %lld/%lld  loss %.4f  grad %.3f  lr %.2e  %s tok  %s tok/s (%s/device)  "
-                 "%s seen  mfu %.1f%%  %s  %s left",
-                 (long long)t->position.step, (long long)t->steps, step->loss, step->norm,
-                 step->rate, ct_figure_count((double)step->tokens).text,
-                 ct_figure_count(speed).text, ct_figure_count(speed / t->job->spec->ranks).text,
-                 ct_figure_count((double)t->position.tokens).text, 100 * step->mfu,
-                 ct_figure_bytes((double)t->job->peak_bytes).text, left.text);
-    CT_SCOPED char *text = ct_format("%s left", left.text);
-    console_bar(text, (double)t->position.step / (double)t->steps);
+    CT_SCOPED char *left = ct_format(
+        "%s left",
+        console_duration(typical_seconds * (double)(t->last_step - t->position.step)).text);
+    if (done == 1 || t->position.step == t->last_step ||
+        t->position.step % ct_option_int(t->job->spec->log, "every") == 0)
+        print_step(t, step, left);
+    console_bar(left, (double)t->position.step / (double)t->steps);
 }
 
-static void validated(const ct_trainer *t, double loss) {
-    if (is_first(t))
-        console_line("step %lld/%lld  validation loss %.4f  perplexity %.2f",
-                     (long long)t->position.step, (long long)t->steps, loss, exp(loss));
+static void validated(const ct_trainer *t, const ct_validation *result) {
+    for (int32_t i = 0; is_first(t) && i < result->count; i++) {
+        const ct_metric *loss = &result->metrics[i];
+        const char *source = strchr(loss->name, '/');
+        console_line("step %lld/%lld  validation loss %s  perplexity %s%s%s",
+                     (long long)t->position.step, (long long)t->steps, number(loss->value, 4).text,
+                     number(exp(loss->value), 2).text, source ? "  on " : "",
+                     source ? source + 1 : "");
+    }
 }
 
 static const char *how_to_go_on(const ct_spec *spec) {
@@ -100,7 +152,10 @@ static void print_ending(const ct_trainer *t, double seconds) {
             "packing efficiency %.1f%%: the share of rows, waits for fuller ranks included, "
             "that held tokens",
             100.0 * (double)t->packed_tokens / (double)t->packed_rows);
-    if (step == t->origin.position.step)
+    if (t->owes_validation && t->interrupted)
+        console_line("stopped at step %lld of %lld, before its validation%s", step,
+                     (long long)t->steps, how_to_go_on(spec));
+    else if (step == t->origin.position.step)
         console_line("nothing to do: the run has already reached step %lld", step);
     else if (step < t->steps)
         console_line("stopped at step %lld of %lld%s", step, (long long)t->steps,

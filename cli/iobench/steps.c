@@ -59,7 +59,7 @@ static ct_status set_up(trial *t) {
     CT_TRY(check_room(t, 1));
     CT_TRY(dataset_prepare(t));
     CT_TRY(ct_comm_agree(comm, ct_feed_open(t->rank->layout, CT_FEED_TRAINING, &t->feed)));
-    t->steps = ct_min(ct_feed_steps(t->feed, 0, ct_spec_limit(t->spec, "max_tokens"),
+    t->steps = ct_min(ct_walk_steps(ct_feed_walk(t->feed), 0, ct_spec_limit(t->spec, "max_tokens"),
                                     ct_spec_limit(t->spec, "steps")),
                       ct_spec_limit(t->spec, "stop_at_step"));
     CT_TRY(ct_host_reduce(comm, &t->steps, 1, CT_MIN));

@@ -29,6 +29,8 @@ static bool add_record(report_run *run, const char *line, size_t length) {
     json_auto_t *record = json_loadb(line, length, JSON_DECODE_INT_AS_REAL, NULL);
     if (!is_plottable(json_object_get(record, "step")))
         return false;
+    if (json_object_get(record, "data")) /* measured on other data than the run's */
+        return true;
     double step = json_number_value(json_object_get(record, "step"));
     run->last_step = fmax(run->last_step, step);
     run->tokens = fmax(run->tokens, json_number_value(json_object_get(record, "tokens")));

@@ -1,13 +1,15 @@
 /* Compares a configuration with the one that a checkpoint recorded. */
 #include "core/config/config.h"
 
+#include "lib/common/text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct comparison {
     const ct_config *given;  /* as the user wrote it */
     ct_config *before, *now; /* both read back from their texts, defaults included */
-    void (*visit)(const ct_change *change);
+    bool (*counts)(const ct_change *change);
     int count;
 } comparison;
 
@@ -28,9 +30,7 @@ static void compare_key(comparison *c, const char *section, const char *key) {
     bool new_default = !change.was && !value_in(c->given, section, key);
     if (same || new_default)
         return;
-    c->count++;
-    if (c->visit)
-        c->visit(&change);
+    c->count += !c->counts || c->counts(&change);
 }
 
 static void compare_present_keys(comparison *c) {
@@ -51,12 +51,12 @@ static void compare_dropped_keys(comparison *c) {
 }
 
 int ct_config_changes(const ct_config *config, const char *recorded,
-                      void (*visit)(const ct_change *change)) {
+                      bool (*counts)(const ct_change *change)) {
     CT_SCOPED char *text = ct_config_text(config);
     if (!strcmp(text, recorded))
         return 0;
     comparison c = {
-        .given = config, .before = ct_config_create(), .now = ct_config_create(), .visit = visit};
+        .given = config, .before = ct_config_create(), .now = ct_config_create(), .counts = counts};
     bool readable = *recorded && ct_config_parse(c.before, recorded, "", ".") == CT_OK &&
                     ct_config_parse(c.now, text, "", ".") == CT_OK;
     if (readable) {
@@ -68,11 +68,15 @@ int ct_config_changes(const ct_config *config, const char *recorded,
     return readable ? c.count : -1;
 }
 
-int64_t ct_config_recorded_int(const char *recorded, const char *section, const char *key) {
+char *ct_config_recorded(const char *recorded, const char *section, const char *key) {
     ct_config *config = ct_config_create();
     bool readable = ct_config_parse(config, recorded, "", ".") == CT_OK;
-    const char *value = readable ? value_in(config, section, key) : NULL;
-    int64_t number = value ? strtoll(value, NULL, 10) : 0;
+    char *value = readable ? text_copy(value_in(config, section, key)) : NULL;
     ct_config_destroy(config);
-    return number;
+    return value;
+}
+
+int64_t ct_config_recorded_int(const char *recorded, const char *section, const char *key) {
+    CT_SCOPED char *value = ct_config_recorded(recorded, section, key);
+    return value ? strtoll(value, NULL, 10) : 0;
 }

@@ -78,11 +78,13 @@ typedef struct ct_change {
     bool whole_section;    /* the section is on one side only */
 } ct_change;
 
-/* Counts the changes, or gives -1 if the text is not INI. `visit` may be NULL. A key that the text
- * lacks and that has its default now is no change: a later version of ctrain has added it. */
+/* Counts the changes for which `counts` is true or NULL, or gives -1 if the text is not INI. A key
+ * that the text lacks and that has its default now is no change: a later version has added it. */
 int ct_config_changes(const ct_config *config, const char *recorded,
-                      void (*visit)(const ct_change *change));
+                      bool (*counts)(const ct_change *change));
 
+/* A value in such a text, for the caller to free; or NULL. */
+char *ct_config_recorded(const char *recorded, const char *section, const char *key);
 /* A whole number in such a text, or 0 if it is not there. */
 int64_t ct_config_recorded_int(const char *recorded, const char *section, const char *key);
 

@@ -118,13 +118,43 @@ ct_status ct_option_plugin(const ct_options *options, const char *name, ct_kind 
     return ct_options_bind((ct_options *)options, (*plugin)->options);
 }
 
+/* Whether a key means one thing in whichever section it is written. `format` in [data] is not the
+ * checkpoint's, and `max_tokens` there is not the run's length. */
+static bool has_one_meaning(const char *key, const ct_options *written_in) {
+    static const char *const everywhere[] = {"lr",     "seed",   "steps",     "epochs",
+                                             "beta1",  "beta2",  "precision", "recompute",
+                                             "resume", "shuffle"};
+    static const char *const nowhere[] = {"max_tokens", "max_samples", "timeout"};
+    for (int i = 0; i < CT_COUNT(nowhere); i++)
+        if (!strcmp(key, nowhere[i]))
+            return false;
+    for (int i = 0; i < CT_COUNT(everywhere); i++)
+        if (!strcmp(key, everywhere[i]))
+            return true;
+    bool is_general = !strcmp(written_in->name, "run") || !strcmp(written_in->name, "train");
+    return strchr(key, '_') || (is_general && (!strcmp(key, "output") || !strcmp(key, "device") ||
+                                               !strcmp(key, "schedule") || !strcmp(key, "clip")));
+}
+
+/* The only section that has the key, or NULL. */
+static const ct_options *home_of(const char *key, const ct_config *config) {
+    const ct_options *home = NULL;
+    for (int i = 0; config && i < config->section_count; i++) {
+        if (!find_value(config->sections[i], key))
+            continue;
+        if (home)
+            return NULL;
+        home = config->sections[i];
+    }
+    return home;
+}
+
 static ct_status unknown_key(const ct_options *options, const ct_entry *entry,
                              const ct_config *others) {
     ct_error_set("%s: unknown key \"%s\" in [%s]", entry->place, entry->key, options->name);
-    for (int i = 0; others && i < others->section_count; i++)
-        if (find_value(others->sections[i], entry->key))
-            return ct_fail(CT_INVALID, "%s (it belongs in [%s])", ct_error(),
-                           others->sections[i]->name);
+    const ct_options *home = home_of(entry->key, others);
+    if (home && has_one_meaning(entry->key, options))
+        return ct_fail(CT_INVALID, "%s (it belongs in [%s])", ct_error(), home->name);
     const char *best = NULL;
     int score = 0;
     for (int i = 0; i < options->value_count; i++)
@@ -140,18 +170,27 @@ ct_status ct_options_check(const ct_options *options, const ct_config *others) {
     return CT_OK;
 }
 
+static bool has_most_keys(const ct_options *known, const ct_options *written) {
+    int count = 0;
+    for (int i = 0; i < written->entry_count; i++)
+        count += find_value(known, written->entries[i].key) != NULL;
+    return 2 * count >= written->entry_count;
+}
+
 static ct_status unknown_section(const ct_config *config, const ct_options *section) {
     const char *best = NULL, *dot = strrchr(section->name, '.');
+    const char *axis = dot ? dot + 1 : section->name;
+    const ct_plugin *strategy;
+    bool is_axis = !strchr(axis, '/') && ct_plugin_load(CT_KIND_STRATEGY, axis, &strategy) == CT_OK;
     int score = 0;
     for (int i = 0; i < config->section_count; i++)
-        if (config->sections[i]->bound)
+        if (config->sections[i]->bound && has_most_keys(config->sections[i], section))
             ct_spelling_consider(section->name, config->sections[i]->name, &best, &score);
     ct_error_set("%s: unknown section [%s]", section->place, section->name);
-    if (best && !dot)
+    if (is_axis)
+        return ct_fail(CT_INVALID, "%s (did you mean [parallel.%s]?)", ct_error(), axis);
+    if (best)
         return ct_fail(CT_INVALID, "%s (did you mean [%s]?)", ct_error(), best);
-    if (dot || ct_options_entry(section, "size"))
-        return ct_fail(CT_INVALID, "%s (did you mean [parallel.%s]?)", ct_error(),
-                       dot ? dot + 1 : section->name);
     return ct_fail(CT_INVALID, "%s (`ctrain options` lists them all)", ct_error());
 }
 

@@ -1,12 +1,10 @@
-/* From a data plugin to a step's micro-batches: the order of samples, their dealing among the
- * ranks, and reading ahead. A cursor counts samples through the epochs laid end to end, and means
- * the same under every layout. */
+/* From a walk through the data to a step's micro-batches: dealing the samples among the ranks, and
+ * reading ahead. A cursor means the same under every layout. */
 #ifndef CORE_DATA_FEED_H
 #define CORE_DATA_FEED_H
 
+#include "core/data/walk.h"
 #include "core/plan/layout.h"
-
-#include <ctrain/data.h>
 
 /* Whole documents, end to end, in host memory. */
 typedef struct ct_packed {
@@ -22,26 +20,19 @@ typedef struct ct_step_data {
     int64_t tokens, scored;
     int64_t rows; /* that all ranks together compute, or wait for */
     int64_t next_cursor;
+    int32_t source; /* in a pass for measuring, where a step keeps to one */
 } ct_step_data;
 
 typedef struct ct_feed ct_feed;
 
-typedef enum ct_feed_use {
-    CT_FEED_TRAINING,
-    /* For measuring: one pass, with nothing shuffled or skipped. */
-    CT_FEED_VALIDATION,
-    CT_FEED_TRAINING_IN_ORDER,
-} ct_feed_use;
-
 /* CT_NOT_FOUND if validation data is asked for and there is none. */
 ct_status ct_feed_open(const ct_layout *layout, ct_feed_use use, ct_feed **result);
-void ct_feed_close(ct_feed *feed); /* takes NULL */
+void ct_feed_close(ct_feed *feed);    /* takes NULL */
+ct_walk *ct_feed_walk(ct_feed *feed); /* to be changed only before the first read */
 const ct_data_info *ct_feed_describe(const ct_feed *feed);
 
 /* The cursor at which the data ends. */
 int64_t ct_feed_end(const ct_feed *feed);
-/* How many steps from `cursor` reach that end or `tokens` more tokens; at most `most`. */
-int64_t ct_feed_steps(const ct_feed *feed, int64_t cursor, int64_t tokens, int64_t most);
 
 /* The step at `cursor`, valid until the next call. Starts reading the step after it. */
 ct_status ct_feed_read(ct_feed *feed, int64_t cursor, const ct_step_data **data);

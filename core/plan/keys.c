@@ -40,8 +40,9 @@ static const ct_option model[] = {
 static const ct_option data[] = {
     {"plugin", CT_OPTION_PLUGIN, "tokens", "The data plugin."},
     {"shuffle", CT_OPTION_BOOL, "true", "A new order for each epoch; otherwise the file's."},
-    {"max_samples", CT_OPTION_INT, NULL, "Uses only this many samples, from the start of the data.",
-     1, 1e18},
+    {"max_samples", CT_OPTION_INT, NULL,
+     "Uses only this many samples, from the start of the data; a mix shares them out by weight.", 1,
+     1e18},
     {"skip", CT_OPTION_TEXT, NULL,
      "Batches to pass over, as 1001-1010, 2500. Batch k is what step k takes when nothing is "
      "skipped."},
@@ -55,7 +56,7 @@ static const ct_option train[] = {
     {"max_tokens", CT_OPTION_INT, NULL, "Ends with the step that reaches this many tokens.", 1,
      1e18},
     {"epochs", CT_OPTION_REAL, NULL,
-     "Ends after this many passes over the data; the last step may be short.", 1e-9, 1e9},
+     "Ends when every source has had this many passes; the last step may be short.", 1e-9, 1e9},
     {"stop_at_step", CT_OPTION_INT, NULL,
      "Saves and exits after this step, leaving the schedule as it is.", 1, 1e12},
     {"time_limit", CT_OPTION_SECONDS, NULL,
@@ -75,8 +76,10 @@ static const ct_option train[] = {
      "Steps between validations, where there is validation data. The last step has one too; 0 "
      "leaves only that.",
      0, 1e12},
-    {"validation_samples", CT_OPTION_INT, NULL, "The most samples that a validation reads.", 1,
-     1e18},
+    {"validation_samples", CT_OPTION_INT, NULL,
+     "The most samples that a validation reads, shared among the sources by size; each gives at "
+     "least one.",
+     1, 1e18},
     {0}};
 
 static const ct_option optimizer[] = {
@@ -128,6 +131,10 @@ static const ct_option checkpoint[] = {
 
 static const ct_option logs[] = {
     {"plugins", CT_OPTION_TEXT, "jsonl, tensorboard, wandb", "The log plugins, by name or path."},
+    {"every", CT_OPTION_INT, "1",
+     "Steps between the console's lines. The first and the last step have one, and the logs get "
+     "every step.",
+     1, 1e12},
     {"trace", CT_OPTION_TEXT, NULL, "Steps, as 3-5, to write to OUTPUT/trace.json for Perfetto."},
     {0}};
 

@@ -59,7 +59,7 @@ ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place) {
 }
 
 /* What all ranks must agree on. Paths and local hardware may differ from host to host. */
-static char *shared_settings(const ct_job *job, const ct_feed *feed) {
+static char *shared_settings(const ct_job *job, ct_feed *feed) {
     const ct_config *config = job->spec->config;
     char *text;
     size_t length;
@@ -75,13 +75,16 @@ static char *shared_settings(const ct_job *job, const ct_feed *feed) {
     fprintf(out, "precision %s\nctrain " PACKAGE_VERSION "\n", ct_dtype_name(job->spec->dtype));
     if (job->rank)
         fputs(ct_model_identity(job->rank->layout->model), out);
-    if (feed)
-        fprintf(out, "%lld samples\n", (long long)ct_feed_describe(feed)->samples);
+    const ct_dataset *data = feed ? &ct_feed_walk(feed)->data : NULL;
+    for (int32_t i = 0; data && i < data->count; i++)
+        fprintf(out, "%lld samples with the fingerprint %016llx and the weight %g in source %d\n",
+                (long long)data->sources[i].samples,
+                (unsigned long long)data->sources[i].fingerprint, data->sources[i].weight, i + 1);
     fclose(out);
     return text;
 }
 
-static ct_status check_same_settings(const ct_job *job, const ct_feed *feed) {
+static ct_status check_same_settings(const ct_job *job, ct_feed *feed) {
     CT_SCOPED char *mine = shared_settings(job, feed);
     CT_SCOPED char *first = ct_format("%s", mine);
     CT_TRY(ct_host_broadcast_text(job->comm, 0, &first));
@@ -148,7 +151,7 @@ static ct_status check_room(const ct_job *job) {
                    job->comm->plugin->name);
 }
 
-ct_status ct_job_start(ct_job *job, const ct_feed *feed) {
+ct_status ct_job_start(ct_job *job, ct_feed *feed) {
     ct_rank *rank = job->rank;
     CT_TRY(check_same_settings(job, feed));
     CT_TRY(ct_comm_agree(job->comm, check_room(job)));
@@ -210,22 +213,5 @@ ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
     outcome->norm = sqrt(job->totals[CT_TOTAL_SQUARES]);
     for (int i = 0; i < CT_COUNT(outcome->flags); i++)
         outcome->flags[i] = job->totals[CT_TOTAL_FLAGS + i] > 0;
-    return CT_OK;
-}
-
-ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, ct_evaluation *result) {
-    double sum = 0;
-    for (int64_t cursor = 0; cursor < ct_feed_end(feed) && !result->stopped;) {
-        const ct_step_data *data = NULL;
-        CT_TRY(ct_comm_agree(job->comm, ct_feed_read(feed, cursor, &data)));
-        CT_TRY(ct_job_compute(job, data, false));
-        ct_outcome outcome = {.flags = {result->must_stop && result->must_stop(result->context)}};
-        CT_TRY(ct_job_total(job, &outcome));
-        sum += outcome.loss;
-        result->scored += data->scored;
-        cursor = data->next_cursor;
-        result->stopped = outcome.flags[0] && cursor < ct_feed_end(feed);
-    }
-    result->loss = result->scored ? sum / (double)result->scored : NAN;
     return CT_OK;
 }

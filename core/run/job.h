@@ -24,7 +24,7 @@ ct_status ct_job_join(ct_job *job, ct_spec *spec, const ct_comm_setup *place);
 ct_status ct_job_plan(ct_job *job);
 /* Collective. Checks that the ranks have one configuration and, if `feed` is given, one data set;
  * then allocates and starts. */
-ct_status ct_job_start(ct_job *job, const ct_feed *feed);
+ct_status ct_job_start(ct_job *job, ct_feed *feed);
 /* Unless `status` is CT_OK: has one rank announce the failure and, if this rank is alone in it,
  * aborts the others. */
 void ct_job_fail(ct_job *job, ct_status status);
@@ -45,16 +45,5 @@ typedef struct ct_outcome {
  * comes back true if it was on any rank. One step's work must end before the next is queued. */
 ct_status ct_job_compute(ct_job *job, const ct_step_data *data, bool training);
 ct_status ct_job_total(ct_job *job, ct_outcome *outcome);
-
-typedef struct ct_evaluation {
-    bool (*must_stop)(const void *context); /* optional; asked after each step */
-    const void *context;
-    double loss; /* the mean; NaN if no token is scored */
-    int64_t scored;
-    bool stopped;
-} ct_evaluation;
-
-/* Over a feed that was opened in order. */
-ct_status ct_job_evaluate(ct_job *job, ct_feed *feed, ct_evaluation *result);
 
 #endif

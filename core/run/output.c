@@ -1,57 +1,23 @@
 #include "core/run/output.h"
 
 #include "lib/common/error.h"
-#include "lib/common/folders.h"
 
 #include <ctrain/storage.h>
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
-static ct_status make_folders(const ct_options *options, const char *key) {
-    CT_SCOPED char *inside = ct_format("%s/", ct_option_text(options, key));
-    if (folders_make_parents(inside, NULL) != CT_OK)
-        return ct_option_fail(options, key, "cannot be made: %s", ct_error());
-    if (access(inside, W_OK) != 0)
-        return ct_option_fail(options, key, "cannot be written: %s", strerror(errno));
-    return CT_OK;
-}
-
-static ct_status lock_folder(ct_output *output, const ct_options *options, const char *key) {
-    CT_SCOPED char *path = ct_format("%s/.lock", ct_option_text(options, key));
-    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (lock < 0)
-        return ct_fail_errno(CT_INVALID, "%s", path);
-    output->locks[output->lock_count++] = lock;
-    if (flock(lock, LOCK_EX | LOCK_NB) == 0)
-        return CT_OK;
-    if (errno == EWOULDBLOCK)
-        return ct_option_fail(options, key, "is in use by another run");
-    ct_warn("%s cannot be locked (%s), so nothing keeps another run out", path, strerror(errno));
-    return CT_OK;
-}
+static const double SECONDS_BETWEEN_CHECKS = 1;
 
 ct_status ct_output_open(ct_output *output, const ct_spec *spec, bool exclusive) {
     const char *folder = ct_option_text(spec->run, "output");
-    const char *directory = ct_option_text(spec->checkpoint, "directory");
+    output->spec = spec;
     if (ct_is_url(folder))
         return ct_option_fail(spec->run, "output",
                               "must be a local folder; checkpoint.directory may be a URL");
-    CT_TRY(make_folders(spec->run, "output"));
-    if (!exclusive)
-        return CT_OK;
-    CT_TRY(lock_folder(output, spec->run, "output"));
-    if (!directory || ct_is_url(directory) || !spec->format)
-        return CT_OK;
-    CT_TRY(make_folders(spec->checkpoint, "directory"));
-    CT_SCOPED char *one = realpath(folder, NULL);
-    CT_SCOPED char *other = realpath(directory, NULL);
-    return one && other && !strcmp(one, other) ? CT_OK
-                                               : lock_folder(output, spec->checkpoint, "directory");
+    return exclusive ? ct_locks_take(&output->locks, spec)
+                     : ct_folder_make(folder, spec->run, "output");
 }
 
 static const char config_heading[] = "; The resolved configuration, as ctrain last ran it.\n";
@@ -68,12 +34,13 @@ static ct_status write_config(const ct_spec *spec) {
     return ct_storage_write(path, text, (int64_t)strlen(text));
 }
 
-ct_status ct_output_start_logs(ct_output *output, const ct_spec *spec, const char *run,
-                               int64_t step) {
+ct_status ct_output_start_logs(ct_output *output, const char *run, int64_t step) {
+    const ct_spec *spec = output->spec;
     CT_SCOPED const ct_plugin **plugins = NULL;
     ct_log_setup setup = {sizeof setup, ct_option_text(spec->run, "output"), run, step};
     CT_SCOPED ct_setting *settings = ct_config_settings(spec->config, &setup.setting_count);
     setup.settings = settings;
+    output->run = run;
     if (step >= 0)
         CT_TRY(write_config(spec));
     CT_TRY(ct_spec_log_plugins(spec, &plugins));
@@ -86,11 +53,29 @@ ct_status ct_output_start_logs(ct_output *output, const ct_spec *spec, const cha
     return CT_OK;
 }
 
-void ct_output_write(ct_output *output, int64_t step, const ct_metric *metrics, int32_t count) {
+static ct_status write_record(const struct ct_log *log, int64_t step, const char *other_data,
+                              const ct_metric *metrics, int32_t count) {
+    const ct_log_ops *ops = log->plugin->ops;
+    if (!other_data)
+        return ops->write(log->self, step, metrics, count);
+    if (ops->write_other)
+        return ops->write_other(log->self, step, other_data, metrics, count);
+    CT_SCOPED ct_metric *renamed = ct_allocate(count, sizeof *renamed);
+    for (int32_t i = 0; i < count; i++) {
+        renamed[i] = metrics[i];
+        renamed[i].name = ct_format("other_%s", metrics[i].name);
+    }
+    ct_status status = ops->write(log->self, step, renamed, count);
+    for (int32_t i = 0; i < count; i++)
+        free((char *)renamed[i].name);
+    return status;
+}
+
+void ct_output_write(ct_output *output, int64_t step, const char *other_data,
+                     const ct_metric *metrics, int32_t count) {
     for (int i = 0; i < output->log_count; i++) {
         struct ct_log *log = &output->logs[i];
-        if (log->failed ||
-            ((const ct_log_ops *)log->plugin->ops)->write(log->self, step, metrics, count) == CT_OK)
+        if (log->failed || write_record(log, step, other_data, metrics, count) == CT_OK)
             continue;
         log->failed = true;
         free(output->failure);
@@ -100,17 +85,52 @@ void ct_output_write(ct_output *output, int64_t step, const ct_metric *metrics, 
     }
 }
 
+static void close_logs(ct_output *output) {
+    for (int i = 0; i < output->log_count; i++)
+        ((const ct_log_ops *)output->logs[i].plugin->ops)->close(output->logs[i].self);
+    free(output->logs);
+    output->logs = NULL;
+    output->log_count = 0;
+}
+
+/* If more than the lock went, the logs are writing to files that no longer have a name. */
+static void recover(ct_output *output, int64_t step) {
+    const char *folder = ct_option_text(output->spec->run, "output");
+    CT_SCOPED char *config = ct_format("%s/config.ini", folder);
+    if (!output->run || access(config, F_OK) == 0)
+        return;
+    free(output->failure);
+    output->failure = ct_format("%s was deleted or moved during the run, and holds nothing from "
+                                "before step %lld",
+                                folder, (long long)step);
+    ct_warn("%s", output->failure);
+    close_logs(output);
+    if (ct_output_start_logs(output, output->run, step) != CT_OK)
+        ct_warn("the logs did not start again: %s", ct_error());
+}
+
+ct_status ct_output_guard(ct_output *output, int64_t step, bool thorough) {
+    if (!output->eviction && (thorough || ct_now() - output->checked >= SECONDS_BETWEEN_CHECKS)) {
+        bool lost = false;
+        output->checked = ct_now();
+        if (ct_locks_check_local(&output->locks, &lost) != CT_OK ||
+            (thorough && ct_locks_check_remote(&output->locks) != CT_OK))
+            output->eviction = ct_format("%s", ct_error());
+        else if (lost)
+            recover(output, step);
+    }
+    return output->eviction ? ct_fail(CT_FAILED, "%s", output->eviction) : CT_OK;
+}
+
 ct_status ct_output_check(const ct_output *output) {
     return output->failure ? ct_fail(CT_FAILED, "%s", output->failure) : CT_OK;
 }
 
 void ct_output_close(ct_output *output) {
     KEEP_ERROR_MESSAGE;
-    for (int i = 0; i < output->log_count; i++)
-        ((const ct_log_ops *)output->logs[i].plugin->ops)->close(output->logs[i].self);
-    for (int i = 0; i < output->lock_count; i++)
-        close(output->locks[i]);
+    close_logs(output);
+    ct_locks_release(&output->locks);
     free(output->failure);
-    free(output->logs);
+    free(output->eviction);
     *output = (ct_output){0};
 }

@@ -2,6 +2,15 @@
 
 #include <math.h>
 
+int64_t ct_decay_start(const ct_options *optimizer, int64_t steps) {
+    if (!ct_option_is(optimizer, "schedule", "wsd"))
+        return 0;
+    int64_t length = ct_option_int(optimizer, "decay_steps");
+    int64_t start = ct_max(ct_option_int(optimizer, "warmup_steps"),
+                           steps - (length ? length : ct_divide_up(steps, 10)));
+    return start < steps ? start : 0;
+}
+
 double ct_learning_rate(const ct_options *optimizer, int64_t step, int64_t steps) {
     double peak = ct_option_real(optimizer, "lr");
     double least =
@@ -9,10 +18,7 @@ double ct_learning_rate(const ct_options *optimizer, int64_t step, int64_t steps
     int64_t falls_after = ct_option_int(optimizer, "warmup_steps");
     if (step <= falls_after)
         return peak * (double)step / (double)falls_after;
-    if (ct_option_is(optimizer, "schedule", "wsd")) {
-        int64_t length = ct_option_int(optimizer, "decay_steps");
-        falls_after = ct_max(falls_after, steps - (length ? length : ct_divide_up(steps, 10)));
-    }
+    falls_after = ct_max(falls_after, ct_decay_start(optimizer, steps));
     if (step <= falls_after || ct_option_is(optimizer, "schedule", "constant"))
         return peak;
     double progress = (double)(step - falls_after) / (double)(steps - falls_after);

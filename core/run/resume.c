@@ -1,5 +1,6 @@
 #include "core/run/resume.h"
 
+#include "core/run/experiment.h"
 #include "core/state/fill.h"
 #include "core/state/initial.h"
 #include "core/stored/history.h"
@@ -96,29 +97,66 @@ static int64_t first_save_time(const ct_history *history, const char *run) {
     return time;
 }
 
-/* If this very configuration saved the directory's newest checkpoint: when the oldest of that run's
- * was saved. Otherwise 0. */
-static int64_t own_save_time(const ct_spec *spec) {
+/* False for keys that say only where and how fast a run goes, and what it keeps on the way. */
+static bool changes_result(const ct_change *change) {
+    static const char *const harmless[] = {"parallel.",
+                                           "device.",
+                                           "comm.",
+                                           "storage.",
+                                           "log.",
+                                           "hardware.",
+                                           "checkpoint.",
+                                           "run.device",
+                                           "run.comm",
+                                           "run.mesh",
+                                           "run.share_gpu",
+                                           "run.timeout",
+                                           "run.max_restarts",
+                                           "run.deterministic",
+                                           "train.micro_batch",
+                                           "train.recompute",
+                                           "train.time_limit",
+                                           "train.stop_at_step",
+                                           "train.validate_every",
+                                           "data.reader"};
+    CT_SCOPED char *name = ct_format("%s.%s", change->section, change->key);
+    for (int i = 0; i < CT_COUNT(harmless); i++)
+        if (!strncmp(name, harmless[i], strlen(harmless[i])))
+            return false;
+    return true;
+}
+
+/* If the directory's newest checkpoint comes from this very branch off `named`: when the oldest of
+ * that run's was saved. Otherwise 0. */
+static int64_t own_save_time(const ct_spec *spec, const char *named) {
     CT_SCOPED char *directory = ct_spec_checkpoint_directory(spec);
     ct_history history;
     const ct_past_save *newest =
         ct_history_read(directory, &history) == CT_OK ? ct_history_newest(&history) : NULL;
+    CT_SCOPED char *root =
+        newest ? ct_config_recorded(newest->manifest.config, "checkpoint", "resume") : NULL;
     int64_t time = 0;
-    if (newest && ct_config_changes(spec->config, newest->manifest.config, NULL) == 0)
-        time = first_save_time(&history, newest->manifest.run);
+    if (root && !strcmp(root, named)) {
+        if (ct_config_changes(spec->config, newest->manifest.config, changes_result) == 0)
+            time = first_save_time(&history, newest->manifest.run);
+        else
+            ct_warn("the settings have changed, so the run goes back to %s, although it had "
+                    "reached %s; to go on from there, set checkpoint.resume = auto",
+                    named, newest->url);
+    }
     ct_history_free(&history);
     return time;
 }
 
 /* Starts a run of its own, which prunes nothing of the one that it came from. The same command
- * again, as from a requeued job, goes on with that run. */
+ * again, as from a requeued job or under another layout, goes on with that run. */
 static ct_status resume_named(const ct_state_table *state, ct_comm *comm, ct_origin *origin) {
     const ct_spec *spec = state->layout->spec;
     const ct_options *options = spec->checkpoint;
     bool first = state->plan->rank == 0;
     CT_SCOPED char *named = ct_option_resolve(options, "resume", ct_option_text(options, "resume"));
     ct_option_record(options, "resume", named);
-    int64_t saved = first && state->plan->training ? own_save_time(spec) : 0;
+    int64_t saved = first && state->plan->training ? own_save_time(spec, named) : 0;
     CT_TRY(ct_host_broadcast(comm, 0, &saved, sizeof saved));
     if (saved)
         return resume_newest(state, comm, saved, origin);
@@ -133,15 +171,20 @@ static ct_status resume_named(const ct_state_table *state, ct_comm *comm, ct_ori
     return ct_load_to_resume(state, comm, origin->resumed, origin);
 }
 
-ct_status ct_rank_initialize(ct_rank *rank, ct_comm *comm) {
-    const char *weights = rank->layout->spec->weights;
-    if (weights)
-        CT_TRY(ct_load_weights(rank->state, comm, weights));
+/* `name` may be NULL. */
+static ct_status initialize(ct_rank *rank, ct_comm *comm, ct_weights_name *name) {
+    const ct_spec *spec = rank->layout->spec;
+    if (name)
+        *name = ct_weights_name_of_seed(ct_option_int(spec->run, "seed"));
+    if (spec->weights)
+        CT_TRY(ct_load_weights(rank->state, comm, spec->weights, name));
     else
         CT_TRY(ct_comm_agree(
             comm, ct_state_fill(rank->state, CT_WEIGHTS_ONLY, ct_initial_reader(rank->layout))));
     return ct_rank_publish(rank);
 }
+
+ct_status ct_rank_initialize(ct_rank *rank, ct_comm *comm) { return initialize(rank, comm, NULL); }
 
 static ct_status name_run(ct_origin *origin) {
     unsigned long long name;
@@ -162,7 +205,9 @@ ct_status ct_rank_restore(ct_rank *rank, ct_comm *comm, int64_t restarted_after,
         CT_TRY(resume_named(rank->state, comm, origin));
     else if (restarted_after)
         CT_TRY(resume_newest(rank->state, comm, restarted_after, origin));
-    CT_TRY(ct_host_broadcast(comm, 0, &origin->position, sizeof origin->position));
-    CT_TRY(ct_host_broadcast(comm, 0, origin->run, sizeof origin->run));
-    return origin->resumed ? ct_rank_publish(rank) : ct_rank_initialize(rank, comm);
+    CT_TRY(ct_origin_broadcast(origin, comm));
+    if (!origin->resumed)
+        return initialize(rank, comm, &origin->initial_weights);
+    CT_TRY(ct_experiment_check(rank->state, comm, origin));
+    return ct_rank_publish(rank);
 }

@@ -3,6 +3,7 @@
 #include "core/run/saver.h"
 
 #include "core/run/directory.h"
+#include "core/run/export.h"
 #include "core/state/commit.h"
 #include "core/state/snapshot.h"
 #include "core/stored/history.h"
@@ -30,7 +31,9 @@ struct ct_saver {
     const ct_spec *spec;
     ct_comm *comm;
     char *directory, *run;
-    int64_t serial;
+    int64_t serial; /* of the latest save, or of the checkpoint if the run does not train */
+    bool trains;
+    ct_pruner pruner;
     ct_companions companions;
     ct_snapshot snapshot;
     bool may_background;
@@ -60,31 +63,49 @@ static ct_status choose_background(ct_saver *saver) {
     return CT_OK;
 }
 
-static ct_status prepare_first_rank(ct_saver *saver, const char *tokenizer) {
+/* A checkpoint that is only exported keeps the tokenizer that it was trained with. */
+static ct_status prepare_first_rank(ct_saver *saver, const ct_saver_setup *setup) {
     int64_t bytes = ct_save_bytes(&saver->save.setup, saver->state);
-    if (saver->spec->format)
+    if (saver->trains && saver->spec->format)
         CT_TRY(ct_directory_survey(saver->directory, saver->run, bytes, &saver->serial));
-    return ct_companions_read(tokenizer, saver->spec->model_folder, &saver->companions);
+    const char *kept = saver->trains ? NULL : setup->origin->resumed;
+    if (kept &&
+        ct_companions_read(setup->tokenizer ? kept : NULL, kept, &saver->companions) == CT_OK &&
+        ct_companion_find(&saver->companions, "tokenizer.json"))
+        return CT_OK;
+    ct_companions_free(&saver->companions);
+    return ct_companions_read(setup->tokenizer, saver->spec->model_folder, &saver->companions);
 }
 
-ct_status ct_saver_open(const ct_state_table *state, ct_comm *comm, const char *run,
-                        const char *tokenizer, ct_saver **opened) {
+ct_status ct_saver_open(const ct_state_table *state, ct_comm *comm, const ct_saver_setup *setup,
+                        ct_saver **opened) {
+    const ct_origin *origin = setup->origin;
+    const ct_options *options = state->layout->spec->checkpoint;
     ct_saver *saver = *opened = ct_allocate(1, sizeof *saver);
     saver->state = state;
     saver->spec = state->layout->spec;
     saver->comm = comm;
     saver->snapshot = (ct_snapshot){state, comm};
     saver->directory = ct_spec_checkpoint_directory(saver->spec);
-    saver->run = ct_format("%s", run);
+    saver->trains = setup->trains;
+    saver->run =
+        ct_format("%s", !setup->trains && *origin->saved_by ? origin->saved_by : origin->run);
+    saver->serial = setup->trains ? 0 : origin->serial;
+    saver->pruner = (ct_pruner){.directory = saver->directory,
+                                .run = saver->run,
+                                .keep = ct_option_int(options, "keep"),
+                                .keep_every = ct_option_int(options, "keep_every"),
+                                .decay_start = setup->decay_start};
     saver->save.setup = full_setup(saver);
     saver->seconds = ct_save_seconds_guess(state);
-    CT_TRY(ct_comm_agree(comm, is_first(saver) ? prepare_first_rank(saver, tokenizer) : CT_OK));
-    return choose_background(saver);
+    CT_TRY(ct_comm_agree(comm, is_first(saver) ? prepare_first_rank(saver, setup) : CT_OK));
+    return setup->trains ? choose_background(saver) : CT_OK;
 }
 
 static void forget_save(ct_saver *saver) {
     task_discard(&saver->task);
     json_decref(saver->save.receipts);
+    json_decref(saver->save.setup.progress);
     free(saver->save.url);
 }
 
@@ -93,6 +114,7 @@ void ct_saver_close(ct_saver *saver) {
         return;
     forget_save(saver);
     ct_snapshot_free(&saver->snapshot);
+    ct_pruner_free(&saver->pruner);
     ct_companions_free(&saver->companions);
     free(saver->directory);
     free(saver->run);
@@ -170,6 +192,7 @@ static ct_status claim_folder(ct_saver *saver) {
 static ct_status begin(ct_saver *saver, current_save save) {
     forget_save(saver);
     save.receipts = json_object();
+    json_incref(save.setup.progress);
     save.began = ct_now();
     saver->save = save;
     ct_comm_set_activity(saver->comm, "saving a checkpoint");
@@ -181,7 +204,6 @@ static ct_status begin(ct_saver *saver, current_save save) {
 /* ---- The end of a save ---- */
 
 static ct_status commit(ct_saver *saver) {
-    const ct_options *options = saver->spec->checkpoint;
     const current_save *save = &saver->save;
     CT_TRY(ct_directory_check_files(save->url, json_object_get(save->receipts, "files")));
     CT_TRY(ct_save_commit(&save->setup, saver->state, save->receipts));
@@ -190,20 +212,20 @@ static ct_status commit(ct_saver *saver) {
             save->is_export ? "exported" : "saved", save->url,
             ct_figure_bytes((double)ct_save_bytes(&save->setup, saver->state)).text, seconds,
             save->in_background ? save->copied + save->awaited : seconds);
-    if (!save->is_export &&
-        ct_history_prune(saver->directory, saver->run, ct_option_int(options, "keep"),
-                         ct_option_int(options, "keep_every")) != CT_OK)
+    if (!save->is_export && ct_pruner_add(&saver->pruner, save->url, save->setup.serial) != CT_OK)
         ct_warn("old checkpoints were not pruned: %s", ct_error());
     return CT_OK;
 }
 
 /* Frees the room that a failed save took, and names the save in the message. If its manifest did
- * get there, it is whole, and stays. A failed export's files stay until the next export. */
+ * get there, it is whole, and stays. */
 static void abandon(ct_saver *saver) {
     ct_error_prefix("%s was not saved", saver->save.url);
     KEEP_ERROR_MESSAGE;
-    if (is_first(saver))
-        ct_history_prune(saver->directory, saver->run, 0, 0);
+    if (is_first(saver) && saver->save.is_export)
+        ct_folder_sweep(saver->save.url);
+    else if (is_first(saver))
+        ct_history_sweep(saver->directory);
 }
 
 static ct_status commit_or_warn(void *saver) {
@@ -260,7 +282,7 @@ static ct_status save_now(ct_saver *saver, current_save save) {
     return status == CT_ABORTED ? CT_ABORTED : CT_FAILED;
 }
 
-ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
+ct_status ct_saver_save(ct_saver *saver, ct_position position, json_t *progress, bool last) {
     if (!saver->spec->format)
         return CT_OK;
     CT_TRY(finish_rounds(saver));
@@ -270,6 +292,7 @@ ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
                              ct_format("%s/step-%lld", saver->directory, (long long)position.step),
                          .in_background = !last && saver->may_background};
     save.setup.position = position;
+    save.setup.progress = progress;
     save.setup.serial = saver->serial;
     if (last)
         return save_now(saver, save);
@@ -277,29 +300,33 @@ ct_status ct_saver_save(ct_saver *saver, ct_position position, bool last) {
     return save.in_background ? CT_OK : finish_rounds(saver);
 }
 
-static bool holds_step(const char *url, int64_t step) {
-    ct_manifest manifest;
-    bool holds = ct_manifest_read(url, &manifest) == CT_OK && manifest.position.step == step;
-    ct_manifest_free(&manifest);
-    return holds;
+static ct_save_setup export_setup(const ct_saver *saver, ct_position position) {
+    ct_save_setup setup = full_setup(saver);
+    setup.format = saver->spec->export_format;
+    setup.weight_dtype = ct_spec_export_dtype(saver->spec);
+    setup.contents = CT_WEIGHTS_ONLY;
+    setup.position = position;
+    setup.serial = saver->serial;
+    return setup;
 }
 
-ct_status ct_saver_export(ct_saver *saver, ct_position position, bool again) {
-    const ct_spec *spec = saver->spec;
-    if (!spec->export_format)
+ct_status ct_saver_export(ct_saver *saver, ct_position position, json_t *progress) {
+    if (!saver->spec->export_format)
         return CT_OK;
-    CT_SCOPED char *url = ct_format("%s/export", ct_option_text(spec->run, "output"));
-    int64_t present = !again && is_first(saver) && holds_step(url, position.step);
+    current_save save = {.setup = export_setup(saver, position), .is_export = true};
+    int64_t present = !saver->trains && is_first(saver) &&
+                      ct_export_is_current(saver->state->layout, &save.setup);
     CT_TRY(ct_host_reduce(saver->comm, &present, 1, CT_MAX));
     if (present)
         return CT_OK;
-    current_save save = {
-        .setup = full_setup(saver), .url = ct_format("%s", url), .is_export = true};
-    save.setup.format = spec->export_format;
-    save.setup.weight_dtype = ct_spec_export_dtype(spec);
-    save.setup.contents = CT_WEIGHTS_ONLY;
-    save.setup.position = position;
+    save.url = ct_export_path(saver->spec);
+    save.setup.progress = progress;
     return save_now(saver, save);
+}
+
+void ct_saver_review_export(const ct_saver *saver, ct_position position) {
+    ct_save_setup setup = export_setup(saver, position);
+    ct_export_warn_if_stale(saver->spec, &setup);
 }
 
 double ct_save_seconds_guess(const ct_state_table *state) {

@@ -1,13 +1,15 @@
 #include "core/run/trainer.h"
 
+#include "core/data/place.h"
 #include "core/ports/device.h"
+#include "core/run/advice.h"
 #include "core/run/rate.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FLAG_STOP, FLAG_SAVING, FLAG_BAD_DATA, MOST_SKIPS_IN_A_ROW = 20 };
+enum { FLAG_STOP, FLAG_SAVING, FLAG_BAD_DATA, FLAG_EVICTED, MOST_SKIPS_IN_A_ROW = 20 };
 
 static bool is_first(const ct_trainer *t) { return t->job->comm->world.rank == 0; }
 
@@ -25,24 +27,42 @@ static ct_status open_inputs(ct_trainer *t) {
     return status == CT_NOT_FOUND ? CT_OK : status;
 }
 
-static void advise(const ct_trainer *t) {
-    const ct_options *options = t->job->spec->optimizer;
-    if (ct_option_real(options, "min_lr") > ct_option_real(options, "lr") &&
-        !ct_option_is(options, "schedule", "constant"))
-        ct_warn("min_lr = %s is above lr = %s, so the rate will rise",
-                ct_option_text(options, "min_lr"), ct_option_text(options, "lr"));
-    if (t->traced.count && t->traced.first >= t->steps)
-        ct_warn("the run's %lld steps end before log.trace begins", (long long)t->steps);
-    if (ct_option_int(options, "warmup_steps") > t->steps)
-        ct_warn("the run's %lld steps end before its warm-up does", (long long)t->steps);
-}
-
 static int64_t steps_left(const ct_trainer *t) {
     int64_t tokens = ct_spec_limit(t->job->spec, "max_tokens");
     if (tokens < INT64_MAX)
         tokens -= t->position.tokens;
     int64_t steps = ct_spec_limit(t->job->spec, "steps") - t->position.step;
-    return ct_feed_steps(t->feed, t->position.samples, tokens, steps);
+    return ct_walk_steps(ct_feed_walk(t->feed), t->position.samples, tokens, steps);
+}
+
+static ct_status restore(ct_trainer *t) {
+    ct_job *job = t->job;
+    const ct_origin *origin = &t->origin;
+    CT_TRY(ct_rank_restore(job->rank, job->comm, t->observer->restarted_after, &t->origin));
+    t->position = origin->position;
+    if (!origin->resumed)
+        return CT_OK;
+    CT_TRY(ct_comm_agree(job->comm, ct_place_restore(ct_feed_walk(t->feed),
+                                                     json_object_get(origin->progress, "data"),
+                                                     origin->config, &t->position.samples)));
+    int64_t owed = is_first(t) && t->validation &&
+                   ct_evaluations_owed(job->spec, origin->run) == t->position.step;
+    CT_TRY(ct_host_reduce(job->comm, &owed, 1, CT_MAX));
+    t->owes_validation = owed && t->position.step > 0;
+    return CT_OK;
+}
+
+/* For the first rank. A run with nothing to do writes nothing. */
+static ct_status start_output(ct_trainer *t) {
+    bool trains = t->position.step < t->last_step;
+    if (!trains && !t->owes_validation)
+        return CT_OK;
+    if (trains)
+        CT_TRY(ct_locks_claim_remote(&t->output.locks, t->job->spec));
+    CT_TRY(ct_output_start_logs(&t->output, t->origin.run, t->position.step));
+    ct_evaluations_begin(&t->output, t->job->rank->layout, &t->origin,
+                         ct_measured_of(t->validation, true));
+    return CT_OK;
 }
 
 static ct_status set_up(ct_trainer *t) {
@@ -52,18 +72,50 @@ static ct_status set_up(ct_trainer *t) {
     CT_TRY(ct_comm_agree(job->comm,
                          is_first(t) ? ct_output_open(&t->output, job->spec, true) : CT_OK));
     CT_TRY(ct_job_start(job, t->feed));
-    CT_TRY(ct_rank_restore(job->rank, job->comm, t->observer->restarted_after, &t->origin));
-    t->position = t->origin.position;
+    CT_TRY(restore(t));
 
     t->steps = t->position.step + steps_left(t);
     t->last_step = ct_min(t->steps, ct_spec_limit(job->spec, "stop_at_step"));
-    advise(t);
-    CT_TRY(ct_saver_open(job->rank->state, job->comm, t->origin.run,
-                         ct_feed_describe(t->feed)->tokenizer, &t->saver));
-    bool logs = is_first(t) && t->position.step < t->last_step;
-    return ct_comm_agree(job->comm, logs ? ct_output_start_logs(&t->output, job->spec,
-                                                                t->origin.run, t->position.step)
-                                         : CT_OK);
+    t->decay_start = ct_decay_start(job->spec->optimizer, t->steps);
+    if (is_first(t))
+        ct_trainer_advise(t);
+    ct_saver_setup saving = {.origin = &t->origin,
+                             .tokenizer = ct_feed_describe(t->feed)->tokenizer,
+                             .decay_start = t->decay_start,
+                             .trains = t->position.step < t->last_step};
+    CT_TRY(ct_saver_open(job->rank->state, job->comm, &saving, &t->saver));
+    return ct_comm_agree(job->comm, is_first(t) ? start_output(t) : CT_OK);
+}
+
+/* For a manifest. A new reference. */
+static json_t *progress_of(const ct_trainer *t) {
+    json_t *progress = json_pack("{si so sI}", "version", CT_PROGRESS_VERSION, "data",
+                                 ct_place_record(ct_feed_walk(t->feed), t->position.samples),
+                                 "decay_start", (json_int_t)t->decay_start);
+    if (*t->origin.initial_weights.text)
+        json_object_set_new(progress, "initial_weights",
+                            ct_json_text(t->origin.initial_weights.text));
+    return progress;
+}
+
+/* Collective. Fails if another run has taken this one's folders. */
+static ct_status guard_output(ct_trainer *t) {
+    return ct_comm_agree(t->job->comm,
+                         is_first(t) ? ct_output_guard(&t->output, t->position.step, true) : CT_OK);
+}
+
+static ct_status save(ct_trainer *t, bool last) {
+    CT_TRY(guard_output(t));
+    json_auto_t *progress = progress_of(t);
+    return ct_saver_save(t->saver, t->position, progress, last);
+}
+
+/* A checkpoint that is only exported passes on its own record. */
+static ct_status export_weights(ct_trainer *t) {
+    if (t->position.step == t->origin.position.step)
+        return ct_saver_export(t->saver, t->origin.position, t->origin.progress);
+    json_auto_t *progress = progress_of(t);
+    return ct_saver_export(t->saver, t->position, progress);
 }
 
 static ct_status write_trace(ct_trainer *t) {
@@ -135,7 +187,7 @@ static void report(ct_trainer *t, ct_step_report *step) {
                            {"tokens_per_s", speed},
                            {"mfu", step->mfu},
                            {"memory_bytes", (double)job->peak_bytes, true}};
-    ct_output_write(&t->output, t->position.step, metrics, CT_COUNT(metrics));
+    ct_output_write(&t->output, t->position.step, NULL, metrics, CT_COUNT(metrics));
     t->observer->stepped(t, step);
 }
 
@@ -151,9 +203,11 @@ static ct_status take_step(ct_trainer *t, const ct_step_data **data, double bega
                          : CT_OK;
     CT_SCOPED char *fault = next == CT_OK ? NULL : ct_format("%s", ct_error());
     double seconds = fmax(t->step_seconds, ct_now() - began);
+    bool evicted = is_first(t) && ct_output_guard(&t->output, t->position.step, false) != CT_OK;
     *outcome = (ct_outcome){.flags = {[FLAG_STOP] = *t->observer->stop || out_of_time(t, seconds),
                                       [FLAG_SAVING] = ct_saver_busy(t->saver),
-                                      [FLAG_BAD_DATA] = next != CT_OK}};
+                                      [FLAG_BAD_DATA] = next != CT_OK,
+                                      [FLAG_EVICTED] = evicted}};
     CT_TRY(ct_job_total(job, outcome));
 
     ct_step_report step = {
@@ -169,11 +223,13 @@ static ct_status take_step(ct_trainer *t, const ct_step_data **data, double bega
     t->packed_rows += taken.rows;
     step.seconds = t->step_seconds = ct_now() - began;
     report(t, &step);
+    if (outcome->flags[FLAG_EVICTED])
+        return guard_output(t);
     if (!outcome->flags[FLAG_BAD_DATA])
         return CT_OK;
     /* The steps so far are sound, so they are kept. */
     ct_job_set_timeout(job, CT_LONG_TIMEOUT);
-    CT_TRY(ct_saver_save(t->saver, t->position, true));
+    CT_TRY(save(t, true));
     return ct_comm_agree(job->comm, fault ? ct_fail(next, "%s", fault) : CT_OK);
 }
 
@@ -187,31 +243,61 @@ static bool must_stop(const void *context) {
     return *t->observer->stop || out_of_time(t, t->step_seconds);
 }
 
-/* A request to stop cuts it short, as the save matters more. */
-static ct_status validate(ct_trainer *t) {
-    ct_evaluation result = {.must_stop = must_stop, .context = t};
-    CT_TRY(ct_job_evaluate(t->job, t->validation, &result));
-    t->interrupted = result.stopped && t->position.step < t->last_step;
-    if (result.stopped)
+static bool is_told_to_stop(const void *context) {
+    const ct_trainer *t = context;
+    return *t->observer->stop;
+}
+
+/* A stop cuts it short, as the save matters more. It is then still owed. */
+static ct_status validate(ct_trainer *t, bool (*stops)(const void *context)) {
+    ct_validation result = {.must_stop = stops, .context = t};
+    ct_status status = ct_validate(t->job, t->validation, &result);
+    t->owes_validation = result.stopped;
+    if (status == CT_OK && !result.stopped) {
+        ct_output_write(&t->output, t->position.step, NULL, result.metrics, result.count);
+        t->observer->validated(t, &result);
+    }
+    ct_validation_free(&result);
+    return status;
+}
+
+/* The time limit does not cut this one, or a short limit would never let it end. */
+static ct_status make_up_validation(ct_trainer *t) {
+    ct_job_set_timeout(t->job, CT_STEP_TIMEOUT);
+    CT_TRY(validate(t, is_told_to_stop));
+    ct_job_set_timeout(t->job, CT_LONG_TIMEOUT);
+    t->interrupted = t->owes_validation;
+    if (is_first(t) && !t->owes_validation)
+        ct_evaluations_owe(t->job->spec, t->origin.run, 0);
+    return CT_OK;
+}
+
+static ct_status validate_if_due(ct_trainer *t) {
+    const ct_spec *spec = t->job->spec;
+    t->owes_validation =
+        t->validation && (t->position.step == t->steps || is_due(t, spec->train, "validate_every"));
+    /* With no checkpoint, nothing could make it up later. */
+    if (t->owes_validation && !t->interrupted)
+        CT_TRY(validate(t, spec->format ? must_stop : is_told_to_stop));
+    if (!t->owes_validation)
         return CT_OK;
-    ct_output_write(&t->output, t->position.step, &(ct_metric){"val_loss", result.loss}, 1);
-    t->observer->validated(t, result.loss);
+    t->interrupted = spec->format || t->position.step < t->last_step;
+    if (is_first(t) && spec->format)
+        ct_evaluations_owe(spec, t->origin.run, t->position.step);
     return CT_OK;
 }
 
 static ct_status between_steps(ct_trainer *t, const ct_outcome *outcome) {
     const ct_spec *spec = t->job->spec;
     t->interrupted = outcome->flags[FLAG_STOP] && t->position.step < t->last_step;
-    if (t->validation && !t->interrupted &&
-        (t->position.step == t->steps || is_due(t, spec->train, "validate_every")))
-        CT_TRY(validate(t));
+    CT_TRY(validate_if_due(t));
     bool ending = t->interrupted || t->position.step == t->last_step;
     CT_TRY(follow_trace(t, ending));
     ct_job_set_timeout(t->job, CT_LONG_TIMEOUT);
     if (!outcome->flags[FLAG_SAVING])
         CT_TRY(ct_saver_advance(t->saver));
-    if (ending || is_due(t, spec->checkpoint, "every"))
-        CT_TRY(ct_saver_save(t->saver, t->position, ending));
+    if (ending || is_due(t, spec->checkpoint, "every") || t->position.step == t->decay_start)
+        CT_TRY(save(t, ending));
     return CT_OK;
 }
 
@@ -233,8 +319,11 @@ static ct_status run_steps(ct_trainer *t) {
 static ct_status rescue_saves(ct_trainer *t, ct_status status) {
     CT_SCOPED char *message = ct_format("%s", ct_error());
     ct_job_set_timeout(t->job, CT_LONG_TIMEOUT);
-    CT_TRY(ct_saver_finish(t->saver));
-    if (t->position.step >= t->steps && ct_saver_export(t->saver, t->position, true) != CT_OK)
+    int64_t evicted = t->output.eviction != NULL;
+    CT_TRY(ct_host_reduce(t->job->comm, &evicted, 1, CT_MAX));
+    if (!evicted)
+        CT_TRY(ct_saver_finish(t->saver));
+    if (!evicted && t->position.step >= t->steps && export_weights(t) != CT_OK)
         ct_warn("%s", ct_error());
     t->job->comm->agreed = true;
     return ct_fail(status, "%s", message);
@@ -243,12 +332,16 @@ static ct_status rescue_saves(ct_trainer *t, ct_status status) {
 static ct_status train(ct_trainer *t) {
     CT_TRY(set_up(t));
     t->observer->started(t);
-    bool trains = t->position.step < t->last_step;
+    if (t->owes_validation)
+        CT_TRY(make_up_validation(t));
+    bool trains = t->position.step < t->last_step && !t->interrupted;
     ct_status status = trains ? run_steps(t) : CT_OK;
     if (status != CT_OK)
         return ct_comm_recover(t->job->comm) ? rescue_saves(t, status) : status;
-    if (t->position.step >= t->steps)
-        CT_TRY(ct_saver_export(t->saver, t->position, trains));
+    if (t->position.step >= t->steps && t->job->spec->export_format)
+        CT_TRY(export_weights(t));
+    else if (is_first(t))
+        ct_saver_review_export(t->saver, t->position);
     return ct_comm_agree(t->job->comm, ct_output_check(&t->output));
 }
 
@@ -260,6 +353,6 @@ ct_status ct_train(ct_job *job, const ct_observer *observer, ct_trainer *t) {
     ct_output_close(&t->output);
     ct_feed_close(t->feed);
     ct_feed_close(t->validation);
-    free(t->origin.resumed);
+    ct_origin_free(&t->origin);
     return status;
 }

@@ -2,8 +2,7 @@
 #ifndef CORE_RUN_TRAINER_H
 #define CORE_RUN_TRAINER_H
 
-#include "core/run/job.h"
-#include "core/run/output.h"
+#include "core/run/evaluations.h"
 #include "core/run/resume.h"
 #include "core/run/saver.h"
 
@@ -20,7 +19,7 @@ typedef struct ct_trainer ct_trainer;
 typedef struct ct_observer {
     void (*started)(const ct_trainer *trainer);
     void (*stepped)(const ct_trainer *trainer, const ct_step_report *step);
-    void (*validated)(const ct_trainer *trainer, double loss);
+    void (*validated)(const ct_trainer *trainer, const ct_validation *result);
     const volatile sig_atomic_t *stop; /* set to save and end after the step */
     double launched;                   /* by ct_now, for the time limit */
     int64_t restarted_after;           /* see ct_rank_restore */
@@ -34,13 +33,15 @@ struct ct_trainer {
     ct_saver *saver;
     ct_origin origin;
     ct_position position;
-    int64_t steps;     /* of the whole schedule */
-    int64_t last_step; /* of this launch */
+    int64_t steps;       /* of the whole schedule */
+    int64_t last_step;   /* of this launch */
+    int64_t decay_start; /* see ct_decay_start */
     int64_t packed_tokens, packed_rows;
     double step_seconds;
     int skipped_in_a_row;
-    bool interrupted; /* by a signal or the time limit */
-    ct_range traced;  /* steps, from 0 */
+    bool interrupted;     /* by a signal or the time limit */
+    bool owes_validation; /* of this step, which a stop cut short or put off */
+    ct_range traced;      /* steps, from 0 */
 };
 
 /* Collective, on a job that has joined. `trainer` holds the results afterwards. */

@@ -98,6 +98,7 @@ static ct_status write_manifest(const ct_save_setup *setup, const ct_layout *lay
                                                         : ct_model_identity(layout->model),
                             .model_config = ct_model_config(layout->model),
                             .config = setup->config ? setup->config : config,
+                            .progress = setup->progress,
                             .layout = sizes,
                             .files = files};
     return ct_manifest_write(setup->url, &manifest);

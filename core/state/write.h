@@ -15,6 +15,7 @@ typedef struct ct_save_setup {
     ct_position position;
     const char *run; /* or NULL */
     int64_t serial;
+    json_t *progress;                /* as in the manifest, or NULL */
     const char *config;              /* the INI text to record; NULL for the spec's */
     const char *identity;            /* to record; NULL for the model's */
     const ct_companions *companions; /* or NULL */

@@ -176,22 +176,90 @@ ct_status ct_folder_claim(const char *folder, const char *replaced_run) {
     return status == CT_OK || status == CT_NOT_FOUND ? mark_unfinished(folder) : status;
 }
 
-ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,
-                           int64_t keep_every) {
+static ct_status remove_unfinished(const ct_history *history) {
+    for (int i = 0; i < history->count; i++)
+        if (history->saves[i].unfinished)
+            CT_TRY(remove_checkpoint(history->saves[i].url));
+    return CT_OK;
+}
+
+ct_status ct_history_sweep(const char *directory) {
     ct_history history;
     ct_status status = ct_history_read(directory, &history);
-    int64_t own_count = 0;
-    for (int i = 0; i < history.count && status == CT_OK; i++) {
-        const ct_past_save *save = &history.saves[i];
-        bool is_own = save->manifest.json && !strcmp(save->manifest.run, run);
-        bool milestone = keep_every && save->step % keep_every == 0;
-        if (is_own)
-            own_count++;
-        if (save->unfinished)
-            status = remove_checkpoint(save->url);
-        else if (is_own && keep && own_count > keep && !milestone)
-            status = remove_own_files(save->url, &save->manifest);
-    }
+    if (status == CT_OK)
+        status = remove_unfinished(&history);
     ct_history_free(&history);
     return status;
+}
+
+ct_status ct_folder_sweep(const char *folder) {
+    bool unfinished;
+    CT_TRY(is_unfinished(folder, &unfinished));
+    return unfinished ? remove_checkpoint(folder) : CT_OK;
+}
+
+static void remember(ct_pruner *pruner, const char *url, int64_t serial) {
+    if (pruner->keep)
+        CT_APPEND(pruner->kept, pruner->count, (struct ct_kept){ct_format("%s", url), serial});
+}
+
+static ct_status remember_directory(ct_pruner *pruner) {
+    ct_history history;
+    ct_status status = ct_history_read(pruner->directory, &history);
+    for (int i = history.count - 1; i >= 0; i--) {
+        const ct_past_save *save = &history.saves[i];
+        if (save->manifest.json && !strcmp(save->manifest.run, pruner->run))
+            remember(pruner, save->url, save->manifest.serial);
+    }
+    if (status == CT_OK)
+        status = remove_unfinished(&history);
+    ct_history_free(&history);
+    return status;
+}
+
+static bool stays_for_good(const ct_pruner *pruner, const ct_manifest *manifest) {
+    int64_t step = manifest->position.step;
+    json_t *decay_start = json_object_get(manifest->progress, "decay_start");
+    return (pruner->keep_every && step % pruner->keep_every == 0) ||
+           (step > 0 && (step == pruner->decay_start || step == json_integer_value(decay_start)));
+}
+
+/* The folder may have been removed or replaced since. */
+static ct_status prune(const ct_pruner *pruner, const struct ct_kept *old) {
+    ct_manifest manifest;
+    ct_status status = ct_manifest_read(old->url, &manifest);
+    if (status != CT_OK)
+        return status == CT_FAILED ? status : CT_OK;
+    if (!strcmp(manifest.run, pruner->run) && manifest.serial == old->serial &&
+        !stays_for_good(pruner, &manifest))
+        status = remove_own_files(old->url, &manifest);
+    ct_manifest_free(&manifest);
+    return status;
+}
+
+ct_status ct_pruner_add(ct_pruner *pruner, const char *url, int64_t serial) {
+    ct_status status = CT_OK;
+    if (pruner->has_read)
+        remember(pruner, url, serial);
+    else
+        status = remember_directory(pruner);
+    pruner->has_read = true;
+    while (status == CT_OK && pruner->count - pruner->first > pruner->keep) {
+        struct ct_kept *oldest = &pruner->kept[pruner->first++];
+        status = prune(pruner, oldest);
+        free(oldest->url);
+    }
+    /* The next save then reads the directory again, and finds what is left. */
+    if (status != CT_OK)
+        ct_pruner_free(pruner);
+    return status;
+}
+
+void ct_pruner_free(ct_pruner *pruner) {
+    for (int64_t i = pruner->first; i < pruner->count; i++)
+        free(pruner->kept[i].url);
+    free(pruner->kept);
+    pruner->kept = NULL;
+    pruner->first = pruner->count = 0;
+    pruner->has_read = false;
 }

@@ -29,8 +29,26 @@ const ct_past_save *ct_history_newest(const ct_history *history);
  * else is renamed if it is local, and otherwise refused. */
 ct_status ct_folder_claim(const char *folder, const char *replaced_run);
 
-/* Removes unfinished folders, and `run`'s checkpoints but for the newest `keep` and milestones. */
-ct_status ct_history_prune(const char *directory, const char *run, int64_t keep,
-                           int64_t keep_every);
+/* Removes the folders of saves that never finished; or one folder, if it is such. */
+ct_status ct_history_sweep(const char *directory);
+ct_status ct_folder_sweep(const char *folder);
+
+/* Prunes one run's checkpoints but for the newest `keep`, the milestones, and any at which a decay
+ * starts. It reads the directory once, and from then on remembers what is there. */
+typedef struct ct_pruner {
+    const char *directory, *run;
+    int64_t keep, keep_every;
+    int64_t decay_start; /* a step, or 0 */
+    bool has_read;
+    struct ct_kept {
+        char *url;
+        int64_t serial;
+    } * kept; /* oldest first, from `first` up to `count` */
+    int64_t first, count;
+} ct_pruner;
+
+/* After the commit of a save. */
+ct_status ct_pruner_add(ct_pruner *pruner, const char *url, int64_t serial);
+void ct_pruner_free(ct_pruner *pruner);
 
 #endif

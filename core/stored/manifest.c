@@ -71,6 +71,8 @@ ct_status ct_manifest_parse(const char *text, int64_t bytes, const char *url, ct
     json_error_t error;
     *m = (ct_manifest){.json = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error)};
     json_int_t version = json_integer_value(json_object_get(m->json, "version"));
+    m->progress = json_object_get(m->json, "progress");
+    json_int_t progress_version = json_integer_value(json_object_get(m->progress, "version"));
     ct_status status;
     if (!m->json)
         status = ct_fail(CT_INVALID, "%s is damaged: line %d: %s", url, error.line, error.text);
@@ -81,11 +83,16 @@ ct_status ct_manifest_parse(const char *text, int64_t bytes, const char *url, ct
                          url, (long long)version, CT_MANIFEST_VERSION);
     else if (!is_sound(text, bytes))
         status = ct_fail(CT_INVALID, "%s is damaged: its checksum is wrong", url);
+    else if (progress_version > CT_PROGRESS_VERSION)
+        status = ct_fail(CT_INVALID,
+                         "%s records its progress in version %lld, and this ctrain reads up to %d; "
+                         "use a newer ctrain",
+                         url, (long long)progress_version, CT_PROGRESS_VERSION);
     else
         status = unpack(url, m);
     if (status != CT_OK)
         ct_manifest_free(m);
-    m->newer = version > CT_MANIFEST_VERSION;
+    m->newer = version > CT_MANIFEST_VERSION || progress_version > CT_PROGRESS_VERSION;
     return status;
 }
 
@@ -98,8 +105,7 @@ ct_status ct_manifest_read(const char *folder, ct_manifest *manifest) {
     return ct_manifest_parse(text, bytes, url, manifest);
 }
 
-/* A path in the configuration need not be UTF-8, which JSON must be. */
-static json_t *any_text(const char *text) {
+json_t *ct_json_text(const char *text) {
     json_t *value = json_string(text);
     if (value)
         return value;
@@ -110,15 +116,16 @@ static json_t *any_text(const char *text) {
 }
 
 ct_status ct_manifest_write(const char *folder, const ct_manifest *m) {
-    json_auto_t *json = json_pack(
-        "{si ss ss sI ss sI sI sI sI sI sI sI sO so so so sO}", "version", CT_MANIFEST_VERSION,
-        "writer", PACKAGE_STRING, "format", m->format, "format_version",
-        (json_int_t)m->format_version, "run", m->run, "serial", (json_int_t)m->serial, "time",
-        (json_int_t)m->time, "step", (json_int_t)m->position.step, "tokens",
-        (json_int_t)m->position.tokens, "samples", (json_int_t)m->position.samples, "updates",
-        (json_int_t)m->position.updates, "parameters", (json_int_t)m->parameters, "layout",
-        m->layout, "model_identity", any_text(m->identity), "model_config",
-        any_text(m->model_config), "config", any_text(m->config), "files", m->files);
+    json_auto_t *json =
+        json_pack("{si ss ss sI ss sI sI sI sI sI sI sI sO so so so sO* sO}", "version",
+                  CT_MANIFEST_VERSION, "writer", PACKAGE_STRING, "format", m->format,
+                  "format_version", (json_int_t)m->format_version, "run", m->run, "serial",
+                  (json_int_t)m->serial, "time", (json_int_t)m->time, "step",
+                  (json_int_t)m->position.step, "tokens", (json_int_t)m->position.tokens, "samples",
+                  (json_int_t)m->position.samples, "updates", (json_int_t)m->position.updates,
+                  "parameters", (json_int_t)m->parameters, "layout", m->layout, "model_identity",
+                  ct_json_text(m->identity), "model_config", ct_json_text(m->model_config),
+                  "config", ct_json_text(m->config), "progress", m->progress, "files", m->files);
     CT_SCOPED char *url = ct_format("%s/" CT_MANIFEST_NAME, folder);
     CT_SCOPED char *body = json ? json_dumps(json, JSON_INDENT(2)) : NULL;
     if (!body)

@@ -10,7 +10,7 @@
 #define CT_MANIFEST_NAME "ctrain.json"
 /* Present from the start of a save to its commit, and while a checkpoint is being pruned. */
 #define CT_UNFINISHED_NAME "unfinished"
-enum { CT_MANIFEST_VERSION = 1 };
+enum { CT_MANIFEST_VERSION = 1, CT_PROGRESS_VERSION = 1 };
 
 /* How far a run has come. */
 typedef struct ct_position {
@@ -30,8 +30,11 @@ typedef struct ct_manifest {
     const char *identity, *model_config, *config;
     json_t *layout; /* axis name to size */
     json_t *files;  /* name to {"bytes", "block", "xxh3"}, and "companion" if no format reads it */
-    json_t *json;   /* owns the rest, in a manifest that was parsed */
-    bool newer;     /* parsing failed because a later version wrote it */
+    /* What a resume needs beyond the position, with a version of its own; NULL before release 2.
+     * Any of "initial_weights", "data" and "decay_start" may be absent. */
+    json_t *progress;
+    json_t *json; /* owns the rest, in a manifest that was parsed */
+    bool newer;   /* parsing failed because a later version wrote it */
 } ct_manifest;
 
 ct_status ct_manifest_parse(const char *text, int64_t bytes, const char *url,
@@ -40,6 +43,9 @@ ct_status ct_manifest_parse(const char *text, int64_t bytes, const char *url,
 ct_status ct_manifest_read(const char *folder, ct_manifest *manifest);
 ct_status ct_manifest_write(const char *folder, const ct_manifest *manifest);
 void ct_manifest_free(ct_manifest *manifest);
+
+/* A JSON string. A path need not be UTF-8, and then its other bytes become question marks. */
+json_t *ct_json_text(const char *text);
 
 /* "a=2,b=4" as an object, or NULL if it is not of that form. */
 json_t *ct_axis_sizes_parse(const char *layout);

@@ -3,4 +3,5 @@ lib_dataset_libdataset_la_SOURCES = lib/dataset/corpus.c lib/dataset/corpus.h li
 	lib/dataset/file.h lib/dataset/glob.c lib/dataset/megatron_shard.c lib/dataset/paths.c \
 	lib/dataset/paths.h lib/dataset/selection.c lib/dataset/selection.h lib/dataset/shard.c \
 	lib/dataset/shard.h
-DATASET_LIBS = lib/dataset/libdataset.la lib/megatron/libmegatron.la
+lib_dataset_libdataset_la_CFLAGS = $(AM_CFLAGS) $(XXHASH_CFLAGS)
+DATASET_LIBS = lib/dataset/libdataset.la lib/megatron/libmegatron.la $(XXHASH_LIBS)

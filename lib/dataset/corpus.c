@@ -1,16 +1,19 @@
 #include "lib/dataset/corpus.h"
 
+#include "lib/common/buffer.h"
 #include "lib/dataset/paths.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 /* Opening reads about this many tokens, from the starts of the files, so that a wrong tokenizer
  * shows before training. The rest are checked as they are read. */
 enum { CHECKED_TOKENS = 1 << 22, CHECKED_IN_EACH_FILE = 1 << 10 };
 
-#define LONGEST_EPOCH 1e15
+/* A fingerprint takes in those, and this many windows from all over the stream. */
+enum { WINDOWS = 16, WINDOW_TOKENS = 64 };
 
 struct token_stream {
     file_pool *pool;
@@ -19,14 +22,15 @@ struct token_stream {
         shard shard;
     } * shards;
     int64_t shard_count, tokens, files;
-    double weight;
-    ct_range samples; /* on this side of the validation split */
-    int64_t quota;    /* of an epoch's samples */
+    ct_range samples;    /* on this side of the validation split */
+    int64_t first_index; /* of those, among the corpus's */
+    uint64_t fingerprint;
 };
 
 typedef struct corpus {
     file_pool *pool;
     token_stream *streams;
+    ct_data_source *sources; /* one for each stream */
     int stream_count;
     int64_t sequence, vocabulary, samples;
     int32_t *tokens; /* [sequence + 1] */
@@ -67,25 +71,18 @@ static ct_status read_stream(corpus *self, const token_stream *stream, ct_range 
     return CT_OK;
 }
 
-/* Each stream takes its quota, evenly spread, of the places that those before it left. Returns the
- * stream at place `*index`, and turns that into a count of the stream's earlier places. */
-static const token_stream *stream_at(const corpus *self, int64_t *index) {
+static const token_stream *stream_holding(const corpus *self, int64_t index) {
     const token_stream *stream = self->streams;
-    int64_t places = self->samples;
-    while (!spread_has(*index, stream->quota, places)) {
-        *index -= spread_before(*index, stream->quota, places);
-        places -= stream->quota;
+    while (index >= stream->first_index + stream->samples.count)
         stream++;
-    }
-    *index = spread_before(*index, stream->quota, places);
     return stream;
 }
 
 ct_status corpus_read(void *handle, int64_t index, const ct_sample *sample) {
     corpus *self = handle;
     int64_t length = self->sequence;
-    const token_stream *stream = stream_at(self, &index);
-    int64_t first = (stream->samples.first + index % stream->samples.count) * length;
+    const token_stream *stream = stream_holding(self, index);
+    int64_t first = (stream->samples.first + index - stream->first_index) * length;
     if (self->starts)
         memset(self->starts, 0, length + 1);
     CT_TRY(read_stream(self, stream, (ct_range){first, length + 1}));
@@ -96,7 +93,7 @@ ct_status corpus_read(void *handle, int64_t index, const ct_sample *sample) {
     return CT_OK;
 }
 
-static ct_status check_vocabulary(const corpus *self, const token_stream *stream) {
+static ct_status check_vocabulary(const corpus *self, token_stream *stream) {
     int64_t each = ct_max(CHECKED_TOKENS / stream->shard_count, CHECKED_IN_EACH_FILE);
     CT_SCOPED int32_t *tokens = ct_allocate(ct_min(each, stream->tokens), sizeof *tokens);
     for (int64_t i = 0; i < stream->shard_count; i++) {
@@ -106,8 +103,24 @@ static ct_status check_vocabulary(const corpus *self, const token_stream *stream
         if (one->fetch)
             range.count = ct_min(range.count, CHECKED_IN_EACH_FILE);
         CT_TRY(shard_read(one, range, self->vocabulary, tokens, NULL));
+        stream->fingerprint = XXH3_64bits_withSeed(tokens, range.count * sizeof *tokens,
+                                                   stream->fingerprint + one->tokens);
     }
     return CT_OK;
+}
+
+/* The last window ends with the stream. What cannot be read is told if training comes to it. */
+static void hash_windows(token_stream *stream) {
+    for (int64_t i = 1; i <= WINDOWS; i++) {
+        int64_t last = ct_max(0, spread_before(i, stream->tokens, WINDOWS) - 1);
+        const struct placed_shard *placed = shard_holding(stream, last);
+        int64_t end = last + 1 - placed->first, count = ct_min(end, WINDOW_TOKENS);
+        int32_t tokens[WINDOW_TOKENS];
+        if (shard_read(&placed->shard, (ct_range){end - count, count}, INT32_MAX, tokens, NULL) ==
+            CT_OK)
+            stream->fingerprint =
+                XXH3_64bits_withSeed(tokens, count * sizeof *tokens, stream->fingerprint);
+    }
 }
 
 /* Validation takes the end of each stream, so that at most one document lies on both sides. */
@@ -122,26 +135,33 @@ static ct_status cut_samples(const corpus *self, const ct_options *options, cons
     CT_TRY(selection_held_out(options, chosen, samples, &held_out));
     stream->samples = chosen->validation && held_out > 0 ? (ct_range){samples - held_out, held_out}
                                                          : (ct_range){0, samples - held_out};
-    return check_vocabulary(self, stream);
+    CT_TRY(check_vocabulary(self, stream));
+    hash_windows(stream);
+    return CT_OK;
 }
 
-/* A training epoch lasts until every stream has been read, and repeats those that end sooner.
- * Validation stops with the first stream to end, so that no sample counts twice. */
-static ct_status set_quotas(corpus *self, const ct_options *options, const selection *chosen) {
-    double scale = 0;
-    for (int i = 0; i < self->stream_count; i++) {
-        double own = (double)self->streams[i].samples.count / self->streams[i].weight;
-        if (i == 0 || (chosen->validation ? own < scale : own > scale))
-            scale = own;
+static char *join_patterns(const path_list *paths) {
+    text_buffer names = {0};
+    for (int i = 0; i < paths->count; i++) {
+        text_add(&names, i ? ", " : "");
+        text_add(&names, paths->entries[i].pattern);
     }
+    return names.bytes;
+}
+
+static void list_sources(corpus *self, const path_list *paths) {
+    bool weighted = paths->entries[0].weight > 0;
     for (int i = 0; i < self->stream_count; i++) {
-        double quota = scale * self->streams[i].weight;
-        if (!(quota < LONGEST_EPOCH / self->stream_count))
-            return ct_option_fail(options, chosen->key, "has weights that are too far apart");
-        self->streams[i].quota = ct_max(1, (int64_t)(quota + 0.5));
-        self->samples += self->streams[i].quota;
+        token_stream *stream = &self->streams[i];
+        stream->first_index = self->samples;
+        self->samples += stream->samples.count;
+        self->sources[i] = (ct_data_source){
+            .name = weighted ? ct_format("%s", paths->entries[i].pattern) : join_patterns(paths),
+            .weight = weighted ? paths->entries[i].weight : 1,
+            .samples = stream->samples.count,
+            .tokens = stream->samples.count * self->sequence,
+            .fingerprint = stream->fingerprint};
     }
-    return CT_OK;
 }
 
 static char *describe(const corpus *self, const selection *chosen) {
@@ -162,10 +182,10 @@ static ct_status open_streams(corpus *self, const ct_options *options, const sel
     bool weighted = paths->entries[0].weight > 0;
     self->stream_count = weighted ? paths->count : 1;
     self->streams = ct_allocate(self->stream_count, sizeof *self->streams);
+    self->sources = ct_allocate(self->stream_count, sizeof *self->sources);
     for (int i = 0; i < paths->count; i++) {
         token_stream *stream = &self->streams[weighted ? i : 0];
         stream->pool = self->pool;
-        stream->weight = weighted ? paths->entries[i].weight : 1;
         CT_TRY(selection_blame(options, chosen->key,
                                find(context, paths->entries[i].pattern, stream)));
     }
@@ -174,7 +194,8 @@ static ct_status open_streams(corpus *self, const ct_options *options, const sel
                                                          : ct_option_text(options, chosen->key);
         CT_TRY(cut_samples(self, options, chosen, name, &self->streams[i]));
     }
-    return set_quotas(self, options, chosen);
+    list_sources(self, paths);
+    return CT_OK;
 }
 
 ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, shard_finder find,
@@ -190,6 +211,8 @@ ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, sha
     self->vocabulary = setup->vocabulary;
     ct_status status = open_streams(self, options, &chosen, &paths, find, context);
     path_list_free(&paths);
+    if (status == CT_OK && self->stream_count > 1 && !CT_HAS(info, source_count))
+        status = ct_option_fail(options, chosen.key, "has weights, which need a newer ctrain");
     if (status != CT_OK) {
         corpus_close(self);
         return status;
@@ -200,16 +223,23 @@ ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, sha
     info->samples = self->samples;
     info->description = self->description = describe(self, &chosen);
     info->tokenizer = self->tokenizer = tokenizer ? ct_format("%s", tokenizer) : NULL;
+    if (CT_HAS(info, source_count)) {
+        info->sources = self->sources;
+        info->source_count = self->stream_count;
+    }
     *handle = self;
     return CT_OK;
 }
 
 void corpus_close(void *handle) {
     corpus *self = handle;
-    for (int i = 0; i < self->stream_count; i++)
+    for (int i = 0; i < self->stream_count; i++) {
         free(self->streams[i].shards);
+        free((char *)self->sources[i].name);
+    }
     file_pool_destroy(self->pool);
     free(self->streams);
+    free(self->sources);
     free(self->tokens);
     free(self->starts);
     free(self->description);

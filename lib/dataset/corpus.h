@@ -1,4 +1,4 @@
-/* Samples cut from streams of tokens, and mixed by weight: all that `tokens` and `text` share. */
+/* Samples cut from streams of tokens, one for each source: all that `tokens` and `text` share. */
 #ifndef LIB_DATASET_CORPUS_H
 #define LIB_DATASET_CORPUS_H
 

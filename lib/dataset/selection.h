@@ -2,6 +2,8 @@
 #ifndef LIB_DATASET_SELECTION_H
 #define LIB_DATASET_SELECTION_H
 
+#include "lib/common/spread.h"
+
 #include <ctrain/data.h>
 
 #define SELECTION_OPTIONS                                                                  \
@@ -28,14 +30,5 @@ ct_status selection_blame(const ct_options *options, const char *key, ct_status 
 /* How many of `samples` are held out. A split leaves at least one on each side. */
 ct_status selection_held_out(const ct_options *options, const selection *chosen, int64_t samples,
                              int64_t *held_out);
-
-/* With `chosen` of `total` places spread evenly: how many lie before place `index`. */
-static inline int64_t spread_before(int64_t index, int64_t chosen, int64_t total) {
-    return (int64_t)((__int128)index * chosen / total);
-}
-
-static inline bool spread_has(int64_t index, int64_t chosen, int64_t total) {
-    return spread_before(index + 1, chosen, total) > spread_before(index, chosen, total);
-}
 
 #endif

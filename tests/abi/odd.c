@@ -5,14 +5,14 @@
 
 static struct {
     ct_log_ops ops;
-    void (*later_slot)(void *self);
+    void (*later_slots[32])(void *self); /* more than any release has added */
 } table = {{sizeof table, (void *)free, (void *)free,
 #ifndef MISSING_SLOT
             free
 #endif
            },
 #ifdef UNKNOWN_SLOT
-           free
+           {[31] = free}
 #endif
 };
 

@@ -13,3 +13,6 @@ tests_report_test_SOURCES = tests/cli/report_test.c
 check_PROGRAMS += tests/launch_test
 tests_launch_test_SOURCES = tests/cli/launch_test.c
 tests_launch_test_LDADD = cli/launch/liblaunch.la $(TEST_LIBS)
+
+check_PROGRAMS += tests/console_test
+tests_console_test_SOURCES = tests/cli/console_test.c

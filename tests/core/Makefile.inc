@@ -21,3 +21,9 @@ tests_features_test_SOURCES = tests/core/features_test.c
 
 check_PROGRAMS += tests/state_test
 tests_state_test_SOURCES = tests/core/state_test.c
+
+check_PROGRAMS += tests/mix_test
+tests_mix_test_SOURCES = tests/core/mix_test.c
+
+check_PROGRAMS += tests/experiment_test
+tests_experiment_test_SOURCES = tests/core/experiment_test.c

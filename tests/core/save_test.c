@@ -276,10 +276,10 @@ END_TEST
 
 START_TEST(another_model_or_version_is_refused) {
     assert_exit(train("checkpoint.every=3 train.stop_at_step=6"), 0);
-    test_result run = train("model.rope_theta=1000");
+    test_result run = train("model.rms_norm_eps=0.5");
     assert_exit(run, 2);
-    assert_contains(run.err,
-                    "is another model's: it has rope_theta = 500, and this run rope_theta = 1000");
+    assert_contains(run.err, "is another model's: it has rms_norm_eps = ");
+    assert_contains(run.err, "and this run rms_norm_eps = 0.5");
     test_shell("sed -i 's/\"version\": 1/\"version\": 2/' out/checkpoints/step-6/ctrain.json");
     run = train("");
     assert_exit(run, 2);

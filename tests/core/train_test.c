@@ -1,6 +1,7 @@
 /* The training loop: limits, rates, the order of the data, initial weights, and steps that go
  * wrong. */
 #include "core/data/order.h"
+#include "core/data/pack.h"
 #include "core/run/rate.h"
 #include "core/state/initial.h"
 #include "tests/support/training.h"

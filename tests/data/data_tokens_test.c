@@ -86,19 +86,21 @@ START_TEST(more_files_than_descriptors) {
 }
 END_TEST
 
-START_TEST(mixes_follow_their_weights_and_miss_nothing) {
+START_TEST(weights_make_a_source_of_each_path) {
     write_counting("a", 0, 25, 25);
     write_counting("b", 100, 9, 9);
     const char *three_to_one[] = {"path=3 a, 1 b", "path=0.75 a 0.25 b", "path=75% a, 25% b"};
     for (int i = 0; i < CT_COUNT(three_to_one); i++) {
         assert_ok(OPEN(three_to_one[i]));
-        ck_assert_str_eq(data_first_inputs(), "100 0 4 8 104 12 16 20");
+        ck_assert_str_eq(data_first_inputs(), "0 4 8 12 16 20 100 104");
+        const ct_data_source *sources = data_info.sources;
+        ck_assert(data_info.source_count == 2 && sources[0].weight == 3 * sources[1].weight);
+        ck_assert(sources[1].samples == 2 && sources[1].tokens == 8);
     }
-    assert_ok(OPEN("path=1 a, 1 b"));
-    ck_assert_str_eq(data_first_inputs(), "100 0 104 4 100 8 104 12 100 16 104 20");
+    assert_ok(OPEN("path=a, b"));
+    ck_assert_int_eq(data_info.source_count, 1);
     assert_fails(OPEN("path=1 a, b"), CT_INVALID, "a weight before every path");
     assert_fails(OPEN("path=1 a, 0 b"), CT_INVALID, "weights must be above 0");
-    assert_fails(OPEN("path=1 a, 1e-30 b"), CT_INVALID, "too far apart");
 }
 END_TEST
 
@@ -113,7 +115,7 @@ START_TEST(validation_is_held_out) {
     ck_assert_str_eq(data_first_inputs(), "32 36");
     request.settings = SETTINGS("path=a", "validation=1 a, 1 b");
     assert_ok(data_open(request));
-    ck_assert_str_eq(data_first_inputs(), "100 0 104 4");
+    ck_assert_str_eq(data_first_inputs(), "0 4 8 12 16 20 24 28 32 36 100 104");
     request.settings = SETTINGS("path=a");
     ck_assert_int_eq(data_open(request), CT_NOT_FOUND);
     request.settings = SETTINGS("path=a", "validation=missing");
@@ -231,7 +233,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, files_join_and_documents_restart, 0, CT_COUNT(readers));
     tcase_add_loop_test(tests, odd_names_mean_what_they_say, 0, 3);
     tcase_add_loop_test(tests, more_files_than_descriptors, 0, CT_COUNT(readers));
-    tcase_add_test(tests, mixes_follow_their_weights_and_miss_nothing);
+    tcase_add_test(tests, weights_make_a_source_of_each_path);
     tcase_add_test(tests, validation_is_held_out);
     tcase_add_test(tests, wide_tokens_do_not_wrap);
     tcase_add_loop_test(tests, offsets_pass_32_bits, 0, CT_COUNT(readers));

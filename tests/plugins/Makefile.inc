@@ -30,3 +30,9 @@ tests_plugins_recorder_la_LIBADD = $(LIBCTRAIN)
 check_LTLIBRARIES += tests/plugins/watcher.la
 tests_plugins_watcher_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 tests_plugins_watcher_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/far_writable.la
+tests_plugins_far_writable_la_SOURCES = tests/plugins/far.c
+tests_plugins_far_writable_la_CPPFLAGS = $(AM_CPPFLAGS) -DWRITABLE
+tests_plugins_far_writable_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_far_writable_la_LIBADD = $(LIBCTRAIN)

@@ -32,8 +32,32 @@ static ct_status list(void *self, const char *url, ct_entry_visitor visit, void 
     return ct_storage_list(path_of(url), visit, context);
 }
 
+#ifdef WRITABLE
+
+static ct_status create(void *self, const char *url, int64_t bytes, void **writer) {
+    (void)self;
+    return ct_writer_create(path_of(url), bytes, (ct_writer **)writer);
+}
+
+static ct_status append(void *writer, const void *from, int64_t bytes) {
+    return ct_writer_append(writer, from, bytes);
+}
+
+static ct_status commit(void *writer) { return ct_writer_finish(writer, CT_OK); }
+static void discard(void *writer) { (void)ct_writer_finish(writer, CT_ABORTED); }
+
+static ct_status remove_far(void *self, const char *url) {
+    (void)self;
+    return ct_storage_remove(path_of(url));
+}
+
+#define WRITING_SLOTS NULL, create, append, commit, discard, remove_far
+#else
+#define WRITING_SLOTS NULL
+#endif
+
 static const ct_storage_ops ops = {sizeof ops, open_far,     close_far, open_reader,
-                                   read_range, close_reader, list};
+                                   read_range, close_reader, list,      WRITING_SLOTS};
 
 CT_PLUGIN(.kind = CT_KIND_STORAGE, .name = "far", .version = PACKAGE_VERSION,
           .summary = "Local files that seem remote", .ops = &ops)

@@ -6,6 +6,7 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct jsonl_log {
     char *path;
@@ -67,12 +68,25 @@ static ct_status jsonl_open(const ct_options *options, const ct_log_setup *setup
     return CT_OK;
 }
 
-static ct_status jsonl_write(void *self, int64_t step, const ct_metric *metrics, int32_t count) {
-    jsonl_log *log = self;
-    CT_SCOPED char *line = record_line(step, metrics, count);
+static ct_status append(const jsonl_log *log, const char *line) {
     if (fputs(line, log->file) == EOF || fflush(log->file) != 0)
         return ct_fail_errno(CT_FAILED, "cannot write %s", log->path);
     return CT_OK;
+}
+
+static ct_status jsonl_write(void *self, int64_t step, const ct_metric *metrics, int32_t count) {
+    CT_SCOPED char *line = record_line(step, metrics, count);
+    return append(self, line);
+}
+
+static ct_status jsonl_write_other(void *self, int64_t step, const char *data,
+                                   const ct_metric *metrics, int32_t count) {
+    json_auto_t *name = json_string(data);
+    CT_SCOPED char *quoted = json_dumps(name, JSON_ENCODE_ANY);
+    CT_SCOPED char *plain = record_line(step, metrics, count);
+    CT_SCOPED char *line = ct_format("%.*s, \"data\": %s}\n", (int)(strlen(plain) - strlen("}\n")),
+                                     plain, quoted ? quoted : "\"\"");
+    return append(self, line);
 }
 
 static void jsonl_close(void *self) {
@@ -82,8 +96,11 @@ static void jsonl_close(void *self) {
     free(log);
 }
 
-static const ct_log_ops ops = {
-    .size = sizeof ops, .open = jsonl_open, .write = jsonl_write, .close = jsonl_close};
+static const ct_log_ops ops = {.size = sizeof ops,
+                               .open = jsonl_open,
+                               .write = jsonl_write,
+                               .close = jsonl_close,
+                               .write_other = jsonl_write_other};
 
 CT_PLUGIN(.kind = CT_KIND_LOG, .name = "jsonl", .version = PACKAGE_VERSION,
           .summary = "OUTPUT/metrics.jsonl, with a line of JSON for each step", .ops = &ops)

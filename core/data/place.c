@@ -1,0 +1,314 @@
+#include "core/data/place.h"
+
+#include "core/stored/manifest.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const order_names[] = {
+    [CT_ORDER_MIXED] = "mixed", [CT_ORDER_RELEASE_1] = "release 1"};
+
+/* ---- Recording ---- */
+
+static json_t *fingerprint_of(const ct_dataset_source *source) {
+    return json_sprintf("%016llx", (unsigned long long)source->fingerprint);
+}
+
+static json_t *record_sources(const ct_walk *walk, int64_t cursor) {
+    CT_SCOPED int64_t *cursors = ct_order_cursors(&walk->order, cursor);
+    json_t *sources = json_array();
+    for (int32_t i = 0; i < walk->order.count; i++) {
+        const ct_dataset_source *source = &walk->data.sources[i];
+        const ct_strand *strand = &walk->order.strands[i];
+        json_array_append_new(
+            sources,
+            json_pack("{so so sI sI sI sI}", "name", ct_json_text(source->name), "fingerprint",
+                      fingerprint_of(source), "samples", (json_int_t)strand->samples, "quota",
+                      (json_int_t)strand->quota, "start", (json_int_t)strand->start, "cursor",
+                      (json_int_t)cursors[i]));
+    }
+    json_auto_t *resting = json_deep_copy(walk->resting);
+    json_array_extend(sources, resting);
+    return sources;
+}
+
+json_t *ct_place_record(const ct_walk *walk, int64_t cursor) {
+    const ct_order *order = &walk->order;
+    ct_numbering batches = walk->skips.numbering;
+    json_t *skips = json_array();
+    for (int i = 0; i < walk->skips.named_count; i++) {
+        ct_skip skip = walk->skips.named[i];
+        json_array_append_new(
+            skips, json_pack("{s[II] s[II]}", "batches", (json_int_t)skip.batches.first,
+                             (json_int_t)skip.batches.count, "cursors",
+                             (json_int_t)skip.cursors.first, (json_int_t)skip.cursors.count));
+    }
+    return json_pack("{ss sI sI so s{sI sI sI} so}", "order", order_names[order->kind], "anchor",
+                     (json_int_t)order->anchor, "epoch", (json_int_t)order->epoch, "sources",
+                     record_sources(walk, cursor), "batches", "number", (json_int_t)batches.number,
+                     "cursor", (json_int_t)batches.cursor, "size", (json_int_t)batches.size,
+                     "skips", skips);
+}
+
+/* ---- Reading a record ---- */
+
+typedef struct old_source {
+    json_t *record;
+    const char *name, *fingerprint;
+    json_int_t samples, quota, start, cursor; /* a quota of 0: it had already left the mix */
+    bool taken;                               /* by one of today's sources */
+} old_source;
+
+typedef struct old_place {
+    ct_order_kind kind;
+    json_int_t anchor, epoch;
+    old_source *sources;
+    int source_count, active_count;
+    ct_skips skips;
+} old_place;
+
+static bool is_count(json_int_t value) { return value >= 0 && value <= CT_NO_END; }
+
+static bool read_source(json_t *record, old_place *old) {
+    old_source s = {record};
+    if (json_unpack(record, "{ss ss sI sI sI sI}", "name", &s.name, "fingerprint", &s.fingerprint,
+                    "samples", &s.samples, "quota", &s.quota, "start", &s.start, "cursor",
+                    &s.cursor))
+        return false;
+    CT_APPEND(old->sources, old->source_count, s);
+    old->active_count += s.quota > 0;
+    return is_count(s.start) && is_count(s.cursor);
+}
+
+static bool read_skip(json_t *record, old_place *old) {
+    json_int_t n[4];
+    if (json_unpack(record, "{s[II] s[II]}", "batches", &n[0], &n[1], "cursors", &n[2], &n[3]))
+        return false;
+    CT_APPEND(old->skips.named, old->skips.named_count, (ct_skip){{n[0], n[1]}, {n[2], n[3]}});
+    return is_count(n[0]) && n[1] > 0 && n[1] < CT_NO_END && is_count(n[2]) && is_count(n[3]);
+}
+
+static bool read_record(json_t *record, int64_t cursor, old_place *old) {
+    const char *order;
+    json_t *sources, *skips;
+    json_int_t number, first, size;
+    if (json_unpack(record, "{ss sI sI so s{sI sI sI} so}", "order", &order, "anchor", &old->anchor,
+                    "epoch", &old->epoch, "sources", &sources, "batches", "number", &number,
+                    "cursor", &first, "size", &size, "skips", &skips))
+        return false;
+    old->kind =
+        !strcmp(order, order_names[CT_ORDER_RELEASE_1]) ? CT_ORDER_RELEASE_1 : CT_ORDER_MIXED;
+    old->skips.numbering = (ct_numbering){number, first, size};
+    bool sound = !strcmp(order, order_names[old->kind]) && old->anchor >= 0 &&
+                 old->anchor <= cursor && is_count(number) && is_count(first) && size > 0;
+    for (size_t i = 0; sound && i < json_array_size(sources); i++)
+        sound = read_source(json_array_get(sources, i), old);
+    for (size_t i = 0; sound && i < json_array_size(skips); i++)
+        sound = read_skip(json_array_get(skips, i), old);
+    return sound;
+}
+
+/* ---- Which of today's sources is which of the checkpoint's ---- */
+
+typedef bool (*likeness)(const ct_dataset_source *now, const old_source *old);
+
+static bool same_name(const ct_dataset_source *now, const old_source *old) {
+    json_auto_t *name = ct_json_text(now->name);
+    return !strcmp(json_string_value(name), old->name);
+}
+
+static bool same_contents(const ct_dataset_source *now, const old_source *old) {
+    return strtoull(old->fingerprint, NULL, 16) == now->fingerprint;
+}
+
+static bool same_in_both(const ct_dataset_source *now, const old_source *old) {
+    return same_contents(now, old) && same_name(now, old);
+}
+
+/* Paths without weights make one source, whose name lists them. */
+static bool share_a_path(const ct_dataset_source *now, const old_source *old) {
+    CT_SCOPED char *listed = ct_format(", %s, ", old->name);
+    for (const char *path = now->name; old->quota && *path;) {
+        const char *end = strstr(path, ", ");
+        int length = end ? (int)(end - path) : (int)strlen(path);
+        CT_SCOPED char *wanted = ct_format(", %.*s, ", length, path);
+        if (strstr(listed, wanted))
+            return true;
+        path += length + (end ? strlen(", ") : 0);
+    }
+    return false;
+}
+
+static void match_by(likeness alike, const ct_dataset *data, old_place *old, old_source **matches) {
+    for (int32_t i = 0; i < data->count; i++) {
+        for (int j = 0; !matches[i] && j < old->source_count; j++) {
+            if (old->sources[j].taken || !alike(&data->sources[i], &old->sources[j]))
+                continue;
+            matches[i] = &old->sources[j];
+            matches[i]->taken = true;
+        }
+    }
+}
+
+static void match_sources(const ct_dataset *data, old_place *old, old_source **matches) {
+    match_by(same_in_both, data, old, matches);
+    match_by(same_contents, data, old, matches);
+    match_by(same_name, data, old, matches);
+    if (data->count == 1 && old->active_count == 1)
+        match_by(share_a_path, data, old, matches);
+}
+
+/* ---- Going on ---- */
+
+static void tell_of_source(const ct_walk *walk, int32_t index, const old_source *old,
+                           bool rescaled) {
+    const ct_dataset_source *now = &walk->data.sources[index];
+    long long samples = walk->order.strands[index].samples;
+    if (!old)
+        ct_note("changed since the checkpoint: %s is new, and starts at its beginning", now->name);
+    else if (!same_contents(now, old))
+        ct_warn("%s has changed since the checkpoint (it had %lld samples, and has %lld); its "
+                "cursor stays where it was, so samples may be repeated or missed",
+                now->name, (long long)old->samples, samples);
+    else if (samples != old->samples && !rescaled)
+        ct_warn("%s gave %lld samples at the checkpoint, and gives %lld; its cursor stays where it "
+                "was, so samples may be repeated or missed",
+                now->name, (long long)old->samples, samples);
+}
+
+/* A source that has left keeps its cursor, in case it comes back. */
+static void rest_unmatched(ct_walk *walk, const old_place *old, long double scale) {
+    walk->resting = json_array();
+    for (const old_source *s = old->sources; s < old->sources + old->source_count; s++) {
+        if (s->taken)
+            continue;
+        if (s->quota)
+            ct_note("changed since the checkpoint: %s is no longer in the data", s->name);
+        json_t *record = json_deep_copy(s->record);
+        json_object_set_new(record, "quota", json_integer(0));
+        json_object_set_new(record, "cursor", json_integer(ct_cursor_round_up(s->cursor * scale)));
+        json_array_append_new(walk->resting, record);
+    }
+}
+
+static bool is_same_mix(const ct_order *order, const old_place *old, old_source *const *matches) {
+    bool same = old->active_count == order->count && old->epoch == order->epoch;
+    for (int32_t i = 0; same && i < order->count; i++)
+        same = matches[i] == &old->sources[i] && matches[i]->quota == order->strands[i].quota;
+    return same;
+}
+
+/* The same mix goes on as if it had never stopped. Another begins at `cursor`, with each source
+ * where it had come to. */
+static void restore_order(ct_walk *walk, old_place *old, long double scale, int64_t cursor) {
+    ct_order *order = &walk->order;
+    CT_SCOPED old_source **matches = ct_allocate(order->count, sizeof(old_source *));
+    match_sources(&walk->data, old, matches);
+    bool same = scale == 1 && is_same_mix(order, old, matches), any = false;
+    order->anchor = same ? old->anchor : cursor;
+    if (same && !walk->data.ops->measure)
+        order->kind = old->kind;
+    for (int32_t i = 0; i < order->count; i++) {
+        tell_of_source(walk, i, matches[i], scale != 1);
+        if (!matches[i])
+            continue;
+        order->strands[i].start =
+            same ? matches[i]->start : ct_cursor_round_up(matches[i]->cursor * scale);
+        any = true;
+    }
+    rest_unmatched(walk, old, scale);
+    if (!any)
+        ct_warn("the checkpoint was trained on other data, so this data starts at its beginning");
+    if (!same && old->kind == CT_ORDER_RELEASE_1)
+        ct_warn("the mix has changed, and release 1 kept no cursor for each source, so samples may "
+                "be repeated or missed");
+    if (!same && order->count + old->active_count > 2 && ct_skips_next(&walk->skips, cursor))
+        ct_warn("the mix has changed, so the batches that data.skip names hold other samples");
+}
+
+/* The source that a recorded `data.path` names alone, or -1. */
+static int32_t source_named(const ct_dataset *data, const char *path) {
+    size_t length = strlen(path);
+    bool quoted = length > 1 && strchr("\"'", *path) && path[length - 1] == *path;
+    CT_SCOPED char *name = ct_format("%.*s", (int)(quoted ? length - 2 : length), path + quoted);
+    for (int32_t i = 0; i < data->count; i++)
+        if (!strcmp(data->sources[i].name, name))
+            return i;
+    return -1;
+}
+
+/* Release 1 recorded one cursor, and knew the data only by its path. */
+static void restore_unrecorded(ct_walk *walk, const char *config, int64_t cursor) {
+    ct_order *order = &walk->order;
+    CT_SCOPED char *path = ct_config_recorded(config, "data", "path");
+    CT_SCOPED char *own_config = ct_config_text(walk->spec->config);
+    CT_SCOPED char *own_path = ct_config_recorded(own_config, "data", "path");
+    int32_t alone = path && order->count > 1 ? source_named(&walk->data, path) : -1;
+    if (alone >= 0) {
+        order->anchor = order->strands[alone].start = cursor;
+        return;
+    }
+    if (order->count > 1 && *config && cursor > 0 && !walk->data.ops->measure)
+        order->kind = CT_ORDER_RELEASE_1;
+    if (path && own_path && strcmp(path, own_path) != 0 && cursor > 0)
+        ct_warn("data.path has changed, and release 1 kept no cursor for each source, so samples "
+                "may be repeated or missed");
+}
+
+static ct_status read_unrecorded_skips(const ct_walk *walk, const char *config, ct_skips *skips) {
+    CT_SCOPED char *text = ct_config_recorded(config, "data", "skip");
+    CT_SCOPED char *setting = ct_format("skip=%s", text ? text : "");
+    static const ct_option table[] = {{"skip", CT_OPTION_TEXT}, {0}};
+    int64_t batch = ct_config_recorded_int(config, "train", "global_batch");
+    ct_options *options;
+    CT_TRY(ct_options_create(table, (const char *[]){setting, NULL}, &options));
+    ct_status status = ct_skips_read(skips, options, batch > 0 ? batch : walk->spec->global_batch);
+    ct_options_destroy(options);
+    return status;
+}
+
+/* A cursor counts samples, and in a stream of tokens their length is seq_len. */
+static long double cursor_scale(const ct_walk *walk, const char *config) {
+    int64_t was = ct_config_recorded_int(config, "train", "seq_len");
+    return was < 1 || walk->data.ops->measure ? 1 : (long double)was / walk->spec->sequence;
+}
+
+static void warn_of_new_shuffle(const ct_walk *walk, const char *config, long double scale) {
+    CT_SCOPED char *seed = ct_config_recorded(config, "run", "seed");
+    CT_SCOPED char *shuffle = ct_config_recorded(config, "data", "shuffle");
+    const char *cause = NULL;
+    if (shuffle && !ct_option_is(walk->spec->data, "shuffle", shuffle))
+        cause = "data.shuffle";
+    else if (walk->order.shuffle && scale != 1)
+        cause = "seq_len";
+    else if (walk->order.shuffle && seed &&
+             (uint64_t)ct_config_recorded_int(config, "run", "seed") != walk->order.seed)
+        cause = "run.seed";
+    if (cause)
+        ct_warn("%s has changed, so the rest of this epoch is shuffled anew, and may repeat data",
+                cause);
+}
+
+ct_status ct_place_restore(ct_walk *walk, json_t *record, const char *config, int64_t *cursor) {
+    old_place old = {0};
+    ct_status status = CT_OK;
+    if (!record)
+        status = read_unrecorded_skips(walk, config, &old.skips);
+    else if (!read_record(record, *cursor, &old))
+        status =
+            ct_fail(CT_INVALID, "the checkpoint's record of its place in the data is malformed");
+    if (status == CT_OK) {
+        long double scale = cursor_scale(walk, config);
+        ct_skips_resume(&walk->skips, &old.skips, scale, *cursor);
+        *cursor = ct_cursor_round_up(*cursor * scale);
+        if (record)
+            restore_order(walk, &old, scale, *cursor);
+        else
+            restore_unrecorded(walk, config, *cursor);
+        if (*cursor > 0)
+            warn_of_new_shuffle(walk, config, scale);
+    }
+    ct_skips_free(&old.skips);
+    free(old.sources);
+    return status;
+}

@@ -1,0 +1,53 @@
+#include "core/run/advice.h"
+
+#include <string.h>
+
+static void advise_on_schedule(const ct_trainer *t) {
+    const ct_options *options = t->job->spec->optimizer;
+    if (ct_option_real(options, "min_lr") > ct_option_real(options, "lr") &&
+        !ct_option_is(options, "schedule", "constant"))
+        ct_warn("min_lr = %s is above lr = %s, so the rate will rise",
+                ct_option_text(options, "min_lr"), ct_option_text(options, "lr"));
+    if (t->traced.count && t->traced.first >= t->steps)
+        ct_warn("the run's %lld steps end before log.trace begins", (long long)t->steps);
+    if (ct_option_int(options, "warmup_steps") > t->steps)
+        ct_warn("the run's %lld steps end before its warm-up does", (long long)t->steps);
+}
+
+/* A run is best extended from where its rate had not yet fallen. */
+static void advise_on_extension(const ct_trainer *t) {
+    const ct_origin *origin = &t->origin;
+    long long start = json_integer_value(json_object_get(origin->progress, "decay_start"));
+    bool holds_again =
+        t->decay_start > start || ct_option_is(t->job->spec->optimizer, "schedule", "constant");
+    if (start < 1 || origin->position.step <= start || !holds_again)
+        return;
+    const char *slash = strrchr(origin->resumed, '/');
+    CT_SCOPED char *url = ct_format("%.*sstep-%lld", slash ? (int)(slash + 1 - origin->resumed) : 0,
+                                    origin->resumed, start);
+    ct_manifest manifest;
+    bool kept = ct_manifest_read(url, &manifest) == CT_OK;
+    ct_manifest_free(&manifest);
+    ct_warn("the rate had been falling since step %lld, and will now jump back up; to extend the "
+            "run from before the decay, set checkpoint.resume %s %s",
+            start, kept ? "=" : "to a copy of", url);
+}
+
+static void advise_on_idle_run(const ct_trainer *t) {
+    long long asked = ct_spec_limit(t->job->spec, "steps");
+    if (t->position.step > asked)
+        ct_warn("%s is past train.steps = %lld; for that step's weights, name its checkpoint in "
+                "checkpoint.resume",
+                t->origin.resumed, asked);
+    if (t->origin.other_model)
+        ct_warn("the model's settings have changed, and no step is left to train with them; raise "
+                "the run's length");
+}
+
+void ct_trainer_advise(const ct_trainer *t) {
+    advise_on_schedule(t);
+    if (t->position.step < t->last_step)
+        advise_on_extension(t);
+    else
+        advise_on_idle_run(t);
+}
