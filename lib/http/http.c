@@ -2,6 +2,7 @@
 
 #include "lib/common/text.h"
 #include "lib/common/wait.h"
+#include "retry.h"
 
 #include <curl/curl.h>
 #include <errno.h>
@@ -15,9 +16,6 @@
 enum {
     MOST_KEPT_BYTES = 64 << 20, /* of a body or of headers */
     FIRST_CONTACT_RETRIES = 2,  /* a server that has never answered is likely a wrong address */
-    FIRST_PAUSE_MS = 200,
-    LONGEST_PAUSE_MS = 20000,
-    LONGEST_RATE_LIMIT_SECONDS = 300, /* the Hub counts requests in windows this long */
     SECONDS_BETWEEN_NOTICES = 60,
 };
 
@@ -269,29 +267,6 @@ static CURLcode attempt(exchange *call) {
     return call->request->receive && call->received == range.count ? CURLE_OK : code;
 }
 
-static bool is_worth_retrying(const exchange *call, CURLcode code) {
-    if (code != CURLE_OK)
-        return code != CURLE_URL_MALFORMAT && code != CURLE_UNSUPPORTED_PROTOCOL &&
-               code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
-    long status = call->response->status;
-    if (status == 429)
-        return !call->request->hurried;
-    if (status == 408 || status == 500 || (status >= 502 && status <= 504))
-        return true;
-    return call->request->is_transient && call->request->is_transient(call->response);
-}
-
-/* In milliseconds. It doubles with each failure, and comes on top of any that the server asks for.
- * The clock's low digits keep ranks from coming back in step. */
-static int64_t choose_pause(const http_response *response, int failures) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t ceiling = ct_min(LONGEST_PAUSE_MS, (int64_t)FIRST_PAUSE_MS << ct_min(failures, 20));
-    int64_t own = ceiling / 2 + now.tv_nsec % (ceiling / 2);
-    int64_t most = response->status == 429 ? LONGEST_RATE_LIMIT_SECONDS : LONGEST_PAUSE_MS / 1000;
-    return 1000 * ct_max(0, ct_min(http_asked_pause(response), most)) + own;
-}
-
 static void back_off(exchange *call, CURLcode code, int64_t pause, double failing_since) {
     if (ct_now() - failing_since + (double)pause / 1000 > call->client->quiet_seconds) {
         long status = call->response->status;
@@ -323,8 +298,9 @@ static ct_status persist(http_client *client, exchange *call) {
         bool unreachable = code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_CONNECT ||
                            code == CURLE_OPERATION_TIMEDOUT;
         bool hopeless = unreachable && !client->has_answered && failures >= FIRST_CONTACT_RETRIES;
-        if (failures < call->request->retries && !hopeless && is_worth_retrying(call, code)) {
-            back_off(call, code, choose_pause(call->response, failures), failing_since);
+        if (failures < call->request->retries && !hopeless &&
+            retry_is_worthwhile(call->request, call->response, code)) {
+            back_off(call, code, retry_pause(call->response, failures), failing_since);
             continue;
         }
         if (code == CURLE_OK)

@@ -59,8 +59,6 @@ static inline bool http_succeeded(const http_response *response) {
 char *http_header(const http_response *response, const char *name);
 /* A header that is a count, or the count after its last slash; otherwise -1. */
 int64_t http_header_count(const http_response *response, const char *name);
-/* The seconds that the server wants left before the next request, or -1 if it does not say. */
-int64_t http_asked_pause(const http_response *response);
 /* "SCHEME://HOST[:PORT]": the part of a URL that a message may hold. */
 char *http_origin(const char *url);
 /* Percent-encodes all but RFC 3986's unreserved characters and those in `keep`. */

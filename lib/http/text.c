@@ -27,31 +27,6 @@ int64_t http_header_count(const http_response *response, const char *name) {
     return length > 0 && length <= 18 && !digits[length] ? strtoll(digits, NULL, 10) : -1;
 }
 
-/* From a header such as RateLimit: "api";r=0;t=55, which may list several quotas. */
-static int64_t seconds_to_reset(const http_response *response) {
-    CT_SCOPED char *header = http_header(response, "RateLimit");
-    int64_t longest = -1;
-    for (char *quotas = header; quotas;) {
-        int64_t remaining = 0, seconds = -1;
-        for (char *fields = strsep(&quotas, ","); fields;) {
-            const char *field = strsep(&fields, ";");
-            field += strspn(field, " \t");
-            if (strncmp(field, "r=", 2) == 0)
-                remaining = strtoll(field + 2, NULL, 10);
-            else if (strncmp(field, "t=", 2) == 0)
-                seconds = ct_min(strtoll(field + 2, NULL, 10), INT32_MAX);
-        }
-        if (remaining == 0)
-            longest = ct_max(longest, seconds);
-    }
-    return longest;
-}
-
-int64_t http_asked_pause(const http_response *response) {
-    int64_t reset = response->status == 429 ? seconds_to_reset(response) : -1;
-    return ct_max(reset, http_header_count(response, "Retry-After"));
-}
-
 char *http_origin(const char *url) {
     const char *separator = strstr(url, "://"), *host = separator ? separator + 3 : url;
     int scheme_length = (int)(host - url);

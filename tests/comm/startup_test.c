@@ -1,4 +1,5 @@
 /* Ranks that start late, never, or again. The shell functions are in support/faults.bash. */
+#include "lib/common/wait.h"
 #include "tests/support/support.h"
 
 #include <stdlib.h>
@@ -40,6 +41,12 @@ START_TEST(a_restart_that_defeats_a_setting_is_warned_of) {
         assert_contains(result.err, restarts[_i].warning);
     else
         ck_assert_ptr_null(strstr(result.err, "warning"));
+}
+END_TEST
+
+START_TEST(a_wait_is_quiet_for_ten_seconds) {
+    unsetenv("CTRAIN_QUIET_WAIT");
+    ck_assert_double_eq(wait_quiet_seconds(), 10);
 }
 END_TEST
 
@@ -111,6 +118,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_stop_before_the_ranks_meet_asks_for_a_requeue, 0, 2);
     tcase_add_loop_test(tests, a_restart_that_defeats_a_setting_is_warned_of, 0,
                         CT_COUNT(restarts));
+    tcase_add_test(tests, a_wait_is_quiet_for_ten_seconds);
     tcase_add_test(tests, a_rank_says_that_it_cannot_reach_rank_0);
     tcase_add_loop_test(tests, the_missing_ranks_are_named, 0, 2);
     tcase_add_test(tests, a_cache_lock_and_the_rank_behind_it_are_named);

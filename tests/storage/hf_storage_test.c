@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -31,6 +30,7 @@ static const char *_Atomic limit_header;
 /* Stands in for the C library's, in the plugin too. */
 static enum { LOCKS_WORK, LOCKS_ARE_ABSENT, LOCKS_EXCLUDE_NOBODY } locks;
 
+int flock(int descriptor, int operation);
 int flock(int descriptor, int operation) {
     if (locks == LOCKS_WORK)
         return (int)syscall(SYS_flock, descriptor, operation);

@@ -266,6 +266,8 @@ int main(void) {
     setenv("PATH", test_format("%s:%s", test_built(""), setting("PATH", "")), 1);
     /* Suites run side by side, and threads that spin would starve each other. */
     setenv("OMP_WAIT_POLICY", "passive", 0);
+    /* What a run prints must not depend on how busy the machine is. */
+    setenv("CTRAIN_QUIET_WAIT", "1e6", 1);
     setenv("XDG_CACHE_HOME", test_format("%s/cache", root), 1);
     setenv("CASES", test_source("tests/cases"), 1);
 
