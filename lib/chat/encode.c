@@ -1,5 +1,6 @@
 /* A chat as tokens and labels. */
 #include "lib/chat/internal.h"
+#include "lib/common/utf8.h"
 
 #include <ctrain/data.h>
 
@@ -78,7 +79,10 @@ static ct_status label(const transcript *whole, token_encoder *encoder, const st
         offsets[2 * i + 1] = range_end(list->items[i].bytes);
     }
     qsort(offsets, count, sizeof *offsets, by_offset);
-    memcpy(places, offsets, count * sizeof *places);
+    /* A change of case can move the characters within a span. */
+    for (int64_t i = 0; i < count; i++)
+        for (places[i] = offsets[i]; utf8_continues(whole->text.bytes[places[i]]);)
+            places[i]--;
     token_list *tokens = &sample->ids;
     CT_TRY(token_encoder_locate(encoder, whole->text.bytes, whole->text.length, places, count,
                                 tokens));

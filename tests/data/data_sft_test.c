@@ -359,6 +359,7 @@ static const struct {
     {CHAT("{'role': 'user', 'content': 'a', 'train_detail': [{}]}"), "qwen", NULL, "begin_offset"},
     {CHAT("{'role': 'user', 'content': null}"), "qwen", NULL, "needs a string"},
     {CHAT("{'role': 'assistant', 'tool_calls': 'f()'}"), "qwen", NULL, "needs an array"},
+    {"{'tools': '5', 'messages': [" EXCHANGE "]}", "qwen", NULL, "\"tools\" must be an array"},
     {"{'chat_template_kwargs': 1, 'messages': [" EXCHANGE "]}", "qwen", NULL,
      "must be a JSON object"},
     {CHAT(EXCHANGE), "qwen", "chat_template_kwargs=think=1", "must be a JSON object"},

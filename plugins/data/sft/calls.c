@@ -87,7 +87,7 @@ ct_status tools_read(json_t *object, json_t **tools) {
     if (!json_object_get(object, "tools"))
         adopt_functions(object);
     json_t *given = json_object_get(object, "tools");
-    if (json_is_string(given) || json_is_object(given))
+    if ((quoted || json_is_string(given) || json_is_object(given)) && !json_is_array(given))
         return ct_fail(CT_INVALID, "\"tools\" must be an array, or a string that holds one");
     if (!quoted && has_filling(given))
         drop_all_nulls(given);
