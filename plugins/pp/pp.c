@@ -6,6 +6,8 @@
 
 /* Runs times micro-batches. It bounds the simulation's memory, and keeps its ticks in 64 bits. */
 enum { MOST_PASSES = 1 << 22 };
+/* Units times the micro-batches that they hold at once. The host keeps a record of each. */
+enum { MOST_HELD = 1 << 26 };
 
 static const ct_option options[] = {
     {"schedule", CT_OPTION_PLUGIN, "1f1b",
@@ -153,6 +155,37 @@ static ct_status table_for_step(void *self, ct_table *table) {
     return CT_OK;
 }
 
+/* The most that any stage holds, in units times micro-batches. */
+static int64_t most_held(const pipeline_order *order) {
+    int64_t most = 0;
+    for (int32_t s = 0; s < order->split->stages; s++) {
+        const pipeline_stage *stage = &order->stages[s];
+        int64_t held = 0;
+        for (const pipeline_work *work = stage->work; work < stage->work + stage->count; work++) {
+            int64_t units = order->split->runs[work->index].units.count;
+            if (work->kind == CT_FORWARD)
+                held += units;
+            else if (work->kind != CT_BACKWARD_INPUT)
+                held -= units;
+            most = ct_max(most, held);
+        }
+    }
+    return most;
+}
+
+static ct_status order_training(pp *p, const ct_plan *plan) {
+    pipeline_order *order = &p->orders[true];
+    CT_TRY(blame_schedule(p, pipeline_order_training(order, &p->split, plan->micro_batches,
+                                                     p->schedule, p->options)));
+    int64_t held = most_held(order);
+    if (held > MOST_HELD)
+        return ct_option_fail(p->options, "schedule",
+                              "has a stage hold %lld layers' activations at once, and %d is the "
+                              "most (try 1f1b, or raise train.micro_batch)",
+                              (long long)held, MOST_HELD);
+    return CT_OK;
+}
+
 static ct_status schedule(pp *p, ct_plan *plan) {
     if ((int64_t)p->split.count * plan->micro_batches > MOST_PASSES)
         return ct_option_fail(p->options, "size",
@@ -168,8 +201,7 @@ static ct_status schedule(pp *p, ct_plan *plan) {
     pipeline_order *order = &p->orders[plan->training];
     CT_SCOPED pipeline_cost *costs = run_costs(&p->split, plan);
     if (plan->training)
-        CT_TRY(blame_schedule(p, pipeline_order_training(order, &p->split, plan->micro_batches,
-                                                         p->schedule, p->options)));
+        CT_TRY(order_training(p, plan));
     CT_TRY(blame_schedule(p, pipeline_order_simulate(order, costs)));
     if (plan->training)
         p->tables[true] = pipeline_table_of(order, p->axis->place);

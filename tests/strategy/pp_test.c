@@ -95,6 +95,9 @@ START_TEST(bad_settings_say_what_would_work) {
         {"size=2 parallel.pp.split=-1,6", "is not a list of layer counts"},
         {"size=2 parallel.pp.split=2.5,2.5", "is not a list of layer counts"},
         {"size=7 train.global_batch=1M", "raise train.micro_batch"},
+        {"size=2 parallel.pp.schedule=afab model.num_hidden_layers=4096 train.micro_batch=1 "
+         "train.global_batch=40000",
+         "layers' activations at once, and 67108864 is the most (try 1f1b"},
         {"size=2 parallel.again.plugin=pp parallel.again.size=2", "another axis has placed"}};
     for (int i = 0; i < CT_COUNT(cases); i++)
         assert_fails(try_plan("llama", test_format("parallel.pp.%s", cases[i][0]), 0), CT_INVALID,
