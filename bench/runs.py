@@ -17,6 +17,7 @@ class Result:
     peak_bytes: int  # resident, of the largest process
     out: str
     err: str
+    cpu_seconds: float  # of it and the ranks that it started
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -35,7 +36,7 @@ def run(*command: object) -> Result:
         process.returncode = status
         out.seek(0)
         err.seek(0)
-        result = Result(seconds, usage.ru_maxrss * 1024, out.read(), err.read())
+        result = Result(seconds, usage.ru_maxrss * 1024, out.read(), err.read(), usage.ru_utime + usage.ru_stime)
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.err[-1000:]}")
     return result

@@ -27,3 +27,6 @@ tests_mix_test_SOURCES = tests/core/mix_test.c
 
 check_PROGRAMS += tests/experiment_test
 tests_experiment_test_SOURCES = tests/core/experiment_test.c
+
+check_PROGRAMS += tests/step_test
+tests_step_test_SOURCES = tests/core/step_test.c
