@@ -21,8 +21,6 @@ static void request_stop(int signal_number) {
     stop_requested = 1;
 }
 
-static bool is_first(const ct_trainer *t) { return t->job->comm->world.rank == 0; }
-
 /* The passes are those that the whole run will have made by its last step. */
 static void print_data(const ct_trainer *t) {
     const ct_walk *walk = ct_feed_walk(t->feed);
@@ -75,7 +73,7 @@ static void print_summary(const ct_trainer *t) {
 
 static void started(const ct_trainer *t) {
     launch_on_stop_signals(request_stop);
-    if (is_first(t))
+    if (ct_trainer_is_first(t))
         print_summary(t);
 }
 
@@ -111,7 +109,7 @@ static void print_step(const ct_trainer *t, const ct_step_report *step, const ch
 }
 
 static void stepped(const ct_trainer *t, const ct_step_report *step) {
-    if (!is_first(t))
+    if (!ct_trainer_is_first(t))
         return;
     int64_t done = t->position.step - t->origin.position.step;
     typical_seconds += (step->seconds - typical_seconds) / (double)ct_min(ct_max(1, done - 1), 50);
@@ -125,7 +123,7 @@ static void stepped(const ct_trainer *t, const ct_step_report *step) {
 }
 
 static void validated(const ct_trainer *t, const ct_validation *result) {
-    for (int32_t i = 0; is_first(t) && i < result->count; i++) {
+    for (int32_t i = 0; ct_trainer_is_first(t) && i < result->count; i++) {
         const ct_metric *loss = &result->metrics[i];
         const char *source = strchr(loss->name, '/');
         console_line("step %lld/%lld  validation loss %s  perplexity %s%s%s",
@@ -189,7 +187,7 @@ static ct_status train(ct_job *job, cli_arguments *arguments) {
     ct_trainer trainer;
     advise_on_restarts(job->spec);
     CT_TRY(ct_train(job, &observer, &trainer));
-    if (is_first(&trainer))
+    if (ct_trainer_is_first(&trainer))
         print_ending(&trainer, ct_now() - launched);
     arguments->exit_status = trainer.interrupted ? EXIT_REQUEUE : EXIT_DONE;
     return CT_OK;

@@ -1,132 +1,30 @@
 #include "core/data/place.h"
 
+#include "core/data/record.h"
 #include "core/stored/manifest.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const order_names[] = {
-    [CT_ORDER_MIXED] = "mixed", [CT_ORDER_RELEASE_1] = "release 1"};
-
-/* ---- Recording ---- */
-
-static json_t *fingerprint_of(const ct_dataset_source *source) {
-    return json_sprintf("%016llx", (unsigned long long)source->fingerprint);
-}
-
-static json_t *record_sources(const ct_walk *walk, int64_t cursor) {
-    CT_SCOPED int64_t *cursors = ct_order_cursors(&walk->order, cursor);
-    json_t *sources = json_array();
-    for (int32_t i = 0; i < walk->order.count; i++) {
-        const ct_dataset_source *source = &walk->data.sources[i];
-        const ct_strand *strand = &walk->order.strands[i];
-        json_array_append_new(
-            sources,
-            json_pack("{so so sI sI sI sI}", "name", ct_json_text(source->name), "fingerprint",
-                      fingerprint_of(source), "samples", (json_int_t)strand->samples, "quota",
-                      (json_int_t)strand->quota, "start", (json_int_t)strand->start, "cursor",
-                      (json_int_t)cursors[i]));
-    }
-    json_auto_t *resting = json_deep_copy(walk->resting);
-    json_array_extend(sources, resting);
-    return sources;
-}
-
-json_t *ct_place_record(const ct_walk *walk, int64_t cursor) {
-    const ct_order *order = &walk->order;
-    ct_numbering batches = walk->skips.numbering;
-    json_t *skips = json_array();
-    for (int i = 0; i < walk->skips.named_count; i++) {
-        ct_skip skip = walk->skips.named[i];
-        json_array_append_new(
-            skips, json_pack("{s[II] s[II]}", "batches", (json_int_t)skip.batches.first,
-                             (json_int_t)skip.batches.count, "cursors",
-                             (json_int_t)skip.cursors.first, (json_int_t)skip.cursors.count));
-    }
-    return json_pack("{ss sI sI so s{sI sI sI} so}", "order", order_names[order->kind], "anchor",
-                     (json_int_t)order->anchor, "epoch", (json_int_t)order->epoch, "sources",
-                     record_sources(walk, cursor), "batches", "number", (json_int_t)batches.number,
-                     "cursor", (json_int_t)batches.cursor, "size", (json_int_t)batches.size,
-                     "skips", skips);
-}
-
-/* ---- Reading a record ---- */
-
-typedef struct old_source {
-    json_t *record;
-    const char *name, *fingerprint;
-    json_int_t samples, quota, start, cursor; /* a quota of 0: it had already left the mix */
-    bool taken;                               /* by one of today's sources */
-} old_source;
-
-typedef struct old_place {
-    ct_order_kind kind;
-    json_int_t anchor, epoch;
-    old_source *sources;
-    int source_count, active_count;
-    ct_skips skips;
-} old_place;
-
-static bool is_count(json_int_t value) { return value >= 0 && value <= CT_NO_END; }
-
-static bool read_source(json_t *record, old_place *old) {
-    old_source s = {record};
-    if (json_unpack(record, "{ss ss sI sI sI sI}", "name", &s.name, "fingerprint", &s.fingerprint,
-                    "samples", &s.samples, "quota", &s.quota, "start", &s.start, "cursor",
-                    &s.cursor))
-        return false;
-    CT_APPEND(old->sources, old->source_count, s);
-    old->active_count += s.quota > 0;
-    return is_count(s.start) && is_count(s.cursor);
-}
-
-static bool read_skip(json_t *record, old_place *old) {
-    json_int_t n[4];
-    if (json_unpack(record, "{s[II] s[II]}", "batches", &n[0], &n[1], "cursors", &n[2], &n[3]))
-        return false;
-    CT_APPEND(old->skips.named, old->skips.named_count, (ct_skip){{n[0], n[1]}, {n[2], n[3]}});
-    return is_count(n[0]) && n[1] > 0 && n[1] < CT_NO_END && is_count(n[2]) && is_count(n[3]);
-}
-
-static bool read_record(json_t *record, int64_t cursor, old_place *old) {
-    const char *order;
-    json_t *sources, *skips;
-    json_int_t number, first, size;
-    if (json_unpack(record, "{ss sI sI so s{sI sI sI} so}", "order", &order, "anchor", &old->anchor,
-                    "epoch", &old->epoch, "sources", &sources, "batches", "number", &number,
-                    "cursor", &first, "size", &size, "skips", &skips))
-        return false;
-    old->kind =
-        !strcmp(order, order_names[CT_ORDER_RELEASE_1]) ? CT_ORDER_RELEASE_1 : CT_ORDER_MIXED;
-    old->skips.numbering = (ct_numbering){number, first, size};
-    bool sound = !strcmp(order, order_names[old->kind]) && old->anchor >= 0 &&
-                 old->anchor <= cursor && is_count(number) && is_count(first) && size > 0;
-    for (size_t i = 0; sound && i < json_array_size(sources); i++)
-        sound = read_source(json_array_get(sources, i), old);
-    for (size_t i = 0; sound && i < json_array_size(skips); i++)
-        sound = read_skip(json_array_get(skips, i), old);
-    return sound;
-}
-
 /* ---- Which of today's sources is which of the checkpoint's ---- */
 
-typedef bool (*likeness)(const ct_dataset_source *now, const old_source *old);
+typedef bool (*likeness)(const ct_dataset_source *now, const ct_recorded_source *old);
 
-static bool same_name(const ct_dataset_source *now, const old_source *old) {
+static bool same_name(const ct_dataset_source *now, const ct_recorded_source *old) {
     json_auto_t *name = ct_json_text(now->name);
     return !strcmp(json_string_value(name), old->name);
 }
 
-static bool same_contents(const ct_dataset_source *now, const old_source *old) {
+static bool same_contents(const ct_dataset_source *now, const ct_recorded_source *old) {
     return strtoull(old->fingerprint, NULL, 16) == now->fingerprint;
 }
 
-static bool same_in_both(const ct_dataset_source *now, const old_source *old) {
+static bool same_in_both(const ct_dataset_source *now, const ct_recorded_source *old) {
     return same_contents(now, old) && same_name(now, old);
 }
 
 /* Paths without weights make one source, whose name lists them. */
-static bool share_a_path(const ct_dataset_source *now, const old_source *old) {
+static bool share_a_path(const ct_dataset_source *now, const ct_recorded_source *old) {
     CT_SCOPED char *listed = ct_format(", %s, ", old->name);
     for (const char *path = now->name; old->quota && *path;) {
         const char *end = strstr(path, ", ");
@@ -139,7 +37,8 @@ static bool share_a_path(const ct_dataset_source *now, const old_source *old) {
     return false;
 }
 
-static void match_by(likeness alike, const ct_dataset *data, old_place *old, old_source **matches) {
+static void match_by(likeness alike, const ct_dataset *data, ct_recorded_place *old,
+                     ct_recorded_source **matches) {
     for (int32_t i = 0; i < data->count; i++) {
         for (int j = 0; !matches[i] && j < old->source_count; j++) {
             if (old->sources[j].taken || !alike(&data->sources[i], &old->sources[j]))
@@ -150,7 +49,8 @@ static void match_by(likeness alike, const ct_dataset *data, old_place *old, old
     }
 }
 
-static void match_sources(const ct_dataset *data, old_place *old, old_source **matches) {
+static void match_sources(const ct_dataset *data, ct_recorded_place *old,
+                          ct_recorded_source **matches) {
     match_by(same_in_both, data, old, matches);
     match_by(same_contents, data, old, matches);
     match_by(same_name, data, old, matches);
@@ -160,7 +60,7 @@ static void match_sources(const ct_dataset *data, old_place *old, old_source **m
 
 /* ---- Going on ---- */
 
-static void tell_of_source(const ct_walk *walk, int32_t index, const old_source *old,
+static void tell_of_source(const ct_walk *walk, int32_t index, const ct_recorded_source *old,
                            bool rescaled) {
     const ct_dataset_source *now = &walk->data.sources[index];
     long long samples = walk->order.strands[index].samples;
@@ -177,9 +77,9 @@ static void tell_of_source(const ct_walk *walk, int32_t index, const old_source 
 }
 
 /* A source that has left keeps its cursor, in case it comes back. */
-static void rest_unmatched(ct_walk *walk, const old_place *old, long double scale) {
+static void rest_unmatched(ct_walk *walk, const ct_recorded_place *old, long double scale) {
     walk->resting = json_array();
-    for (const old_source *s = old->sources; s < old->sources + old->source_count; s++) {
+    for (const ct_recorded_source *s = old->sources; s < old->sources + old->source_count; s++) {
         if (s->taken)
             continue;
         if (s->quota)
@@ -191,7 +91,8 @@ static void rest_unmatched(ct_walk *walk, const old_place *old, long double scal
     }
 }
 
-static bool is_same_mix(const ct_order *order, const old_place *old, old_source *const *matches) {
+static bool is_same_mix(const ct_order *order, const ct_recorded_place *old,
+                        ct_recorded_source *const *matches) {
     bool same = old->active_count == order->count && old->epoch == order->epoch;
     for (int32_t i = 0; same && i < order->count; i++)
         same = matches[i] == &old->sources[i] && matches[i]->quota == order->strands[i].quota;
@@ -200,9 +101,11 @@ static bool is_same_mix(const ct_order *order, const old_place *old, old_source 
 
 /* The same mix goes on as if it had never stopped. Another begins at `cursor`, with each source
  * where it had come to. */
-static void restore_order(ct_walk *walk, old_place *old, long double scale, int64_t cursor) {
+static void restore_order(ct_walk *walk, ct_recorded_place *old, long double scale,
+                          int64_t cursor) {
     ct_order *order = &walk->order;
-    CT_SCOPED old_source **matches = ct_allocate(order->count, sizeof(old_source *));
+    CT_SCOPED ct_recorded_source **matches =
+        ct_allocate(order->count, sizeof(ct_recorded_source *));
     match_sources(&walk->data, old, matches);
     bool same = scale == 1 && is_same_mix(order, old, matches), any = false;
     order->anchor = same ? old->anchor : cursor;
@@ -290,11 +193,11 @@ static void warn_of_new_shuffle(const ct_walk *walk, const char *config, long do
 }
 
 ct_status ct_place_restore(ct_walk *walk, json_t *record, const char *config, int64_t *cursor) {
-    old_place old = {0};
+    ct_recorded_place old = {0};
     ct_status status = CT_OK;
     if (!record)
         status = read_unrecorded_skips(walk, config, &old.skips);
-    else if (!read_record(record, *cursor, &old))
+    else if (!ct_record_read(record, *cursor, &old))
         status =
             ct_fail(CT_INVALID, "the checkpoint's record of its place in the data is malformed");
     if (status == CT_OK) {
@@ -308,7 +211,6 @@ ct_status ct_place_restore(ct_walk *walk, json_t *record, const char *config, in
         if (*cursor > 0)
             warn_of_new_shuffle(walk, config, scale);
     }
-    ct_skips_free(&old.skips);
-    free(old.sources);
+    ct_record_free(&old);
     return status;
 }

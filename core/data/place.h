@@ -1,12 +1,9 @@
-/* The place in the data as a checkpoint records it, and the way back to it when the data, the mix
- * or the batch may have changed. */
+/* The way back to a checkpoint's place in the data, when the data, the mix or the batch may have
+ * changed. */
 #ifndef CORE_DATA_PLACE_H
 #define CORE_DATA_PLACE_H
 
 #include "core/data/walk.h"
-
-/* A new reference. */
-json_t *ct_place_record(const ct_walk *walk, int64_t cursor);
 
 /* Sets a walk that has just been opened to go on from a checkpoint's `*cursor`, which it may
  * rescale, and says what has changed. `record` is NULL in a checkpoint of release 1 or of another

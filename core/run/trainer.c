@@ -1,9 +1,9 @@
 #include "core/run/trainer.h"
 
-#include "core/data/place.h"
+#include "core/data/record.h"
 #include "core/ports/device.h"
-#include "core/run/advice.h"
 #include "core/run/rate.h"
+#include "core/run/setup.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,86 +11,10 @@
 
 enum { FLAG_STOP, FLAG_SAVING, FLAG_BAD_DATA, FLAG_EVICTED, MOST_SKIPS_IN_A_ROW = 20 };
 
-static bool is_first(const ct_trainer *t) { return t->job->comm->world.rank == 0; }
-
-static ct_status open_inputs(ct_trainer *t) {
-    const ct_spec *spec = t->job->spec;
-    CT_SCOPED ct_range *traced = NULL;
-    int count = 0;
-    CT_TRY(ct_spec_check_limit(spec));
-    CT_TRY(ct_option_ranges(spec->log, "trace", &traced, &count));
-    if (count > 1)
-        return ct_option_fail(spec->log, "trace", "must be one range of steps, as in 3-5");
-    t->traced = count ? traced[0] : (ct_range){0};
-    CT_TRY(ct_feed_open(t->job->rank->layout, CT_FEED_TRAINING, &t->feed));
-    ct_status status = ct_feed_open(t->job->rank->layout, CT_FEED_VALIDATION, &t->validation);
-    return status == CT_NOT_FOUND ? CT_OK : status;
-}
-
-static int64_t steps_left(const ct_trainer *t) {
-    int64_t tokens = ct_spec_limit(t->job->spec, "max_tokens");
-    if (tokens < INT64_MAX)
-        tokens -= t->position.tokens;
-    int64_t steps = ct_spec_limit(t->job->spec, "steps") - t->position.step;
-    return ct_walk_steps(ct_feed_walk(t->feed), t->position.samples, tokens, steps);
-}
-
-static ct_status restore(ct_trainer *t) {
-    ct_job *job = t->job;
-    const ct_origin *origin = &t->origin;
-    CT_TRY(ct_rank_restore(job->rank, job->comm, t->observer->restarted_after, &t->origin));
-    t->position = origin->position;
-    if (!origin->resumed)
-        return CT_OK;
-    CT_TRY(ct_comm_agree(job->comm, ct_place_restore(ct_feed_walk(t->feed),
-                                                     json_object_get(origin->progress, "data"),
-                                                     origin->config, &t->position.samples)));
-    int64_t owed = is_first(t) && t->validation &&
-                   ct_evaluations_owed(job->spec, origin->run) == t->position.step;
-    CT_TRY(ct_host_reduce(job->comm, &owed, 1, CT_MAX));
-    t->owes_validation = owed && t->position.step > 0;
-    return CT_OK;
-}
-
-/* For the first rank. A run with nothing to do writes nothing. */
-static ct_status start_output(ct_trainer *t) {
-    bool trains = t->position.step < t->last_step;
-    if (!trains && !t->owes_validation)
-        return CT_OK;
-    if (trains)
-        CT_TRY(ct_locks_claim_remote(&t->output.locks, t->job->spec));
-    CT_TRY(ct_output_start_logs(&t->output, t->origin.run, t->position.step));
-    ct_evaluations_begin(&t->output, t->job->rank->layout, &t->origin,
-                         ct_measured_of(t->validation, true));
-    return CT_OK;
-}
-
-static ct_status set_up(ct_trainer *t) {
-    ct_job *job = t->job;
-    CT_TRY(ct_job_plan(job));
-    CT_TRY(ct_comm_agree(job->comm, open_inputs(t)));
-    CT_TRY(ct_comm_agree(job->comm,
-                         is_first(t) ? ct_output_open(&t->output, job->spec, true) : CT_OK));
-    CT_TRY(ct_job_start(job, t->feed));
-    CT_TRY(restore(t));
-
-    t->steps = t->position.step + steps_left(t);
-    t->last_step = ct_min(t->steps, ct_spec_limit(job->spec, "stop_at_step"));
-    t->decay_start = ct_decay_start(job->spec->optimizer, t->steps);
-    if (is_first(t))
-        ct_trainer_advise(t);
-    ct_saver_setup saving = {.origin = &t->origin,
-                             .tokenizer = ct_feed_describe(t->feed)->tokenizer,
-                             .decay_start = t->decay_start,
-                             .trains = t->position.step < t->last_step};
-    CT_TRY(ct_saver_open(job->rank->state, job->comm, &saving, &t->saver));
-    return ct_comm_agree(job->comm, is_first(t) ? start_output(t) : CT_OK);
-}
-
 /* For a manifest. A new reference. */
 static json_t *progress_of(const ct_trainer *t) {
     json_t *progress = json_pack("{si so sI}", "version", CT_PROGRESS_VERSION, "data",
-                                 ct_place_record(ct_feed_walk(t->feed), t->position.samples),
+                                 ct_record_write(ct_feed_walk(t->feed), t->position.samples),
                                  "decay_start", (json_int_t)t->decay_start);
     if (*t->origin.initial_weights.text)
         json_object_set_new(progress, "initial_weights",
@@ -100,8 +24,9 @@ static json_t *progress_of(const ct_trainer *t) {
 
 /* Collective. Fails if another run has taken this one's folders. */
 static ct_status guard_output(ct_trainer *t) {
-    return ct_comm_agree(t->job->comm,
-                         is_first(t) ? ct_output_guard(&t->output, t->position.step, true) : CT_OK);
+    return ct_comm_agree(t->job->comm, ct_trainer_is_first(t)
+                                           ? ct_output_guard(&t->output, t->position.step, true)
+                                           : CT_OK);
 }
 
 static ct_status save(ct_trainer *t, bool last) {
@@ -203,7 +128,8 @@ static ct_status take_step(ct_trainer *t, const ct_step_data **data, double bega
                          : CT_OK;
     CT_SCOPED char *fault = next == CT_OK ? NULL : ct_format("%s", ct_error());
     double seconds = fmax(t->step_seconds, ct_now() - began);
-    bool evicted = is_first(t) && ct_output_guard(&t->output, t->position.step, false) != CT_OK;
+    bool evicted =
+        ct_trainer_is_first(t) && ct_output_guard(&t->output, t->position.step, false) != CT_OK;
     *outcome = (ct_outcome){.flags = {[FLAG_STOP] = *t->observer->stop || out_of_time(t, seconds),
                                       [FLAG_SAVING] = ct_saver_busy(t->saver),
                                       [FLAG_BAD_DATA] = next != CT_OK,
@@ -267,7 +193,7 @@ static ct_status make_up_validation(ct_trainer *t) {
     CT_TRY(validate(t, is_told_to_stop));
     ct_job_set_timeout(t->job, CT_LONG_TIMEOUT);
     t->interrupted = t->owes_validation;
-    if (is_first(t) && !t->owes_validation)
+    if (ct_trainer_is_first(t) && !t->owes_validation)
         ct_evaluations_owe(t->job->spec, t->origin.run, 0);
     return CT_OK;
 }
@@ -282,7 +208,7 @@ static ct_status validate_if_due(ct_trainer *t) {
     if (!t->owes_validation)
         return CT_OK;
     t->interrupted = spec->format || t->position.step < t->last_step;
-    if (is_first(t) && spec->format)
+    if (ct_trainer_is_first(t) && spec->format)
         ct_evaluations_owe(spec, t->origin.run, t->position.step);
     return CT_OK;
 }
@@ -330,7 +256,7 @@ static ct_status rescue_saves(ct_trainer *t, ct_status status) {
 }
 
 static ct_status train(ct_trainer *t) {
-    CT_TRY(set_up(t));
+    CT_TRY(ct_trainer_set_up(t));
     t->observer->started(t);
     if (t->owes_validation)
         CT_TRY(make_up_validation(t));
@@ -340,7 +266,7 @@ static ct_status train(ct_trainer *t) {
         return ct_comm_recover(t->job->comm) ? rescue_saves(t, status) : status;
     if (t->position.step >= t->steps && t->job->spec->export_format)
         CT_TRY(export_weights(t));
-    else if (is_first(t))
+    else if (ct_trainer_is_first(t))
         ct_saver_review_export(t->saver, t->position);
     return ct_comm_agree(t->job->comm, ct_output_check(&t->output));
 }

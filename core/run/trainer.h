@@ -44,6 +44,10 @@ struct ct_trainer {
     ct_range traced;      /* steps, from 0 */
 };
 
+static inline bool ct_trainer_is_first(const ct_trainer *t) {
+    return t->job->comm->world.rank == 0;
+}
+
 /* Collective, on a job that has joined. `trainer` holds the results afterwards. */
 ct_status ct_train(ct_job *job, const ct_observer *observer, ct_trainer *trainer);
 

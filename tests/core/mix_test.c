@@ -2,6 +2,7 @@
 #include "core/base/message.h"
 #include "core/data/pack.h"
 #include "core/data/place.h"
+#include "core/data/record.h"
 #include "tests/support/data.h"
 #include "tests/support/planning.h"
 
@@ -58,7 +59,7 @@ static void end(run *r) {
 }
 
 static void resume(run *r, const char *lines) {
-    json_auto_t *record = ct_place_record(&r->walk, r->cursor);
+    json_auto_t *record = ct_record_write(&r->walk, r->cursor);
     CT_SCOPED char *config = ct_config_text(r->spec->config);
     int64_t cursor = r->cursor;
     end(r);
@@ -241,7 +242,7 @@ START_TEST(a_malformed_record_is_refused) {
         {"skips", "[{\"batches\": [0, 0], \"cursors\": [0, 4]}]"}};
     write_three();
     run r = start("path = a.bin");
-    json_auto_t *record = ct_place_record(&r.walk, 0);
+    json_auto_t *record = ct_record_write(&r.walk, 0);
     json_object_set_new(record, faults[_i][0], json_loads(faults[_i][1], JSON_DECODE_ANY, NULL));
     assert_fails(ct_place_restore(&r.walk, record, "", &r.cursor), CT_INVALID, "malformed");
     end(&r);
