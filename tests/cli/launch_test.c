@@ -19,6 +19,12 @@ __attribute__((constructor)) static void become_script(void) {
         execlp("bash", "bash", "-c", script, (char *)NULL);
 }
 
+/* Stands in for the C library's. The launcher must not pass the escape on to a terminal. */
+int gethostname(char *name, size_t len) {
+    stpncpy(name, "node\033[2J", len);
+    return 0;
+}
+
 #define READY "echo $$ > new.$CTRAIN_RANK; mv new.$CTRAIN_RANK ready.$CTRAIN_RANK; "
 #define IDLE "while :; do sleep 0.02; done"
 
@@ -110,10 +116,8 @@ START_TEST(a_death_is_named_once_and_ends_the_rest) {
     pid_t ranks[] = {await_rank(0), await_rank(1), await_rank(2)};
     kill(ranks[1], SIGALRM);
     ck_assert_int_eq(finish(launcher), 1);
-    char host[256] = "";
-    gethostname(host, sizeof host - 1);
     ck_assert_str_eq(test_read("errors"),
-                     test_format("ctrain: rank 1 on %s died of signal %d (%s)\n", host, SIGALRM,
+                     test_format("ctrain: rank 1 on node?[2J died of signal %d (%s)\n", SIGALRM,
                                  strsignal(SIGALRM)));
     for (int rank = 0; rank < 3; rank++) {
         ck_assert_int_eq(kill(ranks[rank], 0), -1);
