@@ -1,5 +1,5 @@
 EXTRA_DIST += bench/batch bench/checkpoint bench/cpu bench/dp-scaling bench/gpu bench/gpu_children.py \
-	bench/gpu_runs.py bench/gpu_torch.py bench/iobench bench/models bench/packing bench/parameters \
+	bench/gpu_runs.py bench/gpu_torch.py bench/iobench bench/kept bench/models bench/packing bench/parameters \
 	bench/pipeline-idle bench/planner bench/runs.py bench/tokenizer.py \
 	bench/torch_baseline.py
 

@@ -106,6 +106,36 @@ START_TEST(an_odd_vocabulary_on_a_gpu) {
 }
 END_TEST
 
+/* ---- The embedding's gradient, over more rows than are sorted at once ---- */
+
+static void add_many_rows(rig *r) {
+    enum { ROWS = 16384 + 300, ENTRIES = 7, WIDTH = 4 };
+    r->dtype = CT_F32;
+    r->layout = RIG_STRIDED;
+    rig_next(r, "two slabs");
+    tensor *table = rig_tensor(r, ENTRIES, WIDTH, CT_F32, 0),
+           *x = rig_tensor(r, ROWS, WIDTH, CT_F32, 0);
+    tensor *tokens = rig_vector(r, ROWS, CT_I32, 0);
+    double *expected = rig_doubles(r, count_of(table));
+    for (int64_t row = 0; row < ROWS; row++) {
+        int64_t token = rig_below(r, ENTRIES);
+        tokens->values[row] = (double)token;
+        for (int i = 0; i < WIDTH; i++)
+            expected[token * WIDTH + i] += x->values[row * WIDTH + i] = (double)rig_below(r, 5);
+    }
+    rig_upload(r, x);
+    rig_upload(r, tokens);
+    RIG_KERNEL(r, embed_backward, ct_embed_args, .table = table->matrix, .x = x->matrix,
+               .tokens = tokens->matrix.data, .frozen_token = -1, .scale = 1);
+    rig_expect_within(r, "the table's gradient", table, expected, 0);
+}
+
+START_TEST(an_embeddings_rows_are_sorted_in_slabs) {
+    run_rig(_i ? "cuda" : emulator(), (const char *[]){"self_check=false", NULL}, false,
+            add_many_rows);
+}
+END_TEST
+
 /* ---- What cuBLASLt's manual does not list goes to the plain kernel ---- */
 
 static const struct unlisted {
@@ -254,6 +284,7 @@ Suite *test_suite(void) {
     int cases = test_case_count(conformance_device);
     TCase *tests = test_case(suite, "gpu");
     tcase_add_test(tests, an_odd_vocabulary_on_a_gpu);
+    tcase_add_loop_test(tests, an_embeddings_rows_are_sorted_in_slabs, 1, 2);
     tcase_add_test(tests, no_card_is_not_found);
     tcase_add_test(tests, tuning_keeps_sums_and_is_remembered_on_a_gpu);
 
@@ -263,6 +294,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, fp8_quantises_and_scans_no_more_than_it_must);
     tcase_add_test(tests, an_odd_vocabulary_is_split);
     tcase_add_loop_test(tests, the_emulator_refuses_what_the_manual_does, 0, CT_COUNT(unlisted));
+    tcase_add_loop_test(tests, an_embeddings_rows_are_sorted_in_slabs, 0, 1);
     tcase_add_test(tests, tiny_values_are_quantized);
     tcase_add_test(tests, tuning_keeps_sums_and_is_remembered);
     tcase_add_loop_test(tests, a_rank_gets_its_card, 0, CT_COUNT(choices));

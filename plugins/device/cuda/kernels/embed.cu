@@ -3,6 +3,7 @@
 #include "common.cuh"
 
 constexpr int32_t NO_TOKEN = INT32_MAX;
+constexpr int64_t SLAB_ROWS = 16384;
 
 /* The table's row for a row of x, or NO_TOKEN. */
 static DEVICE int32_t table_row(const ct_embed_args &args, int64_t row) {
@@ -43,8 +44,8 @@ static DEVICE int32_t sort_key(const ct_embed_args &args, int64_t row) {
     return counts ? table_row(args, row) : NO_TOKEN;
 }
 
-/* Each row finds its place by counting the rows that come before it. That is quadratic, but a
- * comparison is tiny beside what attention spends on the same pair of rows. */
+/* Each row finds its place by counting the rows that come before it. That is quadratic, so a
+ * micro-batch is taken in slabs of SLAB_ROWS. */
 static __global__ void sort_rows(ct_embed_args args, Place *order) {
     __shared__ int32_t keys[THREADS];
     int64_t row = (int64_t)blockIdx.x * THREADS + threadIdx.x;
@@ -91,10 +92,11 @@ static __global__ void add_runs(ct_embed_args args, const Place *order) {
     });
 }
 
-int64_t embed_backward_scratch_bytes(int64_t rows) { return rows * (int64_t)sizeof(Place); }
+int64_t embed_backward_scratch_bytes(int64_t rows) {
+    return ct_min(rows, SLAB_ROWS) * (int64_t)sizeof(Place);
+}
 
-cudaError_t launch_embed_backward(cudaStream_t stream, const ct_embed_args *args, void *scratch) {
-    Place *order = static_cast<Place *>(scratch);
+static cudaError_t add_slab(cudaStream_t stream, const ct_embed_args *args, Place *order) {
     LAUNCH_TRY(
         launch(sort_rows, stream, ct_divide_up(args->x.rows, THREADS), THREADS, *args, order));
     bool wide = is_wide(args->table) && is_wide(args->x);
@@ -105,4 +107,14 @@ cudaError_t launch_embed_backward(cudaStream_t stream, const ct_embed_args *args
                           blocks_for(args->x.rows * args->x.columns / N), THREADS, *args, order);
         });
     });
+}
+
+cudaError_t launch_embed_backward(cudaStream_t stream, const ct_embed_args *args, void *scratch) {
+    for (int64_t first = 0; first < args->x.rows; first += SLAB_ROWS) {
+        ct_embed_args slab = *args;
+        slab.x = ct_matrix_rows(args->x, first, ct_min(SLAB_ROWS, args->x.rows - first));
+        slab.tokens += first;
+        LAUNCH_TRY(add_slab(stream, &slab, static_cast<Place *>(scratch)));
+    }
+    return cudaSuccess;
 }
