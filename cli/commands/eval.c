@@ -32,7 +32,8 @@ static ct_status load_own(ct_job *job, ct_origin *origin) {
     ct_manifest manifest;
     if (ct_manifest_read(job->spec->weights, &manifest) == CT_OK) {
         origin->position = manifest.position;
-        origin->config = ct_format("%s", manifest.config);
+        origin->other_model =
+            strcmp(manifest.identity, ct_model_identity(job->rank->layout->model)) != 0;
         snprintf(origin->run, sizeof origin->run, "%s", manifest.run);
         memcpy(origin->saved_by, origin->run, sizeof origin->run);
     }

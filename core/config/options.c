@@ -118,22 +118,32 @@ ct_status ct_option_plugin(const ct_options *options, const char *name, ct_kind 
     return ct_options_bind((ct_options *)options, (*plugin)->options);
 }
 
-/* Whether a key means one thing in whichever section it is written. `format` in [data] is not the
- * checkpoint's, and `max_tokens` there is not the run's length. */
-static bool has_one_meaning(const char *key, const ct_options *written_in) {
-    static const char *const everywhere[] = {"lr",     "seed",   "steps",     "epochs",
-                                             "beta1",  "beta2",  "precision", "recompute",
-                                             "resume", "shuffle"};
-    static const char *const nowhere[] = {"max_tokens", "max_samples", "timeout"};
-    for (int i = 0; i < CT_COUNT(nowhere); i++)
-        if (!strcmp(key, nowhere[i]))
-            return false;
-    for (int i = 0; i < CT_COUNT(everywhere); i++)
-        if (!strcmp(key, everywhere[i]))
+/* Whether a key that `home` has means the same where it was written. `format` in [data] is not the
+ * checkpoint's, and `steps` in [log] is not the run's length. */
+static bool means_the_same(const char *key, const char *written_in, const char *home) {
+    static const struct {
+        const char *keys, *sections;
+    } misplaced[] = {
+        {" lr min_lr warmup_steps schedule decay_steps beta1 beta2 weight_decay clip ",
+         " run train "},
+        {" resume keep_every export export_dtype shuffle skip max_samples ", " run train "},
+        {" steps max_tokens epochs stop_at_step time_limit ", " run optimizer "},
+        {" seq_len global_batch micro_batch validate_every validation_samples epochs ",
+         " run model data optimizer "},
+        {" recompute ", " run model "},
+        {" seed ", " train model data "},
+        {" precision device output deterministic max_restarts ", " train "}};
+    CT_SCOPED char *word = ct_format(" %s ", key);
+    CT_SCOPED char *section = ct_format(" %s ", written_in);
+    bool listed = false;
+    for (int i = 0; i < CT_COUNT(misplaced); i++) {
+        if (strstr(misplaced[i].keys, word) && strstr(misplaced[i].sections, section))
             return true;
-    bool is_general = !strcmp(written_in->name, "run") || !strcmp(written_in->name, "train");
-    return strchr(key, '_') || (is_general && (!strcmp(key, "output") || !strcmp(key, "device") ||
-                                               !strcmp(key, "schedule") || !strcmp(key, "clip")));
+        listed |= strstr(misplaced[i].keys, word) != NULL;
+    }
+    /* The model's and the data's longer names, such as hidden_size, explain themselves. */
+    return !listed && strchr(key, '_') && (!strcmp(home, "model") || !strcmp(home, "data")) &&
+           strstr(" run train model data ", section);
 }
 
 /* The only section that has the key, or NULL. */
@@ -153,7 +163,7 @@ static ct_status unknown_key(const ct_options *options, const ct_entry *entry,
                              const ct_config *others) {
     ct_error_set("%s: unknown key \"%s\" in [%s]", entry->place, entry->key, options->name);
     const ct_options *home = home_of(entry->key, others);
-    if (home && has_one_meaning(entry->key, options))
+    if (home && means_the_same(entry->key, options->name, home->name))
         return ct_fail(CT_INVALID, "%s (it belongs in [%s])", ct_error(), home->name);
     const char *best = NULL;
     int score = 0;

@@ -114,19 +114,27 @@ static size_t common_ending(const char *a, const char *b) {
 }
 
 static char *label_of(const ct_dataset *data, int32_t source) {
-    const char *name = data->sources[source].name;
+    /* A lone source may be a list of paths. */
+    const char *whole = data->sources[source].name;
+    const char *more = data->count == 1 ? strstr(whole, ", /") : NULL;
+    CT_SCOPED char *name =
+        ct_format("%.*s", (int)(more ? (size_t)(more - whole) : strlen(whole)), whole);
     size_t shared = 0;
     int repeats = 0;
     for (int32_t i = 0; i < data->count; i++) {
         const char *other = data->sources[i].name;
-        if (!strcmp(other, name))
+        if (!strcmp(other, whole))
             repeats += i < source;
         else
             shared = ct_max((int64_t)shared, (int64_t)common_ending(name, other));
     }
     const char *start = name + strlen(name) - shared;
-    /* Back to the start of the file or folder in which the names first differ. */
+    /* Back to the file or folder in which the names first differ, or the last before a wildcard. */
     start -= start > name;
+    const char *wildcard = strpbrk(name, "*?[");
+    const char *folder_end = wildcard ? memrchr(name, '/', wildcard - name) : NULL;
+    if (folder_end && folder_end < start)
+        start = folder_end;
     while (start > name && start[-1] != '/')
         start--;
     /* It names a metric, so it must be UTF-8. */
@@ -134,6 +142,7 @@ static char *label_of(const ct_dataset *data, int32_t source) {
     utf8_append_repaired(&label, start, (int64_t)strlen(start));
     CT_SCOPED char *number = ct_format("#%d", repeats + 1);
     text_add(&label, repeats ? number : "");
+    text_add(&label, more ? " and others" : "");
     return label.bytes;
 }
 

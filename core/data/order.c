@@ -9,8 +9,8 @@ enum { FEISTEL_ROUNDS = 8 };
 
 #define LONGEST_EPOCH 1e15
 
-/* SplitMix64's finaliser. */
-static uint64_t mix(uint64_t x) {
+/* SplitMix64's finaliser, which leaves 0 as it is. */
+static uint64_t scramble(uint64_t x) {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
     x = (x ^ x >> 27) * 0x94d049bb133111eb;
     return x ^ x >> 31;
@@ -21,11 +21,12 @@ int64_t ct_shuffled(int64_t position, int64_t count, uint64_t seed, uint64_t epo
     int half = 2;
     while (half < 32 && (uint64_t)count > UINT64_C(1) << 2 * half)
         half++;
-    uint64_t mask = (UINT64_C(1) << half) - 1, key = mix(mix(seed + 1) + epoch), x = position;
+    uint64_t mask = (UINT64_C(1) << half) - 1, key = scramble(scramble(seed + 1) + epoch),
+             x = position;
     do {
         uint64_t left = x >> half, right = x & mask;
         for (uint64_t round = 0; round < FEISTEL_ROUNDS; round++) {
-            uint64_t mixed = left ^ (mix(key + (round << 32 | right)) & mask);
+            uint64_t mixed = left ^ (scramble(key + (round << 32 | right)) & mask);
             left = right;
             right = mixed;
         }
@@ -35,13 +36,6 @@ int64_t ct_shuffled(int64_t position, int64_t count, uint64_t seed, uint64_t epo
 }
 
 /* ---- Setting an order up ---- */
-
-/* A source that is listed twice gets another order the second time. */
-static uint64_t seed_of(const ct_dataset *data, int32_t source, uint64_t seed) {
-    for (int32_t i = 0; i < source; i++)
-        seed += data->sources[i].fingerprint == data->sources[source].fingerprint;
-    return seed;
-}
 
 /* An epoch lasts until every source has been read, and repeats those that end sooner. */
 static ct_status set_quotas(ct_order *order, const ct_dataset *data) {
@@ -85,19 +79,22 @@ ct_status ct_order_mix(ct_order *order, const ct_dataset *data, int64_t most, bo
         strand->first = data->sources[i].first;
         strand->samples = ct_min(data->sources[i].samples, shares[i]);
         strand->share = shares[i];
-        strand->seed = seed_of(data, i, seed);
+        strand->salt = i;
     }
     return CT_OK;
 }
 
-void ct_order_in_turn(ct_order *order, const ct_dataset *data, int64_t most) {
-    int64_t total = data->info.samples;
+void ct_order_in_turn(ct_order *order, const ct_dataset *data, const ct_order *mix, int64_t most) {
     *order = (ct_order){.kind = CT_ORDER_IN_TURN,
                         .strands = ct_allocate(data->count, sizeof *order->strands),
                         .count = data->count};
+    int64_t total = 0;
+    for (int32_t i = 0; i < order->count; i++)
+        total += mix ? mix->strands[i].samples : data->sources[i].samples;
     for (int32_t i = 0; i < order->count; i++) {
         const ct_dataset_source *source = &data->sources[i];
-        int64_t taken = ct_max(1, spread_before(source->samples, ct_min(most, total), total));
+        int64_t samples = mix ? mix->strands[i].samples : source->samples;
+        int64_t taken = ct_max(samples > 0, spread_before(samples, ct_min(most, total), total));
         order->strands[i] =
             (ct_strand){.first = source->first, .samples = taken, .quota = taken, .share = taken};
         order->epoch += taken;
@@ -129,8 +126,9 @@ static int32_t source_at(const ct_order *order, int64_t *place) {
 int64_t ct_order_sample(const ct_order *order, int32_t source, int64_t cursor) {
     const ct_strand *strand = &order->strands[source];
     int64_t position = cursor % strand->samples, pass = cursor / strand->samples;
+    uint64_t seed = order->seed ^ scramble(strand->salt);
     return strand->first +
-           (order->shuffle ? ct_shuffled(position, strand->samples, strand->seed, pass) : position);
+           (order->shuffle ? ct_shuffled(position, strand->samples, seed, pass) : position);
 }
 
 static ct_pick pick_mixed(const ct_order *order, int64_t cursor) {

@@ -23,7 +23,7 @@ typedef struct ct_strand {
     int64_t quota;          /* of the order's places */
     int64_t share;          /* of an epoch */
     int64_t start;          /* the source's cursor when the run's was at the anchor */
-    uint64_t seed;
+    int64_t salt; /* gives each source a shuffle of its own; 0 for the first that a run had */
 } ct_strand;
 
 typedef struct ct_order {
@@ -40,7 +40,8 @@ typedef struct ct_order {
 /* Both take about `most` samples at most. Free the order even after a failure. */
 ct_status ct_order_mix(ct_order *order, const ct_dataset *data, int64_t most, bool shuffle,
                        uint64_t seed);
-void ct_order_in_turn(ct_order *order, const ct_dataset *data, int64_t most);
+/* From the samples that `mix` has in use, or from all if that is NULL. */
+void ct_order_in_turn(ct_order *order, const ct_dataset *data, const ct_order *mix, int64_t most);
 void ct_order_free(ct_order *order);
 
 typedef struct ct_pick {

@@ -1,6 +1,7 @@
 #include "core/data/place.h"
 
 #include "core/data/record.h"
+#include "core/data/unrecorded.h"
 #include "core/stored/manifest.h"
 
 #include <stdlib.h>
@@ -64,9 +65,7 @@ static void tell_of_source(const ct_walk *walk, int32_t index, const ct_recorded
                            bool rescaled) {
     const ct_dataset_source *now = &walk->data.sources[index];
     long long samples = walk->order.strands[index].samples;
-    if (!old)
-        ct_note("changed since the checkpoint: %s is new, and starts at its beginning", now->name);
-    else if (!same_contents(now, old))
+    if (!same_contents(now, old))
         ct_warn("%s has changed since the checkpoint (it had %lld samples, and has %lld); its "
                 "cursor stays where it was, so samples may be repeated or missed",
                 now->name, (long long)old->samples, samples);
@@ -74,6 +73,20 @@ static void tell_of_source(const ct_walk *walk, int32_t index, const ct_recorded
         ct_warn("%s gave %lld samples at the checkpoint, and gives %lld; its cursor stays where it "
                 "was, so samples may be repeated or missed",
                 now->name, (long long)old->samples, samples);
+}
+
+/* True if some of its files were trained on, as part of another source. */
+static bool tell_of_new_source(const ct_dataset_source *now, const ct_recorded_place *old) {
+    for (const ct_recorded_source *s = old->sources; s < old->sources + old->source_count; s++) {
+        if (s->taken || !share_a_path(now, s))
+            continue;
+        ct_warn("%s starts at its beginning, and will repeat samples: paths without weights have "
+                "one cursor among them, and the checkpoint's was in %s",
+                now->name, s->name);
+        return true;
+    }
+    ct_note("changed since the checkpoint: %s is new, and starts at its beginning", now->name);
+    return false;
 }
 
 /* A source that has left keeps its cursor, in case it comes back. */
@@ -111,12 +124,18 @@ static void restore_order(ct_walk *walk, ct_recorded_place *old, long double sca
     order->anchor = same ? old->anchor : cursor;
     if (same && !walk->data.ops->measure)
         order->kind = old->kind;
+    int64_t last_salt = 0;
+    for (int i = 0; i < old->source_count; i++)
+        last_salt = ct_max(last_salt, old->sources[i].salt);
     for (int32_t i = 0; i < order->count; i++) {
-        tell_of_source(walk, i, matches[i], scale != 1);
-        if (!matches[i])
+        const ct_recorded_source *match = matches[i];
+        order->strands[i].salt = match ? match->salt : ++last_salt;
+        if (!match) {
+            any |= tell_of_new_source(&walk->data.sources[i], old);
             continue;
-        order->strands[i].start =
-            same ? matches[i]->start : ct_cursor_round_up(matches[i]->cursor * scale);
+        }
+        tell_of_source(walk, i, match, scale != 1);
+        order->strands[i].start = same ? match->start : ct_cursor_round_up(match->cursor * scale);
         any = true;
     }
     rest_unmatched(walk, old, scale);
@@ -127,47 +146,6 @@ static void restore_order(ct_walk *walk, ct_recorded_place *old, long double sca
                 "be repeated or missed");
     if (!same && order->count + old->active_count > 2 && ct_skips_next(&walk->skips, cursor))
         ct_warn("the mix has changed, so the batches that data.skip names hold other samples");
-}
-
-/* The source that a recorded `data.path` names alone, or -1. */
-static int32_t source_named(const ct_dataset *data, const char *path) {
-    size_t length = strlen(path);
-    bool quoted = length > 1 && strchr("\"'", *path) && path[length - 1] == *path;
-    CT_SCOPED char *name = ct_format("%.*s", (int)(quoted ? length - 2 : length), path + quoted);
-    for (int32_t i = 0; i < data->count; i++)
-        if (!strcmp(data->sources[i].name, name))
-            return i;
-    return -1;
-}
-
-/* Release 1 recorded one cursor, and knew the data only by its path. */
-static void restore_unrecorded(ct_walk *walk, const char *config, int64_t cursor) {
-    ct_order *order = &walk->order;
-    CT_SCOPED char *path = ct_config_recorded(config, "data", "path");
-    CT_SCOPED char *own_config = ct_config_text(walk->spec->config);
-    CT_SCOPED char *own_path = ct_config_recorded(own_config, "data", "path");
-    int32_t alone = path && order->count > 1 ? source_named(&walk->data, path) : -1;
-    if (alone >= 0) {
-        order->anchor = order->strands[alone].start = cursor;
-        return;
-    }
-    if (order->count > 1 && *config && cursor > 0 && !walk->data.ops->measure)
-        order->kind = CT_ORDER_RELEASE_1;
-    if (path && own_path && strcmp(path, own_path) != 0 && cursor > 0)
-        ct_warn("data.path has changed, and release 1 kept no cursor for each source, so samples "
-                "may be repeated or missed");
-}
-
-static ct_status read_unrecorded_skips(const ct_walk *walk, const char *config, ct_skips *skips) {
-    CT_SCOPED char *text = ct_config_recorded(config, "data", "skip");
-    CT_SCOPED char *setting = ct_format("skip=%s", text ? text : "");
-    static const ct_option table[] = {{"skip", CT_OPTION_TEXT}, {0}};
-    int64_t batch = ct_config_recorded_int(config, "train", "global_batch");
-    ct_options *options;
-    CT_TRY(ct_options_create(table, (const char *[]){setting, NULL}, &options));
-    ct_status status = ct_skips_read(skips, options, batch > 0 ? batch : walk->spec->global_batch);
-    ct_options_destroy(options);
-    return status;
 }
 
 /* A cursor counts samples, and in a stream of tokens their length is seq_len. */
@@ -196,7 +174,7 @@ ct_status ct_place_restore(ct_walk *walk, json_t *record, const char *config, in
     ct_recorded_place old = {0};
     ct_status status = CT_OK;
     if (!record)
-        status = read_unrecorded_skips(walk, config, &old.skips);
+        status = ct_unrecorded_skips(walk, config, &old.skips);
     else if (!ct_record_read(record, *cursor, &old))
         status =
             ct_fail(CT_INVALID, "the checkpoint's record of its place in the data is malformed");
@@ -207,7 +185,7 @@ ct_status ct_place_restore(ct_walk *walk, json_t *record, const char *config, in
         if (record)
             restore_order(walk, &old, scale, *cursor);
         else
-            restore_unrecorded(walk, config, *cursor);
+            ct_unrecorded_restore(walk, config, *cursor);
         if (*cursor > 0)
             warn_of_new_shuffle(walk, config, scale);
     }

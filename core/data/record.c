@@ -22,10 +22,10 @@ static json_t *record_sources(const ct_walk *walk, int64_t cursor) {
         const ct_strand *strand = &walk->order.strands[i];
         json_array_append_new(
             sources,
-            json_pack("{so so sI sI sI sI}", "name", ct_json_text(source->name), "fingerprint",
+            json_pack("{so so sI sI sI sI sI}", "name", ct_json_text(source->name), "fingerprint",
                       fingerprint_of(source), "samples", (json_int_t)strand->samples, "quota",
                       (json_int_t)strand->quota, "start", (json_int_t)strand->start, "cursor",
-                      (json_int_t)cursors[i]));
+                      (json_int_t)cursors[i], "salt", (json_int_t)strand->salt));
     }
     json_auto_t *resting = json_deep_copy(walk->resting);
     json_array_extend(sources, resting);
@@ -56,13 +56,13 @@ static bool is_count(json_int_t value) { return value >= 0 && value <= CT_NO_END
 
 static bool read_source(json_t *record, ct_recorded_place *old) {
     ct_recorded_source s = {record};
-    if (json_unpack(record, "{ss ss sI sI sI sI}", "name", &s.name, "fingerprint", &s.fingerprint,
-                    "samples", &s.samples, "quota", &s.quota, "start", &s.start, "cursor",
-                    &s.cursor))
+    if (json_unpack(record, "{ss ss sI sI sI sI sI}", "name", &s.name, "fingerprint",
+                    &s.fingerprint, "samples", &s.samples, "quota", &s.quota, "start", &s.start,
+                    "cursor", &s.cursor, "salt", &s.salt))
         return false;
     CT_APPEND(old->sources, old->source_count, s);
     old->active_count += s.quota > 0;
-    return is_count(s.start) && is_count(s.cursor);
+    return is_count(s.start) && is_count(s.cursor) && is_count(s.salt);
 }
 
 static bool read_skip(json_t *record, ct_recorded_place *old) {

@@ -10,8 +10,8 @@ json_t *ct_record_write(const ct_walk *walk, int64_t cursor);
 typedef struct ct_recorded_source {
     json_t *record;
     const char *name, *fingerprint;
-    json_int_t samples, quota, start, cursor; /* a quota of 0: it had already left the mix */
-    bool taken;                               /* by one of today's sources */
+    json_int_t samples, quota, start, cursor, salt; /* a quota of 0: it had already left the mix */
+    bool taken;                                     /* by one of today's sources */
 } ct_recorded_source;
 
 typedef struct ct_recorded_place {

@@ -67,19 +67,35 @@ void ct_skips_free(ct_skips *skips) {
 
 static int64_t end_of(ct_range range) { return range.first + range.count; }
 
+/* Adds the longest start of `batches` that `before` has all of, or none of, and returns its length.
+ * `*next` is the first of before's skips that may overlap. */
+static int64_t add_like(ct_skips *skips, ct_range batches, const ct_skips *before, int *next,
+                        long double scale, bool *has_new) {
+    while (*next < before->named_count && end_of(before->named[*next].batches) <= batches.first)
+        ++*next;
+    const ct_skip *old = *next < before->named_count ? &before->named[*next] : NULL;
+    bool known = old && old->batches.first <= batches.first;
+    if (old)
+        batches.count = ct_min(batches.count,
+                               (known ? end_of(old->batches) : old->batches.first) - batches.first);
+    ct_range cursors = cursors_like(known ? *old : first_batch(before->numbering), batches, scale);
+    CT_APPEND(skips->named, skips->named_count, (ct_skip){batches, cursors});
+    *has_new |= !known;
+    return batches.count;
+}
+
 void ct_skips_resume(ct_skips *skips, const ct_skips *before, long double scale, int64_t cursor) {
     ct_numbering old = before->numbering;
     bool resized = old.size != skips->numbering.size || scale != 1, has_new = false;
-    int next = 0; /* the first of before's that may overlap */
-    for (ct_skip *skip = skips->named; skip < skips->named + skips->named_count; skip++) {
-        while (next < before->named_count &&
-               end_of(before->named[next].batches) <= skip->batches.first)
-            next++;
-        bool known = next < before->named_count &&
-                     ct_range_overlap(before->named[next].batches, skip->batches).count;
-        skip->cursors =
-            cursors_like(known ? before->named[next] : first_batch(old), skip->batches, scale);
-        has_new |= !known;
+    CT_SCOPED ct_skip *wanted = skips->named;
+    int count = skips->named_count, next = 0;
+    skips->named = NULL;
+    skips->named_count = 0;
+    for (int i = 0; i < count; i++) {
+        for (ct_range left = wanted[i].batches; left.count > 0;) {
+            int64_t added = add_like(skips, left, before, &next, scale, &has_new);
+            left = (ct_range){left.first + added, left.count - added};
+        }
     }
     merge_ranges(skips);
     if (resized && has_new)

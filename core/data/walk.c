@@ -6,17 +6,24 @@
 ct_status ct_walk_open(ct_walk *walk, const ct_spec *spec, int64_t vocabulary, ct_feed_use use) {
     *walk = (ct_walk){spec};
     CT_TRY(ct_dataset_open(&walk->data, spec, vocabulary, use == CT_FEED_VALIDATION));
-    int64_t most = use != CT_FEED_VALIDATION && ct_option_given(spec->data, "max_samples")
-                       ? ct_option_int(spec->data, "max_samples")
-                       : INT64_MAX;
-    if (use != CT_FEED_TRAINING) {
-        ct_order_in_turn(&walk->order, &walk->data,
-                         ct_min(most, ct_spec_limit(spec, "validation_samples")));
+    int64_t measured = ct_spec_limit(spec, "validation_samples");
+    bool limited = use != CT_FEED_VALIDATION && ct_option_given(spec->data, "max_samples");
+    if (use != CT_FEED_TRAINING && !limited) {
+        ct_order_in_turn(&walk->order, &walk->data, NULL, measured);
         return CT_OK;
     }
-    CT_TRY(ct_order_mix(&walk->order, &walk->data, most, ct_option_bool(spec->data, "shuffle"),
-                        ct_option_int(spec->run, "seed")));
-    return ct_skips_read(&walk->skips, spec->data, spec->global_batch);
+    CT_TRY(ct_order_mix(&walk->order, &walk->data,
+                        limited ? ct_option_int(spec->data, "max_samples") : INT64_MAX,
+                        ct_option_bool(spec->data, "shuffle"), ct_option_int(spec->run, "seed")));
+    for (int32_t i = 0; i < walk->order.count; i++)
+        if (!walk->order.strands[i].samples)
+            ct_warn("data.max_samples leaves no sample for %s", walk->data.sources[i].name);
+    if (use == CT_FEED_TRAINING)
+        return ct_skips_read(&walk->skips, spec->data, spec->global_batch);
+    ct_order mix = walk->order;
+    ct_order_in_turn(&walk->order, &walk->data, &mix, measured);
+    ct_order_free(&mix);
+    return CT_OK;
 }
 
 void ct_walk_close(ct_walk *walk) {

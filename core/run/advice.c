@@ -14,13 +14,27 @@ static void advise_on_schedule(const ct_trainer *t) {
         ct_warn("the run's %lld steps end before its warm-up does", (long long)t->steps);
 }
 
+/* The checkpoint's run's length, and where its decay started or 0. Release 1 recorded neither, but
+ * its settings tell if they give the steps. */
+static long long old_decay_start(const ct_origin *origin, int64_t *steps) {
+    *steps = json_integer_value(json_object_get(origin->progress, "steps"));
+    if (origin->progress || !origin->config)
+        return json_integer_value(json_object_get(origin->progress, "decay_start"));
+    CT_SCOPED char *schedule = ct_config_recorded(origin->config, "optimizer", "schedule");
+    int64_t length = ct_config_recorded_int(origin->config, "optimizer", "decay_steps");
+    *steps = ct_config_recorded_int(origin->config, "train", "steps");
+    if (!schedule || strcmp(schedule, "wsd") != 0)
+        return 0;
+    return *steps - (length ? length : ct_divide_up(*steps, 10));
+}
+
 /* A run is best extended from where its rate had not yet fallen. */
 static void advise_on_extension(const ct_trainer *t) {
     const ct_origin *origin = &t->origin;
-    long long start = json_integer_value(json_object_get(origin->progress, "decay_start"));
-    bool holds_again =
-        t->decay_start > start || ct_option_is(t->job->spec->optimizer, "schedule", "constant");
-    if (start < 1 || origin->position.step <= start || !holds_again)
+    int64_t steps;
+    long long start = old_decay_start(origin, &steps);
+    if (start < 1 || origin->position.step <= start ||
+        (t->steps <= steps && t->decay_start <= start))
         return;
     const char *slash = strrchr(origin->resumed, '/');
     CT_SCOPED char *url = ct_format("%.*sstep-%lld", slash ? (int)(slash + 1 - origin->resumed) : 0,
@@ -30,7 +44,7 @@ static void advise_on_extension(const ct_trainer *t) {
     ct_manifest_free(&manifest);
     ct_warn("the rate had been falling since step %lld, and will now jump back up; to extend the "
             "run from before the decay, set checkpoint.resume %s %s",
-            start, kept ? "=" : "to a copy of", url);
+            start, kept ? "=" : "to a copy, if you have one, of", url);
 }
 
 static void advise_on_idle_run(const ct_trainer *t) {
@@ -39,9 +53,6 @@ static void advise_on_idle_run(const ct_trainer *t) {
         ct_warn("%s is past train.steps = %lld; for that step's weights, name its checkpoint in "
                 "checkpoint.resume",
                 t->origin.resumed, asked);
-    if (t->origin.other_model)
-        ct_warn("the model's settings have changed, and no step is left to train with them; raise "
-                "the run's length");
 }
 
 void ct_trainer_advise(const ct_trainer *t) {

@@ -4,15 +4,19 @@
  * A "start" names initial weights and their model, and a "validation" is a fingerprint. */
 #include "core/run/evaluations.h"
 
+#include "core/stored/history.h"
+
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 enum { EVALUATIONS_VERSION = 1 };
 
 ct_measured ct_measured_of(ct_feed *feed, bool held_out) {
-    ct_measured measured = {.held_out = held_out};
+    ct_measured measured = {.held_out = held_out,
+                            .mixed = feed && ct_feed_walk(feed)->data.count > 1};
     if (feed)
         snprintf(measured.fingerprint, sizeof measured.fingerprint, "%016llx",
                  (unsigned long long)ct_walk_fingerprint(ct_feed_walk(feed)));
@@ -57,6 +61,22 @@ static char *start_of(const ct_layout *layout, const ct_origin *origin) {
                      (unsigned long long)XXH3_64bits(identity, strlen(identity)));
 }
 
+static bool changes_validation(const ct_change *change) {
+    static const char *const training_only[] = {"shuffle", "skip", "max_samples", "reader"};
+    for (int i = 0; i < CT_COUNT(training_only); i++)
+        if (!strcmp(change->key, training_only[i]))
+            return false;
+    return !strcmp(change->section, "data") || !strcmp(change->key, "seq_len") ||
+           !strcmp(change->key, "validation_samples");
+}
+
+/* Release 1 left only its settings to tell what it validated on, and weighted a mix's sources. */
+static bool validates_like_release_1(const ct_spec *spec, const char *config,
+                                     ct_measured measured) {
+    return measured.held_out && !measured.mixed &&
+           ct_config_changes(spec->config, config, changes_validation) == 0;
+}
+
 /* ---- For training ---- */
 
 static void replay(ct_output *output, json_t *record, ct_measured validation) {
@@ -72,6 +92,19 @@ static void replay(ct_output *output, json_t *record, ct_measured validation) {
     ct_output_write(output, 0, own ? NULL : text_in(record, "data"), metrics, count);
 }
 
+static bool validation_changed(const ct_spec *spec, const json_t *run, const ct_origin *origin,
+                               ct_measured now) {
+    if (origin->position.step == 0 || !*now.fingerprint)
+        return false;
+    if (run)
+        return has(run, "name", origin->saved_by) && *text_in(run, "validation") &&
+               !has(run, "validation", now.fingerprint);
+    CT_SCOPED char *apart = ct_config_recorded(origin->config, "data", "validation");
+    CT_SCOPED char *split = ct_config_recorded(origin->config, "data", "validation_split");
+    bool had_some = apart || (split && strtod(split, NULL) > 0);
+    return had_some && !origin->progress && !validates_like_release_1(spec, origin->config, now);
+}
+
 void ct_evaluations_begin(ct_output *output, const ct_layout *layout, const ct_origin *origin,
                           ct_measured validation) {
     json_auto_t *file = read_file(layout->spec);
@@ -81,17 +114,16 @@ void ct_evaluations_begin(ct_output *output, const ct_layout *layout, const ct_o
         if (has(json_array_get(before, i), "start", start))
             replay(output, json_array_get(before, i), validation);
 
-    bool goes_on = origin->position.step > 0 && has(run, "name", origin->saved_by);
-    if (goes_on && *text_in(run, "validation") && *validation.fingerprint &&
-        !has(run, "validation", validation.fingerprint))
+    if (validation_changed(layout->spec, run, origin, validation))
         ct_warn("the validation samples have changed, so losses after step %lld do not compare "
                 "with those before",
                 (long long)origin->position.step);
-    json_int_t owed =
-        has(run, "name", origin->run) ? json_integer_value(json_object_get(run, "owed")) : 0;
+    bool goes_on = has(run, "name", origin->run);
+    json_int_t owed = goes_on ? json_integer_value(json_object_get(run, "owed")) : 0;
     json_object_set_new(file, "run",
-                        json_pack("{ss ss ss sI}", "name", origin->run, "start", start,
-                                  "validation", validation.fingerprint, "owed", owed));
+                        json_pack("{ss ss ss sI}", "name", origin->run, "start",
+                                  goes_on ? text_in(run, "start") : start, "validation",
+                                  validation.fingerprint, "owed", owed));
     write_file(layout->spec, file);
 }
 
@@ -139,22 +171,21 @@ static void keep(json_t *file, const char *start, ct_measured measured, json_t *
     json_object_set_new(file, "before", kept);
 }
 
-static bool changes_validation(const ct_change *change) {
-    static const char *const training_only[] = {"shuffle", "skip", "max_samples", "reader"};
-    for (int i = 0; i < CT_COUNT(training_only); i++)
-        if (!strcmp(change->key, training_only[i]))
-            return false;
-    return !strcmp(change->section, "data") || !strcmp(change->key, "seq_len") ||
-           !strcmp(change->key, "validation_samples");
-}
-
-/* In an output of release 1, only the checkpoint's settings tell what its run validated on. */
-static bool is_runs_own(const ct_spec *spec, const json_t *run, const ct_origin *origin,
-                        ct_measured measured) {
-    if (run)
-        return has(run, "validation", measured.fingerprint);
-    return measured.held_out && (!origin->config || ct_config_changes(spec->config, origin->config,
-                                                                      changes_validation) <= 0);
+/* What this file would say of a run of release 1, which has its newest checkpoint in the output;
+ * or NULL if there is none. */
+static json_t *infer_run(const ct_spec *spec, ct_measured measured) {
+    CT_SCOPED char *directory = ct_spec_checkpoint_directory(spec);
+    ct_history history;
+    const ct_past_save *newest =
+        ct_history_read(directory, &history) == CT_OK ? ct_history_newest(&history) : NULL;
+    json_t *run = NULL;
+    if (newest && *newest->manifest.run)
+        run = json_pack("{ss ss}", "name", newest->manifest.run, "validation",
+                        validates_like_release_1(spec, newest->manifest.config, measured)
+                            ? measured.fingerprint
+                            : "");
+    ct_history_free(&history);
+    return run;
 }
 
 ct_status ct_evaluations_add(const ct_layout *layout, const ct_origin *origin, ct_feed *feed,
@@ -164,21 +195,25 @@ ct_status ct_evaluations_add(const ct_layout *layout, const ct_origin *origin, c
     CT_TRY(ct_output_open(&output, spec, false));
     json_auto_t *file = read_file(spec);
     json_auto_t *data = name_data(feed);
-    const json_t *run = json_object_get(file, "run");
+    json_auto_t *run = json_incref(json_object_get(file, "run"));
+    if (!run)
+        run = infer_run(spec, measured);
     CT_SCOPED char *start = start_of(layout, origin);
     bool untrained = origin->position.step == 0;
     if (untrained) {
         keep(file, start, measured, data, result);
         write_file(spec, file);
     }
-    if (run && !(untrained ? has(run, "start", start) : has(run, "name", origin->saved_by))) {
-        ct_note("the loss is not added to the metrics in %s, which are of other weights",
+    bool of_run = untrained ? has(run, "start", start)
+                            : has(run, "name", origin->saved_by) && !origin->other_model;
+    if (run && !of_run) {
+        ct_note("the loss is not added to the metrics in %s, which are of another model",
                 ct_option_text(spec->run, "output"));
         return CT_OK;
     }
+    bool own_data = run ? has(run, "validation", measured.fingerprint) : measured.held_out;
     ct_status status = ct_output_start_logs(&output, run ? text_in(run, "name") : origin->run, -1);
-    ct_output_write(&output, origin->position.step,
-                    is_runs_own(spec, run, origin, measured) ? NULL : json_string_value(data),
+    ct_output_write(&output, origin->position.step, own_data ? NULL : json_string_value(data),
                     result->metrics, result->count);
     if (status == CT_OK)
         status = ct_output_check(&output);

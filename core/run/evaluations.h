@@ -12,6 +12,7 @@
 typedef struct ct_measured {
     char fingerprint[17]; /* of the samples; empty if a run has no validation data */
     bool held_out;        /* they are the configuration's validation set */
+    bool mixed;           /* they come from several sources */
 } ct_measured;
 
 /* `feed` may be NULL, and must not have been read from. */

@@ -89,8 +89,10 @@ ct_status ct_experiment_check(const ct_state_table *state, ct_comm *comm, ct_ori
         CT_TRY(name_if_readable(state, comm, spec->weights, &ours));
 
     origin->initial_weights = *ours.text ? ours : theirs;
-    /* What `ctrain seed` wrote is itself the starting weights, whatever seed orders the data. */
-    if (!spec->weights && !*origin->saved_by && origin->position.step == 0)
+    /* What `ctrain seed` wrote is itself the starting weights, whatever seed orders the data. And
+     * an evaluation that names no weights can only mean the checkpoint. */
+    bool seeded = !*origin->saved_by && origin->position.step == 0;
+    if (!spec->weights && (seeded || !state->plan->training))
         theirs = ours;
     bool other = *ours.text && *theirs.text && strcmp(ours.text, theirs.text) != 0;
     return ct_comm_agree(comm, other && !origin->branched ? refuse(spec, origin, theirs) : CT_OK);

@@ -15,6 +15,20 @@ static bool is_of_weights(const ct_manifest *manifest, const ct_save_setup *want
            (!manifest->serial || manifest->serial == wanted->serial);
 }
 
+static bool has_same_settings(const ct_layout *layout, const ct_manifest *manifest,
+                              const ct_plugin *format) {
+    json_auto_t *theirs = json_loads(manifest->model_config, 0, NULL);
+    json_auto_t *ours = json_loads(ct_model_config(layout->model), 0, NULL);
+    bool same = ours ? json_equal(theirs, ours)
+                     : !strcmp(manifest->model_config, ct_model_config(layout->model));
+    for (const ct_option *option = format->options; same && option && option->name; option++) {
+        CT_SCOPED char *was = ct_config_recorded(manifest->config, "checkpoint", option->name);
+        same = was ? ct_option_is(layout->spec->checkpoint, option->name, was)
+                   : !ct_option_given(layout->spec->checkpoint, option->name);
+    }
+    return same;
+}
+
 bool ct_export_is_current(const ct_layout *layout, const ct_save_setup *wanted) {
     CT_SCOPED char *path = ct_export_path(layout->spec);
     ct_checkpoint *found;
@@ -22,7 +36,8 @@ bool ct_export_is_current(const ct_layout *layout, const ct_save_setup *wanted) 
         return false;
     bool current = is_of_weights(&found->files.manifest, wanted) &&
                    !strcmp(found->format->name, wanted->format->name) && found->tensor_count &&
-                   found->tensors[0].pieces->piece.dtype == wanted->weight_dtype;
+                   found->tensors[0].pieces->piece.dtype == wanted->weight_dtype &&
+                   has_same_settings(layout, &found->files.manifest, wanted->format);
     ct_checkpoint_close(found);
     return current;
 }

@@ -114,6 +114,8 @@ ct_status ct_locks_check_local(ct_locks *locks, bool *output_was_lost) {
         struct ct_lock *lock = &locks->local[i];
         if (!is_lost(lock))
             continue;
+        if (i > 0 && !*output_was_lost && access(lock->folder, F_OK) != 0)
+            ct_warn("%s was deleted or moved during the run, with its checkpoints", lock->folder);
         close(lock->file);
         lock->file = -1;
         if (take(lock) != CT_OK)

@@ -56,18 +56,32 @@ static ct_status start_output(ct_trainer *t) {
     return CT_OK;
 }
 
+/* Or an export would have settings that its weights were never trained with. */
+static ct_status check_model_is_trained(const ct_trainer *t) {
+    if (!t->origin.other_model || t->position.step < t->last_step)
+        return CT_OK;
+    return ct_fail(CT_INVALID,
+                   "the model's settings are not those of %s, and no step is left to train with "
+                   "them; change them back, or raise the run's length",
+                   t->origin.resumed);
+}
+
 ct_status ct_trainer_set_up(ct_trainer *t) {
     ct_job *job = t->job;
     CT_TRY(ct_job_plan(job));
+    ct_comm_set_activity(job->comm, "opening the data");
     CT_TRY(ct_comm_agree(job->comm, open_inputs(t)));
     CT_TRY(ct_comm_agree(
         job->comm, ct_trainer_is_first(t) ? ct_output_open(&t->output, job->spec, true) : CT_OK));
+    ct_comm_set_activity(job->comm, "starting the device");
     CT_TRY(ct_job_start(job, t->feed));
+    ct_comm_set_activity(job->comm, "loading the weights");
     CT_TRY(restore(t));
 
     t->steps = t->position.step + steps_left(t);
     t->last_step = ct_min(t->steps, ct_spec_limit(job->spec, "stop_at_step"));
     t->decay_start = ct_decay_start(job->spec->optimizer, t->steps);
+    CT_TRY(ct_comm_agree(job->comm, check_model_is_trained(t)));
     if (ct_trainer_is_first(t))
         ct_trainer_advise(t);
     ct_saver_setup saving = {.origin = &t->origin,

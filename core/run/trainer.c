@@ -13,9 +13,10 @@ enum { FLAG_STOP, FLAG_SAVING, FLAG_BAD_DATA, FLAG_EVICTED, MOST_SKIPS_IN_A_ROW 
 
 /* For a manifest. A new reference. */
 static json_t *progress_of(const ct_trainer *t) {
-    json_t *progress = json_pack("{si so sI}", "version", CT_PROGRESS_VERSION, "data",
-                                 ct_record_write(ct_feed_walk(t->feed), t->position.samples),
-                                 "decay_start", (json_int_t)t->decay_start);
+    json_t *progress =
+        json_pack("{si so sI sI}", "version", CT_PROGRESS_VERSION, "data",
+                  ct_record_write(ct_feed_walk(t->feed), t->position.samples), "steps",
+                  (json_int_t)t->steps, "decay_start", (json_int_t)t->decay_start);
     if (*t->origin.initial_weights.text)
         json_object_set_new(progress, "initial_weights",
                             ct_json_text(t->origin.initial_weights.text));

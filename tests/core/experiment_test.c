@@ -71,6 +71,11 @@ START_TEST(an_export_is_of_the_checkpoint_and_type) {
     ck_assert_ptr_null(strstr(again.err, "exported"));
     assert_exit(train("checkpoint.export=hf checkpoint.export_dtype=fp16"), 0);
     assert_contains(test_shell("ctrain inspect out/export").out, "fp16");
+    assert_says(train("checkpoint.export=hf checkpoint.export_dtype=fp16 checkpoint.shard_size=8k"),
+                0, "exported");
+    assert_says(train("checkpoint.export=hf checkpoint.export_dtype=fp16 checkpoint.shard_size=8k "
+                      "model.max_position_embeddings=999"),
+                0, "exported");
     assert_exit(train("checkpoint.export=flat checkpoint.export_dtype=fp16"), 0);
     assert_contains(manifest_line("out/export", "format"), "flat");
     assert_exit(test_shell("ulimit -f 16; ctrain -c $CASES/llama/run.ini %s",
@@ -125,6 +130,18 @@ START_TEST(stored_evaluations_are_replayed) {
 }
 END_TEST
 
+START_TEST(a_release_1_output_takes_only_its_own_evaluations) {
+    const char *command = test_format("ctrain eval -c %s --set data.path=$CASES/llama/corpus",
+                                      test_source("tests/checkpoints/mix.ini"));
+    test_shell("cp -r %s out; chmod -R u+w out", test_source("tests/checkpoints/mix-1"));
+    assert_says(
+        test_shell("%s --set data.validation_split=0.1 --set checkpoint.resume=never", command), 0,
+        "is not added to the metrics");
+    assert_exit(test_shell("%s --set data.validation_split=0.1", command), 0);
+    ck_assert(test_metric("out", "val_loss").count == 1 && test_metric("out", "data").count == 1);
+}
+END_TEST
+
 START_TEST(a_stop_loses_no_validation) {
     const char *common = VALIDATED "train.steps=3 train.validate_every=1";
     run_into("whole", "train", "llama", common);
@@ -146,6 +163,9 @@ START_TEST(wsd_keeps_the_start_of_its_decay) {
     assert_says(run, 0, "had been falling since step 5");
     assert_contains(run.err, "out/checkpoints/step-5\n");
     ck_assert_str_eq(saved(), "step-5 step-11 step-14\n");
+    assert_says(
+        train(test_format("%s train.steps=20 optimizer.decay_steps=15 train.stop_at_step=15", wsd)),
+        0, "had been falling since step 11");
     assert_no_warning(train(test_format(
         "%s train.steps=14 checkpoint.resume=out/checkpoints/step-5 run.output=long", wsd)));
     run_into("direct", "train", "llama", test_format("%s train.steps=14", wsd));
@@ -158,7 +178,8 @@ START_TEST(a_new_rope_resumes_with_a_note) {
     assert_says(train("model.rope_theta=1e6 train.seq_len=64"), 0,
                 "and now run with rope_theta = 1000000");
     assert_contains(test_read("out/checkpoints/step-8/config.json"), "1000000");
-    assert_says(train("model.rope_theta=2e6 train.seq_len=64"), 0, "no step is left");
+    assert_says(train("model.rope_theta=2e6 train.seq_len=64"), 2, "no step is left");
+    assert_says(eval("model.rope_theta=2e6"), 0, "is not added to the metrics");
 }
 END_TEST
 
@@ -238,6 +259,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_finished_run_needs_no_room);
     tcase_add_test(tests, evaluations_are_kept_and_named);
     tcase_add_test(tests, stored_evaluations_are_replayed);
+    tcase_add_test(tests, a_release_1_output_takes_only_its_own_evaluations);
     tcase_add_loop_test(tests, a_stop_loses_no_validation, 1, 3);
     tcase_add_test(tests, wsd_keeps_the_start_of_its_decay);
     tcase_add_test(tests, a_new_rope_resumes_with_a_note);

@@ -141,7 +141,7 @@ START_TEST(the_order_is_frozen_and_survives_a_resume) {
     for (int i = 0; i < 12; i++)
         unbroken = test_format("%s %d", unbroken, next(&r));
     ck_assert_str_eq(order, unbroken);
-    ck_assert_str_eq(order, " 2021 157 1025 276 2022 250 1031 63 1019 40 2095 461");
+    ck_assert_str_eq(order, " 2077 157 1029 276 2000 250 1036 63 1009 40 2042 461");
     end(&r);
 }
 END_TEST
@@ -165,6 +165,59 @@ START_TEST(a_change_of_mix_replays_nothing) {
         even_draws(0, 500), even_draws(1000, 37), even_draws(2000, 100);
     }
     ck_assert_int_gt(even_draws(1000, 37), 37);
+    end(&r);
+}
+END_TEST
+
+START_TEST(sources_of_one_size_have_their_own_shuffles) {
+    write_source("a.bin", 0, 500);
+    write_source("b.bin", 1000 * SEQUENCE, 500);
+    run r = start("path = 1 a.bin, 1 b.bin");
+    int alike = 0;
+    for (int i = 0; i < 500; i++)
+        alike += next(&r) % 1000 == next(&r) % 1000;
+    ck_assert_int_lt(alike, 10);
+    end(&r);
+}
+END_TEST
+
+START_TEST(labels_tell_sources_apart) {
+    static const char *const labels[][2] = {
+        {"path = web/a.bin, code/a.bin", " a.bin and others"},
+        {"path = 1 web/*.bin, 1 code/a.bin", " web/*.bin a.bin"},
+        {"path = 1 web/a.bin, 1 code/a.bin, 1 web/a.bin", " web/a.bin code/a.bin web/a.bin#2"}};
+    test_shell("mkdir web code");
+    write_source("web/a.bin", 0, 5);
+    write_source("code/a.bin", 0, 5);
+    run r = start(labels[_i][0]);
+    const char *all = "";
+    for (int i = 0; i < r.walk.data.count; i++)
+        all = test_format("%s %s", all, r.walk.data.sources[i].label);
+    ck_assert_str_eq(all, labels[_i][1]);
+    end(&r);
+}
+END_TEST
+
+START_TEST(a_changed_path_leaves_release_1s_order) {
+    static const struct {
+        const char *was;
+        ct_order_kind kind;
+        int64_t starts[2];
+        bool warns;
+    } cases[] = {{"1 \"@/a.bin\", 3 @/b.bin", CT_ORDER_RELEASE_1, {0, 0}, true},
+                 {"3 @/a.bin, 1 @/b.bin", CT_ORDER_MIXED, {30, 10}, true},
+                 {"@/b.bin", CT_ORDER_MIXED, {0, 40}, false},
+                 {"@/a.bin, @/b.bin", CT_ORDER_MIXED, {0, 0}, true}};
+    write_three();
+    run r = start("path = 1 a.bin, 3 b.bin");
+    const char *config =
+        test_shell("echo '[data]'; echo 'path = %s' | sed \"s|@|$(pwd -P)|g\"", cases[_i].was).out;
+    ct_messages_to((ct_message_sink){hear});
+    assert_ok(ct_place_restore(&r.walk, NULL, config, &(int64_t){40}));
+    ck_assert_int_eq(r.walk.order.kind, cases[_i].kind);
+    for (int i = 0; i < 2; i++)
+        ck_assert_int_eq(r.walk.order.strands[i].start, cases[_i].starts[i]);
+    ck_assert(cases[_i].warns == (strstr(said, "may be repeated") != NULL));
     end(&r);
 }
 END_TEST
@@ -199,6 +252,8 @@ START_TEST(changed_data_is_named) {
     assert_contains(said, "a.bin has changed since the checkpoint (it had 100 samples");
     resume(&r, "path = c.bin, a.bin\n[run]\nseed = 1");
     assert_contains(said, "run.seed has changed");
+    resume(&r, "path = 1 c.bin, 1 a.bin\n[run]\nseed = 1");
+    assert_contains(said, "c.bin starts at its beginning, and will repeat samples");
     end(&r);
 }
 END_TEST
@@ -210,12 +265,12 @@ START_TEST(skips_stay_on_their_samples) {
     resume(&r, "path = a.bin\nshuffle = false\nskip = 2, 6-7\n[train]\nglobal_batch = 2");
     ck_assert_str_eq(said, "");
     draw(&r, 2);
-    /* Three batches of 4 are behind, so batch 20 is the 17th of 2 after sample 12. */
-    resume(&r, "path = a.bin\nshuffle = false\nskip = 2, 6-8, 20\n[train]\nglobal_batch = 2");
-    ck_assert_int_eq(ct_walk_after(&r.walk, r.cursor, 20), 14 + 40 + 12 + 2);
+    /* Three batches of 4 are behind, so batches 12 and 20 are the 9th and 17th of 2 after them. */
+    resume(&r, "path = a.bin\nshuffle = false\nskip = 2, 6-12, 20\n[train]\nglobal_batch = 2");
+    ck_assert_int_eq(ct_walk_after(&r.walk, r.cursor, 20), 14 + 40 + 10 + 2);
     draw(&r, 40);
-    for (int i = 0; i < 68; i++) {
-        bool skipped = (i >= 4 && i < 8) || (i >= 20 && i < 32) || (i >= 44 && i < 46);
+    for (int i = 0; i < 66; i++) {
+        bool skipped = (i >= 4 && i < 8) || (i >= 20 && i < 30) || (i >= 44 && i < 46);
         ck_assert_msg(draws[i] == !skipped, "sample %d was drawn %d times", i, draws[i]);
     }
     end(&r);
@@ -325,6 +380,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_source_is_used_up_before_it_repeats);
     tcase_add_test(tests, the_order_is_frozen_and_survives_a_resume);
     tcase_add_test(tests, a_change_of_mix_replays_nothing);
+    tcase_add_test(tests, sources_of_one_size_have_their_own_shuffles);
+    tcase_add_loop_test(tests, labels_tell_sources_apart, 0, 3);
+    tcase_add_loop_test(tests, a_changed_path_leaves_release_1s_order, 0, 4);
     tcase_add_test(tests, epochs_end_when_every_source_has_had_its_passes);
     tcase_add_loop_test(tests, changed_data_is_named, 0, 3);
     tcase_add_test(tests, skips_stay_on_their_samples);
