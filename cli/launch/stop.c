@@ -41,8 +41,11 @@ static pid_t parent;
 /* The kernel also sends its signal when just the thread that started this process ends. */
 static void stop_if_orphaned(int signal_number) {
     (void)signal_number;
-    if (getppid() != parent)
-        kill(getpid(), SIGTERM);
+    static const char text[] = "ctrain: stopping, as the launcher has ended\n";
+    if (getppid() == parent)
+        return;
+    (void)!write(STDERR_FILENO, text, sizeof text - 1);
+    kill(getpid(), SIGTERM);
 }
 
 /* Ranks outlive a torchrun or an mpirun that a signal has killed, with no one left to stop them. */
@@ -55,7 +58,9 @@ static void stop_with_launcher(void) {
 
 void launch_leave_on_stop(const launch_place *place) {
     const char *launcher = place->launcher ? place->launcher : "";
-    if (strcmp(launcher, "torchrun") == 0 || strcmp(launcher, "mpirun") == 0)
+    /* Scripts that set torchrun's variables by hand may well end before their ranks. */
+    bool under_torchrun = strcmp(launcher, "torchrun") == 0 && getenv("TORCHELASTIC_RUN_ID");
+    if ((under_torchrun || strcmp(launcher, "mpirun") == 0) && launch_heeds_hangup())
         stop_with_launcher();
     /* This program's launcher reports such a stop itself, and must see the signal to do so. */
     if (!getenv("CTRAIN_LAUNCH_TIME"))

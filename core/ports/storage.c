@@ -2,6 +2,7 @@
 #include "core/ports/storage.h"
 
 #include "core/base/text.h"
+#include "lib/common/buffer.h"
 #include "lib/common/error.h"
 
 #include <pthread.h>
@@ -95,6 +96,19 @@ ct_status ct_storage_configure(ct_config *config) {
         CT_TRY(find_scheme(section->name + 8, section, &unused));
     }
     return CT_OK;
+}
+
+char *ct_storage_versions(void) {
+    text_buffer all = {0};
+    text_add(&all, "");
+    pthread_mutex_lock(&lock);
+    const scheme *first = schemes;
+    pthread_mutex_unlock(&lock);
+    for (const scheme *s = first; s; s = s->next) {
+        CT_SCOPED char *lines = s->ops->versions ? s->ops->versions(s->self) : NULL;
+        text_add(&all, lines ? lines : "");
+    }
+    return all.bytes;
 }
 
 ct_reader *ct_reader_wrap(const ct_storage_ops *ops, void *handle, const char *url, int64_t bytes) {

@@ -2,6 +2,7 @@
 
 #include "core/base/message.h"
 #include "core/ports/device.h"
+#include "core/ports/storage.h"
 #include "core/run/fit.h"
 #include "lib/common/error.h"
 
@@ -84,7 +85,31 @@ static char *shared_settings(const ct_job *job, ct_feed *feed) {
     return text;
 }
 
+/* Only the names that both this rank and the first have used can be compared. */
+static ct_status check_same_versions(const ct_job *job) {
+    CT_SCOPED char *mine = ct_storage_versions();
+    CT_SCOPED char *first = ct_format("\n%s", mine);
+    CT_TRY(ct_host_broadcast_text(job->comm, 0, &first));
+    ct_status status = CT_OK;
+    char *rest;
+    for (char *line = strtok_r(mine, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        const char *space = strrchr(line, ' ');
+        int length = space ? (int)(space - line) : 0;
+        CT_SCOPED char *start = ct_format("\n%.*s ", length, line);
+        CT_SCOPED char *whole = ct_format("\n%s\n", line);
+        const char *theirs = space ? strstr(first, start) : NULL;
+        if (theirs && !strstr(first, whole))
+            status = ct_fail(CT_INVALID,
+                             "the ranks read different versions of %.*s: %s here, and %.*s on rank "
+                             "0; start again, or name one version",
+                             length, line, space + 1, (int)strcspn(theirs + strlen(start), "\n"),
+                             theirs + strlen(start));
+    }
+    return ct_comm_agree(job->comm, status);
+}
+
 static ct_status check_same_settings(const ct_job *job, ct_feed *feed) {
+    CT_TRY(check_same_versions(job));
     CT_SCOPED char *mine = shared_settings(job, feed);
     CT_SCOPED char *first = ct_format("%s", mine);
     CT_TRY(ct_host_broadcast_text(job->comm, 0, &first));

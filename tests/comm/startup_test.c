@@ -112,10 +112,36 @@ START_TEST(ranks_save_and_stop_when_torchrun_dies) {
 }
 END_TEST
 
+START_TEST(a_rank_outlives_a_script_that_only_imitates_torchrun) {
+    assert_exit(run("(RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 " TRAIN
+                    "\"${endless[@]}\" 2>log & echo $! >pid; await has_steps 2); "
+                    "await has_steps $(($(steps) + 20)); kill -KILL $(cat pid)"),
+                0);
+}
+END_TEST
+
+START_TEST(ranks_with_different_commits_stop) {
+    if (access(test_built("plugins/storage/hf/.libs/hf.so"), F_OK) != 0)
+        test_skip("hf storage was not built");
+    test_result result =
+        run("export HF_HUB_OFFLINE=1; for rank in 0 1; do "
+            "folder=$rank/models--owner--name commit=$(printf %040d $rank); "
+            "mkdir -p $folder/{refs,snapshots}; printf $commit >$folder/refs/main; "
+            "cp -r --no-preserve=mode $CASES/llama/model $folder/snapshots/$commit; "
+            "HF_HUB_CACHE=$rank task $rank 2 " TRAIN DP(
+                2) "--set model.weights=hf://owner/name & "
+                   "done; wait -n; status=$?; wait; exit $status");
+    assert_exit(result, 2);
+    assert_contains(result.err, "the ranks read different versions of hf://owner/name@main");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("start-up");
     TCase *tests = test_case(suite, "start-up");
     tcase_add_loop_test(tests, a_stop_before_the_ranks_meet_asks_for_a_requeue, 0, 2);
+    tcase_add_test(tests, a_rank_outlives_a_script_that_only_imitates_torchrun);
+    tcase_add_test(tests, ranks_with_different_commits_stop);
     tcase_add_loop_test(tests, a_restart_that_defeats_a_setting_is_warned_of, 0,
                         CT_COUNT(restarts));
     tcase_add_test(tests, a_wait_is_quiet_for_ten_seconds);

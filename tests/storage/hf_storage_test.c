@@ -310,6 +310,9 @@ START_TEST(a_rate_limit_holds_up_no_cached_commit) {
     ck_assert_int_eq(mock_count("/api/"), 1);
     assert_contains(notes, "warning: using the cached copy of hf://owner/name: ");
     assert_contains(notes, "its rate limit; set HF_TOKEN");
+    for (int rank = 0; rank < 2; rank++)
+        assert_contains(test_shell("CTRAIN_LAUNCH_ID=one ctrain inspect hf://owner/name").err,
+                        "using the cached copy");
 }
 END_TEST
 

@@ -332,8 +332,19 @@ START_TEST(a_role_is_never_passed_over_in_silence) {
 }
 END_TEST
 
+START_TEST(a_default_profile_of_no_use_leaves_a_public_bucket_open) {
+    forget_variables();
+    test_write("config",
+               _i ? "[default]\nrole_arn = r\n" : "[default]\ncredential_process = false\n");
+    assert_ok(try_opening("s3://bucket/key"));
+    ck_assert_int_eq(mock_count("Authorization"), 0);
+    assert_contains(notes, "warning: requests to S3 are unsigned");
+}
+END_TEST
+
 static void use_process(const char *command) {
     forget_variables();
+    setenv("AWS_PROFILE", "default", 1);
     test_write("config", test_format("[default]\ncredential_process = %s\n", command));
 }
 
@@ -356,7 +367,7 @@ static void set_option(const char *setting) {
 START_TEST(a_process_gets_its_words_without_a_shell) {
     test_write("script", "printf '[%s]' \"$@\" >words; cat answer");
     write_answer("first", "");
-    use_process("sh  script 'a b' \"c \\\"d\\\" \\e\" f\\ g '' $HOME;>h `i`");
+    use_process("sh  script 'a b' \"c \\\"d\\\" \\e\" f\\ g\n  # a comment\n    '' $HOME;>h `i`");
     assert_ok(try_opening("s3://bucket/key"));
     ck_assert_str_eq(test_read("words"), "[a b][c \"d\" \\e][f g][][$HOME;>h][`i`]");
     ck_assert_int_eq(mock_count("Credential=first/"), 1);
@@ -404,6 +415,7 @@ START_TEST(a_process_that_fails_is_explained) {
     static const char *const failures[][2] = {
         {"./absent " SECRET, "profile \"default\": ./absent: cannot start it: No such file"},
         {"sh -c 'echo " SECRET "; echo " SECRET " >&2; exit 3'", "sh: it exits with status 3"},
+        {"TOKEN=" SECRET " cat answer", "TOKEN=...: there is no shell"},
         {"echo '" SECRET, "a quote is not closed"},
         {"echo " SECRET, "must print JSON"},
         {"sed s/1/2/ answer", "with \"Version\": 1"},
@@ -496,6 +508,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, profiles_are_read_and_renewed);
     tcase_add_test(tests, without_credentials_requests_are_unsigned);
     tcase_add_test(tests, a_session_token_in_a_variable_is_warned_of);
+    tcase_add_loop_test(tests, a_default_profile_of_no_use_leaves_a_public_bucket_open, 0, 2);
     tcase_add_test(tests, a_role_is_never_passed_over_in_silence);
     tcase_add_test(tests, a_process_gets_its_words_without_a_shell);
     tcase_add_loop_test(tests, a_process_runs_again_when_its_credentials_expire, 0,

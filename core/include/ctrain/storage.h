@@ -42,6 +42,11 @@ typedef struct ct_storage_ops {
     ct_status (*free_bytes)(void *self, const char *url, int64_t *bytes);
     /* Optional. Drops cached copies of a file, so that the next read reaches the medium. */
     ct_status (*evict)(void *self, const char *url);
+
+    /* Optional, since release 2. For storage whose names move, as a branch does: a line "URL
+     * VERSION" for each that this process has settled so far. The ranks of a job must agree on
+     * them. The caller frees the text. */
+    char *(*versions)(void *self);
 } ct_storage_ops;
 
 /* ---- What callers use ---- */

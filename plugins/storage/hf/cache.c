@@ -96,8 +96,9 @@ static ct_status fetch_missing(const hub_client *hub, const hub_repository *repo
     CT_SCOPED char *doing = ct_format("downloading %s of %s", path, repository->name);
     CT_TRY(hub_make_parents(lock_path));
     int lock = lock_open(lock_path);
-    if (lock >= 0)
-        (void)lock_take(lock, lock_path, doing);
+    /* Without locks, huggingface_hub takes the file's being there for one. */
+    if (lock >= 0 && !lock_take(lock, lock_path, doing))
+        unlink(lock_path);
     ct_status status = fetch_blob(hub, repository, path, &metadata, local);
     if (lock >= 0)
         close(lock);

@@ -97,6 +97,8 @@ static int open_partial(const char *partial) {
 /* Another process may have finished first, and a third begun a new partial file since. So a whole
  * blob is never replaced: rename is only for a damaged one, or a file system without hard links. */
 static ct_status publish(const char *partial, const char *blob, int64_t bytes) {
+    if (hub_file_size(partial) != bytes && hub_file_size(blob) != bytes)
+        return ct_fail(CT_FAILED, "another process has replaced %s; try again", partial);
     if (link(partial, blob) != 0 && hub_file_size(blob) != bytes && rename(partial, blob) != 0) {
         ct_status status = hub_fail_to_write(blob);
         if (hub_file_size(blob) != bytes)

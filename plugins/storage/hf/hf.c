@@ -1,6 +1,7 @@
 /* hf://[datasets/]OWNER/NAME[@REVISION][/PATH]: the settings, the URLs and the vtable. */
 #include "hf.h"
 
+#include "lib/common/buffer.h"
 #include "lib/common/text.h"
 
 #include <stdio.h>
@@ -244,6 +245,22 @@ static ct_status hf_list(void *self, const char *url, ct_entry_visitor visit, vo
     return status == CT_NOT_FOUND ? ct_fail_in(status, "%s", url) : status;
 }
 
+static char *hf_versions(void *self) {
+    hub_client *hub = self;
+    text_buffer lines = {0};
+    pthread_mutex_lock(&hub->lock);
+    for (int i = 0; i < hub->repository_count; i++) {
+        const hub_repository *r = hub->repositories[i];
+        if (!r->commit)
+            continue;
+        CT_SCOPED char *line = ct_format("hf://%s%s@%s %s\n", r->is_dataset ? "datasets/" : "",
+                                         r->name, r->revision, r->commit);
+        text_add(&lines, line);
+    }
+    pthread_mutex_unlock(&hub->lock);
+    return lines.bytes;
+}
+
 static const ct_storage_ops ops = {
     .size = sizeof ops,
     .open = hf_open,
@@ -253,6 +270,7 @@ static const ct_storage_ops ops = {
     .close_reader = hf_close_reader,
     .list = hf_list,
     .local_path = hf_local_path,
+    .versions = hf_versions,
 };
 
 CT_PLUGIN(.kind = CT_KIND_STORAGE, .name = "hf", .version = PACKAGE_VERSION,

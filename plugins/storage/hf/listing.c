@@ -169,19 +169,19 @@ static ct_status probe_usual_names(const hub_client *hub, hub_repository *reposi
 
 /* ---- From whichever will do ---- */
 
-static void warn_of_cached_copy(const hub_repository *repository) {
-    ct_warn("using the cached copy of hf://%s: %s", repository->name, ct_error());
+static void warn_of_cached_copy(const hub_repository *repository, const char *commit) {
+    ct_warn("using the cached copy of hf://%s: commit %.12s, which may not be the latest: %s",
+            repository->name, commit, ct_error());
 }
 
-/* While the API's quota is used up, files that the cached commit lacks can still be fetched. */
-static ct_status keep_to_cached_commit(const hub_client *hub, hub_repository *repository,
-                                       const char *cached) {
+/* While the API's quota is used up, files that the cached commit lacks can still be fetched. The
+ * choice is not passed on to other ranks, or the one that shows warnings might never hear of it. */
+static ct_status keep_to_cached_commit(hub_repository *repository, const char *cached) {
     hub_forget(repository);
     repository->commit = ct_format("%s", cached);
     if (!hub_load_listing(repository))
         return CT_FAILED;
-    warn_of_cached_copy(repository);
-    hub_agree_on_commit(hub, repository);
+    warn_of_cached_copy(repository, cached);
     return CT_OK;
 }
 
@@ -194,7 +194,7 @@ static ct_status resolve_online(const hub_client *hub, hub_repository *repositor
     ct_status status = ask_api(hub, repository, request, &response);
     repository->knowledge = HUB_LISTED;
     if (cached && request.hurried && response.status == 429)
-        return keep_to_cached_commit(hub, repository, cached);
+        return keep_to_cached_commit(repository, cached);
     CT_SCOPED char *verdict = http_header(&response, "X-Error-Code");
     bool may_lack_api = !verdict && response.status >= 200 && response.status != 429 &&
                         (response.status < 500 || response.status == 501);
@@ -228,7 +228,7 @@ ct_status hub_resolve(const hub_client *hub, hub_repository *repository) {
         repository->knowledge = HUB_UNRESOLVED;
         if (!cached)
             return status;
-        warn_of_cached_copy(repository);
+        warn_of_cached_copy(repository, cached);
     }
     repository->commit = ct_format("%s", cached);
     repository->knowledge = HUB_OFFLINE;

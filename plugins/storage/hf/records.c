@@ -41,6 +41,12 @@ bool hub_load_listing(hub_repository *repository) {
 }
 
 void hub_save_listing(const hub_repository *repository) {
+    /* A faulty mirror's answer, with no files or no sizes, must not outlast the fault. */
+    bool has_bytes = false;
+    for (int i = 0; i < repository->file_count; i++)
+        has_bytes |= repository->files[i].bytes > 0;
+    if (!has_bytes)
+        return;
     /* huggingface_hub takes a repository's folder for damaged unless it has this one. */
     CT_SCOPED char *snapshots = ct_format("%s/snapshots", repository->folder);
     if (folders_make(snapshots, NULL) != CT_OK)

@@ -62,12 +62,19 @@ static void load_from_variables(s3_credentials *found) {
 
 /* Release `found` whatever the outcome. */
 static ct_status load(const s3_client *client, s3_credentials *found) {
+    bool named = client->profile || text_from_environment("AWS_PROFILE");
+    ct_status status = CT_OK;
     if (come_from_variables(client))
         load_from_variables(found);
     else
-        CT_TRY(load_from_profile(client, found));
-    if (!found->access_key && !found->secret_key && !client->profile &&
-        !text_from_environment("AWS_PROFILE")) {
+        status = load_from_profile(client, found);
+    /* A default profile that is of no use should not keep a public bucket from being read. */
+    CT_SCOPED char *key = s3_profile_value(client->profile, "aws_access_key_id");
+    if (status != CT_OK && (named || key || client->has_loaded))
+        return status;
+    if (status != CT_OK)
+        ct_warn("requests to S3 are unsigned, which only a public bucket allows: %s", ct_error());
+    if (status != CT_OK || (!found->access_key && !found->secret_key && !named)) {
         s3_credentials_release(found); /* a public bucket needs none */
         return CT_OK;
     }

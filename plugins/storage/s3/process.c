@@ -177,6 +177,11 @@ ct_status s3_run_credential_process(const char *command, double timeout, s3_cred
     if (status == CT_OK)
         status = parse_answer(&output, found);
     free(output.bytes);
-    /* The arguments are left out, as one may be a secret. */
-    return status == CT_OK ? CT_OK : ct_fail_in(status, "%s", words[0]);
+    /* The arguments are left out, as one may be a secret; so may a variable's value, set as for a
+     * shell. */
+    int shown = (int)strcspn(words[0], "= ");
+    if (status != CT_OK && words[0][shown] == '=')
+        return ct_fail(status, "%.*s=...: there is no shell to set a variable; put env before it",
+                       shown, words[0]);
+    return status == CT_OK ? CT_OK : ct_fail_in(status, "%.*s", shown, words[0]);
 }

@@ -4,6 +4,7 @@
  * that at run time, and then for the whole process, so it is not used here. */
 #include "s3.h"
 
+#include "lib/common/buffer.h"
 #include "lib/common/text.h"
 
 #include <stdio.h>
@@ -33,6 +34,23 @@ static bool is_section(char *line, const place *wanted) {
     return strcmp(wanted->kind, "profile") == 0 && strcmp(title, wanted->name) == 0;
 }
 
+/* A value goes on in the lines that are indented further than its key. */
+static char *with_continuations(FILE *file, const char *value, size_t indent) {
+    text_buffer whole = {0};
+    text_add(&whole, value);
+    CT_SCOPED char *buffer = NULL;
+    for (size_t room = 0; getline(&buffer, &room, file) > 0;) {
+        const char *line = trim(buffer);
+        if (strchr("#;", *line)) /* a comment, or empty */
+            continue;
+        if ((size_t)(line - buffer) <= indent)
+            break;
+        text_add(&whole, " ");
+        text_add(&whole, line);
+    }
+    return whole.bytes;
+}
+
 static char *find_value(FILE *file, const place *wanted) {
     CT_SCOPED char *buffer = NULL;
     bool in_section = false;
@@ -54,7 +72,7 @@ static char *find_value(FILE *file, const place *wanted) {
             group = wanted->group && strcmp(key, wanted->group) == 0 ? WANTED_GROUP : OTHER_GROUP;
         else if (*value && strcasecmp(key, wanted->key) == 0 &&
                  group == (wanted->group ? WANTED_GROUP : NO_GROUP))
-            return ct_format("%s", value);
+            return with_continuations(file, value, line - buffer);
     }
     return NULL;
 }
