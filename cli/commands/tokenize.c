@@ -1,7 +1,7 @@
 /* ctrain tokenize: text to Megatron's .bin and .idx. */
 #include "cli/cli.h"
-#include "lib/ingest/choice.h"
 #include "lib/ingest/documents.h"
+#include "lib/ingest/saving.h"
 #include "lib/provenance/provenance.h"
 
 #include <inttypes.h>
@@ -32,13 +32,33 @@ static ct_status read_settings(const cli_arguments *arguments, document_settings
     return document_eos(settings->tokenizer, cli_value(arguments, "eos"), "--eos", &settings->eos);
 }
 
+/* PREFIX.tokenizer is replaced only if ctrain made it. */
+static ct_status check_folder(const text_tokenizer *tokenizer, const char *prefix, bool *records) {
+    CT_SCOPED char *folder = ct_format("%s" PROVENANCE_SUFFIX, prefix);
+    bool foreign;
+    CT_TRY(provenance_is_foreign(prefix, &foreign));
+    *records = !foreign;
+    if (!foreign)
+        return CT_OK;
+    if (!tokenizer_came_from(tokenizer, folder))
+        return ct_fail(CT_INVALID,
+                       "%s is in the way of the tokenizer's copy, and ctrain did not make it; move "
+                       "it, or choose another --output",
+                       folder);
+    ct_warn("%s is the tokenizer itself and stays as it is, so the token files get no record of "
+            "it; to train on them, set [data] tokenizer",
+            folder);
+    return CT_OK;
+}
+
 static ct_status record_tokenizer(const document_settings *settings, const char *prefix) {
     const text_tokenizer *tokenizer = settings->tokenizer;
     CT_SCOPED char *folder = ct_format("%s" PROVENANCE_SUFFIX, prefix);
     provenance made = {.fingerprint = tokenizer_fingerprint(tokenizer),
+                       .end = settings->eos,
                        .own_end =
                            settings->eos != NO_TOKEN && settings->eos != tokenizer_eos(tokenizer)};
-    CT_TRY(provenance_remove(prefix));
+    CT_TRY(provenance_void(prefix));
     CT_TRY(tokenizer_save(tokenizer, &(chat_habits){.own = true, .stop = settings->eos}, folder));
     return provenance_write(prefix, &made);
 }
@@ -48,10 +68,12 @@ static ct_status tokenize(const cli_arguments *arguments, const text_tokenizer *
     document_settings settings = {.tokenizer = tokenizer};
     document_totals totals;
     CT_TRY(read_settings(arguments, &settings));
+    bool records;
+    CT_TRY(check_folder(tokenizer, prefix, &records));
     double start = ct_now();
     CT_TRY(documents_tokenize(files, &settings, prefix, &totals));
     double seconds = ct_now() - start;
-    ct_status status = record_tokenizer(&settings, prefix);
+    ct_status status = records ? record_tokenizer(&settings, prefix) : CT_OK;
     if (status != CT_OK)
         return ct_fail_in(
             status, "%s.bin and .idx are complete, but their tokenizer was not recorded", prefix);

@@ -141,19 +141,31 @@ static ct_status add_tokenizer(ct_companions *all, const char *tokenizer) {
     return *folder ? add_from_folder(all, folder, true) : CT_OK;
 }
 
+/* The files that give tokens their numbers, if the folder has them. */
+static ct_status add_numbering(ct_companions *all, const char *folder) {
+    static const char *const names[] = {"tokenizer.json", config_name, "added_tokens.json"};
+    for (int i = 0; i < CT_COUNT(names); i++) {
+        CT_SCOPED char *url = ct_format("%s/%s", folder, names[i]);
+        ct_status status = add_companion(all, names[i], url);
+        if (status != CT_OK && status != CT_NOT_FOUND)
+            return status;
+    }
+    return CT_OK;
+}
+
 static ct_status compare_with_model(const ct_companions *all, const char *tokenizer,
                                     const char *model) {
-    const ct_companion *ours = ct_companion_find(all, tokenizer_names[0]);
-    if (!ours || !strcmp(tokenizer, model))
+    if (!ct_companion_find(all, tokenizer_names[0]) || !strcmp(tokenizer, model))
         return CT_OK;
-    CT_SCOPED char *url = ct_format("%s/%s", model, tokenizer_names[0]);
-    CT_SCOPED char *theirs = NULL;
-    ct_status status = ct_storage_read(url, &theirs, NULL);
-    if (status == CT_OK && !ct_tokenizers_agree(ours->data, theirs))
-        ct_warn("the data's tokenizer, %s, is not the model's, %s: they number their tokens "
+    ct_companions theirs = {0};
+    ct_status status = add_numbering(&theirs, model);
+    if (status == CT_OK && ct_companion_find(&theirs, tokenizer_names[0]) &&
+        !ct_tokenizers_agree(all, &theirs))
+        ct_warn("the data's tokenizer, %s, is not the model's, in %s: they number their tokens "
                 "differently; unless the model is to learn a new one, tokenize with the model's",
-                tokenizer, url);
-    return status == CT_NOT_FOUND ? CT_OK : status;
+                tokenizer, model);
+    ct_companions_free(&theirs);
+    return status;
 }
 
 ct_status ct_companions_read(const char *tokenizer, const char *model, ct_companions *companions) {

@@ -3,6 +3,7 @@
 #include "lib/common/text.h"
 #include "lib/common/tokenizer_files.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const known_stops[] = {TOKENIZER_KNOWN_STOPS};
@@ -180,14 +181,32 @@ static const json_t *vocabulary_of(const json_t *tokenizer) {
     return json_object_get(json_object_get(tokenizer, "model"), "vocab");
 }
 
-bool ct_tokenizers_agree(const char *first, const char *second) {
-    if (!strcmp(first, second))
-        return true;
-    json_auto_t *first_added = added_tokens_of(first);
-    json_auto_t *second_added = added_tokens_of(second);
+/* Those of tokenizer.json, and those to which the files beside it give numbers. */
+static json_t *all_added_tokens(const ct_companions *all) {
+    json_t *numbers = added_tokens_of(ct_companion_find(all, "tokenizer.json")->data), *token;
+    json_auto_t *config = ct_companion_parse(all, "tokenizer_config.json");
+    json_t *decoder = json_object_get(config, "added_tokens_decoder");
+    json_auto_t *configured =
+        decoder ? json_object() : ct_companion_parse(all, "added_tokens.json");
+    const char *number;
+    json_object_foreach (decoder, number, token) {
+        json_object_set_new(configured, json_string_value(json_object_get(token, "content")),
+                            json_integer(strtoll(number, NULL, 10)));
+    }
+    json_object_update_missing(numbers, configured);
+    return numbers;
+}
+
+bool ct_tokenizers_agree(const ct_companions *first, const ct_companions *second) {
+    json_auto_t *first_added = all_added_tokens(first);
+    json_auto_t *second_added = all_added_tokens(second);
     if (!added_tokens_agree(first_added, second_added))
         return false;
-    json_auto_t *a = json_loads(first + text_mark_length(first), JSON_ALLOW_NUL, NULL);
-    json_auto_t *b = json_loads(second + text_mark_length(second), JSON_ALLOW_NUL, NULL);
+    const char *first_text = ct_companion_find(first, "tokenizer.json")->data;
+    const char *second_text = ct_companion_find(second, "tokenizer.json")->data;
+    if (!strcmp(first_text, second_text))
+        return true;
+    json_auto_t *a = json_loads(first_text + text_mark_length(first_text), JSON_ALLOW_NUL, NULL);
+    json_auto_t *b = json_loads(second_text + text_mark_length(second_text), JSON_ALLOW_NUL, NULL);
     return json_equal(vocabulary_of(a), vocabulary_of(b));
 }

@@ -20,7 +20,8 @@ void ct_tokenizer_name_token(const ct_companions *all, json_t *config, const cha
 /* Warns if transformers overrules the tokenizer's class for a model of this configuration. */
 void ct_tokenizer_warn_if_overruled(const ct_companions *all, const json_t *config);
 
-/* Whether two texts of tokenizer.json number their tokens alike. Either may have added more. */
-bool ct_tokenizers_agree(const char *first, const char *second);
+/* Whether two tokenizers number their tokens alike. Either may have added more. Both must have a
+ * tokenizer.json. */
+bool ct_tokenizers_agree(const ct_companions *first, const ct_companions *second);
 
 #endif

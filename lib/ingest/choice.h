@@ -2,7 +2,7 @@
 #ifndef LIB_INGEST_CHOICE_H
 #define LIB_INGEST_CHOICE_H
 
-#include "lib/tokenizer/tokenizer.h"
+#include "lib/ingest/saving.h"
 
 #include <ctrain/data.h>
 
@@ -10,19 +10,13 @@
 ct_status tokenizer_choose(const ct_options *options, const ct_data_setup *setup,
                            text_tokenizer **tokenizer);
 
-/* How the model is taught to chat. */
-typedef struct chat_habits {
-    const char *source; /* of the template */
-    bool own;           /* the tokenizer came with it */
-    int32_t stop;       /* what ends a reply or a document, or NO_TOKEN */
-} chat_habits;
+/* `ctrain preview` sets this in its environment, as it saves no model. */
+#define PREVIEW_VARIABLE "CTRAIN_PREVIEW"
 
 /* A folder with the tokenizer under the usual file names, and with `chat` unless that is NULL: its
- * own folder where that will do, else a new one in the output. The caller frees it. */
+ * own folder where that will do, else OUTPUT/tokenizer, or tokenizer-2 and so on if that is the
+ * user's. A preview writes nothing, and may get the tokenizer's file. The caller frees it. */
 ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *chat,
                             const ct_data_setup *setup, char **folder);
-/* Makes `folder` such a folder. Files that are already right are not written again. */
-ct_status tokenizer_save(const text_tokenizer *tokenizer, const chat_habits *chat,
-                         const char *folder);
 
 #endif

@@ -10,11 +10,16 @@
 
 typedef struct provenance {
     uint64_t fingerprint; /* the same for files that the same tokenizer made */
-    bool own_end;         /* documents end with another token than the tokenizer's end token */
+    int32_t end;          /* the token that ends documents; -1 for none, and in version 1 */
+    bool own_end;         /* it is not the tokenizer's end token */
 } provenance;
 
-/* Before the folder's files change. */
-ct_status provenance_remove(const char *prefix);
+/* Whether something that ctrain did not make is at PREFIX.tokenizer: a file, or a folder that is
+ * not empty and has no record. */
+ct_status provenance_is_foreign(const char *prefix, bool *foreign);
+/* Before the folder's files change. It leaves a record that fits no token files, so that after a
+ * crash the folder is ignored, but still known to be ctrain's. */
+ct_status provenance_void(const char *prefix);
 /* Once they and the token files are complete. */
 ct_status provenance_write(const char *prefix, const provenance *origin);
 /* CT_NOT_FOUND if there is no record. If the token files were replaced since, it also warns. */

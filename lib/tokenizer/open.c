@@ -179,6 +179,8 @@ static ct_status load(text_tokenizer *tokenizer, const char *url) {
     CT_TRY(load_config(tokenizer, json));
     if (load_parts(tokenizer, json) != CT_OK)
         return ct_fail_in(CT_INVALID, "%s", tokenizer->file);
+    json_object_del(json, "model");
+    tokenizer->parts = json_incref(json);
     CT_TRY(find_stops(tokenizer));
     name_if_absent(tokenizer, "eos_token", tokenizer->eos);
     name_if_absent(tokenizer, "bos_token",
@@ -209,6 +211,7 @@ void tokenizer_close(text_tokenizer *tokenizer) {
     json_decref(tokenizer->stored_config);
     json_decref(tokenizer->generation);
     json_decref(tokenizer->templates);
+    json_decref(tokenizer->parts);
     free(tokenizer->added_raw.nodes);
     free(tokenizer->added_normalized.nodes);
     free(tokenizer->prefix.ids);

@@ -174,6 +174,7 @@ struct text_tokenizer {
     int64_t least_size;
     bool needs_saving;
     json_t *templates; /* sources by name */
+    json_t *parts;     /* the members of tokenizer.json, but for its model */
     uint64_t fingerprint;
 };
 

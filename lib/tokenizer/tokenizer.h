@@ -39,6 +39,18 @@ const json_t *tokenizer_generation(const text_tokenizer *tokenizer);
 /* Of tokenizer.json, and of any tokens that the configuration adds or changes. */
 uint64_t tokenizer_fingerprint(const text_tokenizer *tokenizer);
 
+typedef enum tokenizer_likeness {
+    TOKENIZERS_SAME,         /* in fingerprint and end token */
+    TOKENIZERS_ALIKE,        /* the files differ, but in none of the ways below */
+    TOKENIZERS_NUMBER_APART, /* a number has other texts in the two tokenizer.json files */
+    TOKENIZERS_ADD_APART,    /* other added tokens */
+    TOKENIZERS_END_APART,    /* another end token */
+    TOKENIZERS_SPLIT_APART,  /* another pipeline, or other flags on an added token */
+} tokenizer_likeness;
+
+/* Of several differences, gives the first in that list. */
+tokenizer_likeness tokenizer_compare(const text_tokenizer *a, const text_tokenizer *b);
+
 /* A tokenizer_config.json with every special token and every template. If `chat_template` is not
  * NULL, transformers will choose it for every chat. The caller releases it. */
 json_t *tokenizer_config_to_save(const text_tokenizer *tokenizer, const char *chat_template);

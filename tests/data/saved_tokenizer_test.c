@@ -121,14 +121,32 @@ START_TEST(the_end_token_is_the_tokenizers) {
 }
 END_TEST
 
+#define CONFIGURE(folder, members) "sed -i 's/}$/, " members "}/' " folder "/tokenizer_config.json;"
+#define ADDS(text) "\"added_tokens_decoder\": {\"423\": {\"content\": \"" text "\"}}"
+#define OTHER_END "\"eos_token\": \"<s>\""
+#define RESPACED "sed 's/,/, /' t/tokenizer.json >m/tokenizer.json;"
+
 /* What happens after a.bin is made with t, the settings, and the warning if there is one. */
 static const char *const mismatches[][3] = {
     {"cp t/* m", TOKENS, NULL},
-    {"sed 's/,/, /' t/tokenizer.json >m/tokenizer.json", TOKENS, NULL},
+    {"cp t/* m;" RESPACED, TOKENS, NULL},
+    {"cp t/* m;" RESPACED "printf D >m/chat_template.jinja", TOKENS, "has another chat template"},
+    {"cp t/* m;" CONFIGURE("m", OTHER_END), TOKENS, "has another end token"},
+    {"cp t/* m;" CONFIGURE("m", ADDS("x1")), TOKENS, "has other added tokens"},
+    {"cp t/* m; sed -i 's/\"lstrip\": *false/\"lstrip\":true/' m/tokenizer.json", TOKENS,
+     "splits text differently"},
+    {"cp t/* m;" CONFIGURE("m", ADDS("x1")) CONFIGURE("t", ADDS("x2")), TEXT,
+     "number their tokens differently"},
+    {"cp t/* m;" CONFIGURE("t", ADDS("x2")), TEXT, NULL},
+    {CONFIGURE("t", OTHER_END), TOKENS " data.tokenizer=t", "has another end token"},
+    {"ctrain tokenize a.txt -t t -o a --eos 422", TOKENS " data.tokenizer=t", "that --eos chose"},
+    {CONFIGURE("t", OTHER_END) "ctrain tokenize a.txt -t t -o b", TOKENS " data.validation=b",
+     "with token 421, and "},
+    {"cp a.bin b.bin; cp a.idx b.idx", TOKENS " data.path=b,a", "/b has none"},
     {"cp u/* m", TOKENS, "is not the model's"},
     {"cp u/* m", TEXT, "is not the model's"},
     {":", TOKENS " data.tokenizer=t/tokenizer.json", NULL},
-    {":", TOKENS " data.tokenizer=u", "is not the tokenizer.json that made"},
+    {":", TOKENS " data.tokenizer=u", "is not the tokenizer that made"},
     {"ctrain tokenize a.txt -t u -o b", TOKENS " data.validation=b",
      "made with different tokenizers"},
     {"ctrain tokenize a.txt -t u -o b; cp b.bin a.bin; cp b.idx a.idx", TOKENS,
@@ -150,10 +168,108 @@ START_TEST(warns_of_another_tokenizer) {
 }
 END_TEST
 
+/* The model's tokenizer.json is the recorded one, and the files beside it differ or do not. */
+START_TEST(the_models_tokenizer_is_saved_only_if_it_is_the_recorded_one) {
+    static const char *const edits[] = {"", CONFIGURE("m", OTHER_END), CONFIGURE("t", ADDS("x1"))};
+    set_up();
+    shell(
+        test_format("cp t/* m; printf D >m/chat_template.jinja; %s ctrain tokenize a.txt -t t -o a",
+                    edits[_i]));
+    train(TOKENS);
+    ck_assert_str_eq(member(TOKENIZER_CONFIG, "eos_token"), "\"</s>\"");
+    ck_assert_str_eq(member(CONFIG, "eos_token_id"), "421");
+    shell(_i == 0 ? "test -e out/export/chat_template.jinja"
+                  : "test ! -e out/export/chat_template.jinja");
+    if (_i == 2)
+        assert_contains(member(TOKENIZER_CONFIG, "added_tokens_decoder"), "x1");
+}
+END_TEST
+
+/* ---- The user's files ---- */
+
+#define USERS_FOLDER(name)                                       \
+    "mkdir -p " name "; cp t/* " name "; printf OLD | tee " name \
+    "/{merges.txt,chat_template.jinja};"
+
+/* What is at a.tokenizer, the tokenizer, and the exit status. */
+static const struct {
+    const char *made, *tokenizer;
+    int status;
+} in_the_way[] = {
+    {USERS_FOLDER("a.tokenizer"), "u", 2},
+    {"echo mine >a.tokenizer;", "u", 2},
+    {USERS_FOLDER("a.tokenizer"), "./a.tokenizer/", 0},
+    {"cp t/tokenizer.json a.tokenizer;", "$PWD/a.tokenizer", 0},
+};
+
+START_TEST(tokenize_leaves_the_users_tokenizer_alone) {
+    set_up();
+    shell(test_format("%s cp -r a.tokenizer before", in_the_way[_i].made));
+    test_result result = test_shell("ctrain tokenize a.txt -t %s -o a", in_the_way[_i].tokenizer);
+    assert_exit(result, in_the_way[_i].status);
+    assert_contains(result.err, result.status ? "is in the way" : "stays as it is");
+    shell(result.status ? "test ! -e a.bin" : "test -e a.bin");
+    shell("diff -r before a.tokenizer");
+}
+END_TEST
+
+START_TEST(a_new_record_keeps_no_old_template) {
+    set_up();
+    shell("mkdir a.tokenizer; ctrain tokenize a.txt -t u -o a; cd a.tokenizer\n"
+          "mkdir additional_chat_templates\n"
+          "printf OLD | tee chat_template.jinja additional_chat_templates/rag.jinja; cd ..\n"
+          "ctrain tokenize a.txt -t a.tokenizer -o a; test -e a.tokenizer/chat_template.jinja\n"
+          "printf NEW >t/chat_template.jinja; ctrain tokenize a.txt -t t -o a");
+    train(TOKENS);
+    ck_assert_str_eq(member(TOKENIZER_CONFIG, "chat_template"), "\"NEW\"");
+    shell("test ! -e out/export/chat_template.jinja");
+}
+END_TEST
+
+START_TEST(a_record_that_failed_is_ignored_and_replaced) {
+    set_up();
+    shell("ctrain tokenize a.txt -t t -o a; rm a.tokenizer/tokenizer.json\n"
+          "mkdir a.tokenizer/tokenizer.json");
+    ck_assert_int_ne(test_shell("ctrain tokenize a.txt -t t -o a").status, 0);
+    assert_contains(train(TOKENS), "a.tokenizer is ignored");
+    shell("rmdir a.tokenizer/tokenizer.json; ctrain tokenize a.txt -t t -o a");
+}
+END_TEST
+
+/* What is at out/tokenizer, and the run's tokenizer. */
+static const char *const in_the_output[][2] = {
+    {USERS_FOLDER("out/tokenizer"), "out/tokenizer"},
+    {USERS_FOLDER("out/tokenizer"), "t"},
+    {USERS_FOLDER("out/tokenizer") "touch out/tokenizer/.made-by-ctrain;", "out/tokenizer"},
+    {"mkdir out; echo mine >out/tokenizer;", "t"},
+};
+
+START_TEST(a_run_leaves_the_users_tokenizer_alone) {
+    set_up();
+    test_write("own.jinja", TEMPLATE);
+    shell(test_format("%s cp -r out/tokenizer before", in_the_output[_i][0]));
+    train(
+        test_format(CHATS " data.chat_template=own.jinja data.tokenizer=%s", in_the_output[_i][1]));
+    ck_assert_str_eq(member(TOKENIZER_CONFIG, "chat_template"), "\"" TEMPLATE "\"");
+    shell("test ! -e out/export/chat_template.jinja; diff -r before out/tokenizer");
+}
+END_TEST
+
+START_TEST(a_preview_leaves_the_output_alone) {
+    set_up();
+    test_write("own.jinja", TEMPLATE);
+    const char *settings = _i ? CHATS " data.chat_template=own.jinja" : TEXT " data.eos=422";
+    test_result result = test_shell("ctrain preview -c run.ini %s", test_settings(settings));
+    assert_exit(result, 0);
+    assert_contains(result.out, _i ? "</s>" : "<s>");
+    shell("test ! -e out");
+}
+END_TEST
+
 START_TEST(unchanged_files_are_not_written_again) {
     set_up();
     train(TEXT " data.eos=422");
-    shell("touch -d 2001-01-01 out/tokenizer/* old");
+    shell("touch -d 2001-01-01 out/tokenizer/{*,.made*} old");
     train(TEXT " data.eos=422");
     ck_assert_str_eq(test_shell("find out/tokenizer -type f -newer old").out, "");
     train(TEXT " data.eos=7 data.tokenizer=u checkpoint.resume=never");
@@ -161,7 +277,7 @@ START_TEST(unchanged_files_are_not_written_again) {
 }
 END_TEST
 
-/* ---- A record of version 1, which every later version must read. Never write it again. ---- */
+/* ---- Records that every later version must read. Never write them again. ---- */
 
 static void copy_frozen_record(void) {
     set_up();
@@ -176,8 +292,21 @@ START_TEST(reads_version_1) {
 }
 END_TEST
 
+START_TEST(reads_version_2) {
+    copy_frozen_record();
+    shell("cp a.bin b.bin; cp a.idx b.idx; cp -r a.tokenizer b.tokenizer");
+    test_write("a.tokenizer/ctrain-tokens.json",
+               "{\"version\": 2, \"fingerprint\": \"8d00c2cd6ed99aa1\", \"end\": 2, "
+               "\"own_end\": false, \"bin_bytes\": 82, \"idx_bytes\": 62}");
+    ck_assert_str_eq(train(TOKENS " data.path=a,b"), "");
+    shell("sed 's/\"end\": 2/\"end\": 1/' a.tokenizer/ctrain-tokens.json "
+          ">b.tokenizer/ctrain-tokens.json");
+    assert_contains(train(TOKENS " data.path=a,b"), "ends its documents with token 2");
+}
+END_TEST
+
 static const char *const bad_records[][2] = {
-    {"sed -i '/version/s/1/2/' a.tokenizer/ctrain-tokens.json", "has version 2"},
+    {"sed -i '/version/s/1/3/' a.tokenizer/ctrain-tokens.json", "has version 3"},
     {"echo { >a.tokenizer/ctrain-tokens.json", "ctrain-tokens.json is damaged"},
     {"rm a.tokenizer/tokenizer.json", "a.tokenizer is incomplete"},
 };
@@ -199,9 +328,17 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_chosen_template_is_used_for_tools_too);
     tcase_add_loop_test(tests, the_end_token_is_the_tokenizers, 0, CT_COUNT(ends));
     tcase_add_loop_test(tests, warns_of_another_tokenizer, 0, CT_COUNT(mismatches));
+    tcase_add_loop_test(tests, the_models_tokenizer_is_saved_only_if_it_is_the_recorded_one, 0, 3);
+    tests = test_case(suite, "files");
+    tcase_add_loop_test(tests, tokenize_leaves_the_users_tokenizer_alone, 0, CT_COUNT(in_the_way));
+    tcase_add_test(tests, a_new_record_keeps_no_old_template);
+    tcase_add_test(tests, a_record_that_failed_is_ignored_and_replaced);
+    tcase_add_loop_test(tests, a_run_leaves_the_users_tokenizer_alone, 0, CT_COUNT(in_the_output));
+    tcase_add_loop_test(tests, a_preview_leaves_the_output_alone, 0, 2);
     tcase_add_test(tests, unchanged_files_are_not_written_again);
     tests = test_case(suite, "record");
     tcase_add_test(tests, reads_version_1);
+    tcase_add_test(tests, reads_version_2);
     tcase_add_loop_test(tests, refuses_a_bad_record, 0, CT_COUNT(bad_records));
     return suite;
 }

@@ -5,3 +5,6 @@ plugins_data_tokens_tokens_la_SOURCES = plugins/data/tokens/dlio.c plugins/data/
 plugins_data_tokens_tokens_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_data_tokens_tokens_la_LIBADD = lib/provenance/libprovenance.la $(DATASET_LIBS) \
 	$(CORE_LIBS)
+if WITH_TOKENIZER
+plugins_data_tokens_tokens_la_LIBADD += lib/tokenizer/libtokenizer.la
+endif

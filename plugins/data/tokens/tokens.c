@@ -119,7 +119,7 @@ static ct_status find_tokenizer(const ct_options *options, const ct_data_setup *
     if (status == CT_OK)
         status =
             makers_choose(&seen, ct_option_text(options, "tokenizer"), setup->model, tokenizer);
-    free(seen.prefix);
+    makers_free(&seen);
     return status;
 }
 
