@@ -68,17 +68,21 @@ static ct_status open_source(const text_tokenizer *tokenizer, const char *source
                              .source = ct_format("%s", source),
                              .origin = ct_format("%s", origin),
                              .has_prompt = jinja_mentions(parsed, "add_generation_prompt"),
+                             .inputs = jinja_inputs(parsed),
                              .defaults = special_tokens_of(tokenizer),
                              .stops = stop_texts_of(tokenizer)};
     return CT_OK;
 }
 
-/* A fault in this one matters only once a chat has tools. */
-static void open_tool_use(chat_template *chat) {
-    const char *source = tokenizer_named_template(chat->tokenizer, "tool_use");
-    CT_SCOPED char *origin = ct_format("%s (tool_use)", tokenizer_folder(chat->tokenizer));
-    if (source && open_source(chat->tokenizer, source, origin, &chat->tool_use) != CT_OK)
-        chat->tool_use_fault = ct_format("%s", ct_error());
+static ct_status open_tool_use(const text_tokenizer *tokenizer, chat_template **chat) {
+    const char *source = tokenizer_named_template(tokenizer, "tool_use");
+    const char *folder = tokenizer_folder(tokenizer);
+    if (!source && json_object_get(tokenizer_config(tokenizer), "chat_template"))
+        return ct_fail(CT_NOT_FOUND, "%s has no chat template named default or tool_use", folder);
+    if (!source)
+        return ct_fail(CT_NOT_FOUND, "%s has no chat template", folder);
+    CT_SCOPED char *origin = ct_format("%s (tool_use)", folder);
+    return open_source(tokenizer, source, origin, chat);
 }
 
 ct_status chat_template_open(const text_tokenizer *tokenizer, const char *source,
@@ -89,9 +93,11 @@ ct_status chat_template_open(const text_tokenizer *tokenizer, const char *source
     source = tokenizer_named_template(tokenizer, "default");
     origin = source ? tokenizer_folder(tokenizer) : chat_built_in_for(tokenizer);
     if (!origin)
-        return ct_fail(CT_NOT_FOUND, "%s has no chat template", tokenizer_folder(tokenizer));
+        return open_tool_use(tokenizer, chat);
     CT_TRY(open_source(tokenizer, source ? source : chat_built_in(origin), origin, chat));
-    open_tool_use(*chat);
+    /* A fault in this one matters only once a chat has tools. */
+    if (open_tool_use(tokenizer, &(*chat)->tool_use) == CT_INVALID)
+        (*chat)->tool_use_fault = ct_format("%s", ct_error());
     return CT_OK;
 }
 
@@ -100,6 +106,7 @@ void chat_template_close(chat_template *chat) {
         return;
     chat_template_close(chat->tool_use);
     jinja_free(chat->parsed);
+    json_decref(chat->inputs);
     json_decref(chat->defaults);
     json_decref(chat->arguments);
     json_decref(chat->stops);
@@ -112,6 +119,20 @@ void chat_template_close(chat_template *chat) {
 bool chat_template_reads(const chat_template *chat, const char *name) {
     return jinja_mentions(chat->parsed, name) ||
            (chat->tool_use && jinja_mentions(chat->tool_use->parsed, name));
+}
+
+bool chat_template_takes(const chat_template *chat, const char *name) {
+    return json_object_get(chat->inputs, name) ||
+           (chat->tool_use && json_object_get(chat->tool_use->inputs, name));
+}
+
+char *chat_template_tokens(const chat_template *chat) {
+    json_auto_t *stops = json_array();
+    for (int32_t token = 0; token < tokenizer_size(chat->tokenizer); token++)
+        if (tokenizer_stops(chat->tokenizer, token))
+            json_array_append_new(stops, json_integer(token));
+    json_auto_t *both = json_pack("[OO]", stops, chat->defaults);
+    return json_dumps(both, JSON_SORT_KEYS);
 }
 
 const char *chat_template_origin(const chat_template *chat) { return chat->origin; }

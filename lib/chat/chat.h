@@ -9,7 +9,8 @@ typedef struct chat_template chat_template;
 
 /* `source` is Jinja, and `origin` names it in messages. With NULL for both, it is the tokenizer's
  * own template, else the built-in one for its special tokens, else CT_NOT_FOUND; chats with tools
- * then get the tokenizer's "tool_use" template, if it has one. The tokenizer must outlast it. */
+ * then get the tokenizer's "tool_use" template, if it has one. That also serves where there is no
+ * other. The tokenizer must outlast it. */
 ct_status chat_template_open(const text_tokenizer *tokenizer, const char *source,
                              const char *origin, chat_template **chat);
 void chat_template_close(chat_template *chat); /* takes NULL */
@@ -53,14 +54,29 @@ typedef enum chat_finding {
     CHAT_LOST_RESULT = 1 << 7,
     CHAT_UNPARSED_CALL = 1 << 8,   /* its arguments are a string that holds no JSON object */
     CHAT_UNREAD_ARGUMENT = 1 << 9, /* of the template */
+    CHAT_LOST_FIELD = 1 << 10,     /* any other field of a message; it comes with its key */
 } chat_finding;
 
-/* Start one as {0}, use it for many chats, and free its two arrays. */
+/* A field that a finding is about. */
+typedef struct chat_key {
+    uint32_t finding;
+    char name[60]; /* cut to fit */
+} chat_key;
+
+enum { CHAT_MOST_KEYS = 16 };
+
+/* Start one as {0}, use it for many chats, and free its two lists. */
 typedef struct chat_sample {
     token_list ids, labels; /* a label is the token itself, or CT_NO_TARGET */
     uint32_t findings;
+    chat_key keys[CHAT_MOST_KEYS];
+    int key_count;
 } chat_sample;
 
+/* Adds a finding, and its key if that is new and there is room. */
+void chat_sample_report(chat_sample *sample, uint32_t finding, const char *key);
+
+/* Replaces the sample's tokens and labels, and adds to its findings. */
 ct_status chat_encode(const chat_template *chat, token_encoder *encoder, const chat_input *input,
                       const chat_scoring *scoring, chat_sample *sample);
 
@@ -69,6 +85,10 @@ ct_status chat_check_arguments(const json_t *arguments);
 /* Gives the template arguments for every chat. Call it at most once. */
 ct_status chat_template_set_arguments(chat_template *chat, json_t *arguments);
 bool chat_template_reads(const chat_template *chat, const char *name);
+/* The same for a variable alone, and not a field or a string of that name. */
+bool chat_template_takes(const chat_template *chat, const char *name);
+/* All that it knows of the tokenizer: stop tokens and named tokens. The caller frees the text. */
+char *chat_template_tokens(const chat_template *chat);
 /* One source that does all that this template does, with those arguments as its defaults. The
  * caller frees it. */
 char *chat_template_source(const chat_template *chat);
@@ -78,6 +98,13 @@ const char *chat_template_origin(const chat_template *chat);
 
 enum { CHAT_REASONING_KEYS = 3 };
 extern const char *const chat_reasoning_keys[CHAT_REASONING_KEYS];
+
+static inline bool chat_is_among(const char *text, const char *const *words, int count) {
+    for (int i = 0; text && i < count; i++)
+        if (strcmp(text, words[i]) == 0)
+            return true;
+    return false;
+}
 
 static inline bool chat_has_role(const json_t *message, const char *role) {
     const char *own = json_string_value(json_object_get(message, "role"));

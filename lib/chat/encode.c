@@ -20,7 +20,7 @@ typedef struct stretch_list {
 static ct_status add_replies(const transcript *whole, const chat_scoring *scoring,
                              stretch_list *list) {
     reply_parts found = {0};
-    ct_status status = find_replies(whole, &found);
+    ct_status status = find_replies_with_placeholders(whole, &found);
     for (int64_t i = 0; i < found.count; i++)
         if (scoring->messages[found.parts[i].message])
             CT_APPEND(list->items, list->count, (stretch){STRETCH_REPLY, found.parts[i].bytes});
@@ -34,6 +34,7 @@ static void add_other_messages(const transcript *whole, const chat_scoring *scor
         const chat_passage *passage = &whole->passages[i];
         int64_t message = passage->field->message;
         if (message >= 0 && scoring->messages[message] && !passage->repeat &&
+            passage->field->kind != FIELD_OTHER &&
             !chat_has_role(transcript_message(whole, message), "assistant"))
             CT_APPEND(list->items, list->count, (stretch){STRETCH_WORDS, passage->span.bytes});
     }
@@ -110,21 +111,33 @@ static ct_status refuse_ignored_calls(const transcript *whole) {
     return CT_OK;
 }
 
-static uint32_t review(const transcript *whole) {
-    uint32_t findings = find_omissions(whole);
+void chat_sample_report(chat_sample *sample, uint32_t finding, const char *key) {
+    sample->findings |= finding;
+    if (!key || sample->key_count == CHAT_MOST_KEYS)
+        return;
+    chat_key added = {finding};
+    int64_t length = (int64_t)strnlen(key, sizeof added.name - 1);
+    memcpy(added.name, key, utf8_valid_length(key, length));
+    for (int i = 0; i < sample->key_count; i++)
+        if (sample->keys[i].finding == finding && strcmp(sample->keys[i].name, added.name) == 0)
+            return;
+    sample->keys[sample->key_count++] = added;
+}
+
+static void review(const transcript *whole, chat_sample *sample) {
+    report_omissions(whole, sample);
     if (whole->unparsed_arguments)
-        findings |= CHAT_UNPARSED_CALL;
+        sample->findings |= CHAT_UNPARSED_CALL;
     json_t *arguments = whole->input.arguments;
     for (void *at = json_object_iter(arguments); at; at = json_object_iter_next(arguments, at))
         if (!jinja_mentions(whole->chat->parsed, json_object_iter_key(at)))
-            findings |= CHAT_UNREAD_ARGUMENT;
-    return findings;
+            chat_sample_report(sample, CHAT_UNREAD_ARGUMENT, json_object_iter_key(at));
 }
 
 static ct_status encode(const transcript *whole, token_encoder *encoder,
                         const chat_scoring *scoring, chat_sample *sample) {
     CT_TRY(refuse_ignored_calls(whole));
-    sample->findings = review(whole);
+    review(whole, sample);
     stretch_list list = {0};
     ct_status status = add_replies(whole, scoring, &list);
     add_other_messages(whole, scoring, &list);

@@ -25,12 +25,16 @@ static uint32_t finding_for(const transcript *self, const chat_field *field) {
         return finding_for_content(transcript_message(self, field->message));
     case FIELD_REASONING:
         return field->message == last_reply(self) ? CHAT_LOST_REASONING : 0;
-    case FIELD_CALL:
+    case FIELD_CALL_NAME:
+    case FIELD_CALL_ARGUMENTS:
         return CHAT_LOST_CALL;
     case FIELD_RESULT:
         return CHAT_LOST_RESULT;
-    case FIELD_TOOL:
+    case FIELD_TOOL_NAME:
+    case FIELD_TOOL_DETAILS:
         return CHAT_LOST_TOOL;
+    case FIELD_OTHER:
+        return CHAT_LOST_FIELD;
     default:
         return 0;
     }
@@ -59,9 +63,11 @@ static bool same_part(const chat_field *a, const chat_field *b) {
     return a->kind == b->kind && a->message == b->message && a->item == b->item;
 }
 
-/* A part, such as one call, is lost if it has text and none of its strings is printed. */
-uint32_t find_omissions(const transcript *self) {
-    uint32_t findings = loses_inline_reasoning(self, last_reply(self)) ? CHAT_LOST_REASONING : 0;
+/* A part, such as one call's arguments, is lost if it has text and none of its strings is printed.
+ */
+void report_omissions(const transcript *self, chat_sample *sample) {
+    if (loses_inline_reasoning(self, last_reply(self)))
+        sample->findings |= CHAT_LOST_REASONING;
     for (int64_t next = 0; next < self->field_count;) {
         const chat_field *first = &self->fields[next];
         bool has_text = false, printed = false;
@@ -70,7 +76,6 @@ uint32_t find_omissions(const transcript *self) {
             printed |= self->fields[next].printed > 0;
         }
         if (has_text && !printed)
-            findings |= finding_for(self, first);
+            chat_sample_report(sample, finding_for(self, first), first->key);
     }
-    return findings;
 }

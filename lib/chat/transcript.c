@@ -1,44 +1,9 @@
 /* Runs the template on a chat, and follows each of the chat's strings into the text. */
 #include "lib/chat/internal.h"
 
-const char *const chat_reasoning_keys[CHAT_REASONING_KEYS] = {"reasoning_content", "thinking",
-                                                              "reasoning"};
-
 /* Templates disagree on how a call comes, so these are tried in turn. With neither bit, a call's
  * content is as given, and arguments that came as a string are parsed. */
 enum { OTHER_CONTENT = 1, ARGUMENTS_AS_GIVEN = 2, FORMS = 4 };
-
-static void follow(transcript *self, json_t *value, chat_field field) {
-    json_array_append(self->values, value);
-    CT_APPEND(self->fields, self->field_count, field);
-}
-
-static void follow_strings(transcript *self, json_t *value, chat_field field) {
-    if (json_is_string(value))
-        follow(self, value, field);
-    for (size_t i = 0; i < json_array_size(value); i++)
-        follow_strings(self, json_array_get(value, i), field);
-    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        follow_strings(self, json_object_iter_value(at), field);
-}
-
-static void follow_message(transcript *self, int64_t index) {
-    const json_t *message = transcript_message(self, index);
-    follow_strings(self, json_object_get(message, "content"), (chat_field){FIELD_CONTENT, index});
-    for (int i = 0; i < CHAT_REASONING_KEYS; i++)
-        follow_strings(self, json_object_get(message, chat_reasoning_keys[i]),
-                       (chat_field){FIELD_REASONING, index});
-    const json_t *calls = json_object_get(message, "tool_calls");
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *call = json_array_get(calls, i), *function = chat_call_function(call);
-        chat_field field = {FIELD_CALL, index, (int64_t)i};
-        follow_strings(self, json_object_get(call, "id"), field);
-        follow_strings(self, json_object_get(function, "name"), field);
-        follow_strings(self, json_object_get(function, "arguments"), field);
-    }
-    follow_strings(self, json_object_get(message, "tool_responses"),
-                   (chat_field){FIELD_RESULT, index});
-}
 
 static void parse_arguments(transcript *self, json_t *function) {
     const json_t *given = json_object_get(function, "arguments");
@@ -53,7 +18,7 @@ static void parse_arguments(transcript *self, json_t *function) {
         return;
     }
     json_object_set(function, "arguments", parsed);
-    follow(self, parsed, (chat_field){FIELD_MISPRINT, -1});
+    follow_value(self, parsed, (chat_field){FIELD_MISPRINT, -1});
 }
 
 /* A copy of a message that has calls, in one of the forms. */
@@ -63,7 +28,7 @@ static json_t *in_form(transcript *self, json_t *original, int form) {
         json_object_set_new(message, "content",
                             json_is_null(content) ? json_string("") : json_null());
     if (json_is_null(json_object_get(message, "content")))
-        follow(self, json_null(), (chat_field){FIELD_MISPRINT, -1});
+        follow_value(self, json_null(), (chat_field){FIELD_MISPRINT, -1});
     json_t *calls = json_deep_copy(json_object_get(message, "tool_calls"));
     for (size_t i = 0; !(form & ARGUMENTS_AS_GIVEN) && i < json_array_size(calls); i++)
         parse_arguments(self, chat_call_function(json_array_get(calls, i)));
@@ -76,14 +41,12 @@ static void take_span(transcript *self, jinja_span span) {
         CT_APPEND(self->generated, self->generated_count, span.bytes);
         return;
     }
-    chat_field *field = &self->fields[span.source];
+    const chat_field *field = &self->fields[span.source];
     if (field->kind == FIELD_MISPRINT) {
         self->misprinted = true;
         return;
     }
-    CT_APPEND(self->passages, self->passage_count,
-              (chat_passage){span, field, .repeat = range_end(span.from) <= field->printed});
-    field->printed = ct_max(field->printed, range_end(span.from));
+    CT_APPEND(self->passages, self->passage_count, (chat_passage){span, field});
 }
 
 static ct_status make_in_form(const chat_template *chat, const chat_input *input, int form,
@@ -91,9 +54,7 @@ static ct_status make_in_form(const chat_template *chat, const chat_input *input
     *self = (transcript){.chat = chat, .input = *input, .values = json_array()};
     self->fields = ct_grow(NULL, 0, sizeof *self->fields);
     self->input.messages = json_copy(input->messages);
-    for (size_t i = 0; i < json_array_size(input->tools); i++)
-        follow_strings(self, json_array_get(input->tools, i),
-                       (chat_field){FIELD_TOOL, -1, (int64_t)i});
+    follow_tools(self);
     for (size_t i = 0; i < json_array_size(input->messages); i++) {
         json_t *message = json_array_get(input->messages, i);
         if (chat_has_calls(message))
@@ -105,12 +66,18 @@ static ct_status make_in_form(const chat_template *chat, const chat_input *input
     for (int64_t i = 0; status == CT_OK && i < trace.count; i++)
         take_span(self, trace.spans[i]);
     free(trace.spans);
+    mark_repeats(self);
+    gap last = transcript_gap(self, self->passage_count - 1, self->passage_count);
+    self->footer =
+        last.after && trace.loop_end >= last.bytes.first ? trace.loop_end : self->text.length;
     return status;
 }
 
 /* 0 for a text with nothing wrong in its calls. */
 static int flaws_of(const transcript *self) {
-    return self->misprinted + 2 * ((find_omissions(self) & CHAT_LOST_CALL) != 0);
+    chat_sample sample = {0};
+    report_omissions(self, &sample);
+    return self->misprinted + 2 * ((sample.findings & CHAT_LOST_CALL) != 0);
 }
 
 ct_status transcript_make(const chat_template *chat, const chat_input *input, transcript *made) {
@@ -141,4 +108,31 @@ void transcript_free(transcript *self) {
     free(self->fields);
     free(self->passages);
     free(self->generated);
+}
+
+gap transcript_gap(const transcript *self, int64_t before, int64_t next) {
+    const chat_passage *left = before >= 0 ? &self->passages[before] : NULL;
+    const chat_passage *right = next < self->passage_count ? &self->passages[next] : NULL;
+    int64_t start = left ? range_end(left->span.bytes) : 0;
+    int64_t end = right ? right->span.bytes.first : self->text.length;
+    int64_t first = left ? left->field->message + 1 : 0;
+    int64_t last = right ? right->field->message : (int64_t)json_array_size(self->input.messages);
+    return (gap){.after = left ? &left->span : NULL,
+                 .bytes = {start, ct_max(0, end - start)},
+                 .messages = ct_max(0, last - first)};
+}
+
+ct_range transcript_find_stop(const transcript *self, int64_t start, int64_t end) {
+    const char *text = self->text.bytes;
+    ct_range first = {0};
+    for (size_t i = 0; i < json_array_size(self->chat->stops) && start < end; i++) {
+        const json_t *stop = json_array_get(self->chat->stops, i);
+        const char *found =
+            memmem(text + start, end - start, json_string_value(stop), json_string_length(stop));
+        if (found) {
+            first = (ct_range){found - text, (int64_t)json_string_length(stop)};
+            end = range_end(first);
+        }
+    }
+    return first;
 }

@@ -35,31 +35,58 @@ static int surrogate_half(const char *text) {
     return strchr("89abAB", text[3]) ? 1 : 2;
 }
 
-/* Rewrites, in place, what Python's json writes and the standard lacks. NaN and Infinity can only
- * matter in fields that nobody reads here, so they become 0. */
-static void mend(char *text, bool repair) {
-    for (bool quoted = false; *text; text++) {
-        int half = quoted && *text == '\\' ? surrogate_half(text) : 0;
-        if (half == 1 && surrogate_half(text + ESCAPE_BYTES) == 2)
-            text += 2 * ESCAPE_BYTES - 1;
-        else if (half && repair)
-            memcpy(++text, "ufffd",
-                   ESCAPE_BYTES - 1); // NOLINT(bugprone-not-null-terminated-result)
-        else if (quoted && *text == '\\' && text[1])
-            text++;
-        else if (*text == '"')
-            quoted = !quoted;
-        else if (!quoted && (strncmp(text, "NaN", 3) == 0 || strncmp(text, "Infinity", 8) == 0))
-            *(char *)memset(text, ' ', *text == 'N' ? 3 : 8) = '0';
+/* The length of the NaN or Infinity that starts `text`, or 0. */
+static size_t non_number_length(const char *text) {
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (int i = 0; i < CT_COUNT(words); i++)
+        if (*text == words[i][0] && strncmp(text, words[i], strlen(words[i])) == 0)
+            return strlen(words[i]);
+    return 0;
+}
+
+/* Appends the escape that starts `text`, and returns its length. */
+static size_t copy_escape(text_buffer *to, const char *text, bool repair) {
+    int half = surrogate_half(text);
+    bool paired = half == 1 && surrogate_half(text + ESCAPE_BYTES) == 2;
+    if (half && !paired && repair) {
+        text_add(to, "\\ufffd");
+        return ESCAPE_BYTES;
     }
+    int length = paired ? 2 * ESCAPE_BYTES : 2;
+    text_append(to, text, length);
+    return length;
+}
+
+/* Rewrites what Python's json writes and the standard lacks. NaN is how pandas spells a missing
+ * value, so it becomes null, and so does Infinity. */
+static text_buffer mend(const text_buffer *given, bool repair) {
+    text_buffer mended = {0};
+    text_add(&mended, "");
+    bool quoted = false;
+    for (const char *text = given->bytes; text < given->bytes + given->length;) {
+        size_t word = quoted ? 0 : non_number_length(text);
+        if (word > 0) {
+            text_add(&mended, "null");
+            text += word;
+        } else if (quoted && *text == '\\' && text[1]) {
+            text += copy_escape(&mended, text, repair);
+        } else {
+            size_t plain = 1 + (quoted && *text != '"' ? strcspn(text + 1, "\"\\") : 0);
+            quoted ^= *text == '"';
+            text_append(&mended, text, (int64_t)plain);
+            text += plain;
+        }
+    }
+    return mended;
 }
 
 /* Also lets through integers past 64 bits, and the mark that `cat` leaves between two files. */
 static json_t *parse_leniently(const record *one, bool repair, json_error_t *error) {
-    text_buffer copy = {0};
-    (repair ? utf8_append_repaired : text_append)(&copy, one->text, one->length);
+    text_buffer given = {0};
+    (repair ? utf8_append_repaired : text_append)(&given, one->text, one->length);
+    text_buffer copy = mend(&given, repair);
+    free(given.bytes);
     int skipped = text_mark_length(copy.bytes);
-    mend(copy.bytes, repair);
     size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_t *value = json_loadb(copy.bytes + skipped, copy.length - skipped, flags, error);
     if (!value && json_error_code(error) == json_error_numeric_overflow)

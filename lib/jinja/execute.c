@@ -98,6 +98,7 @@ static flow execute_for(rendering *run, const node *loop) {
     if (loop->children[2])
         items = wanted_items(run, loop, items);
     flow next = FLOW_NEXT;
+    int64_t spans_before = run->result->span_count;
     for (size_t i = 0; i < json_array_size(items) && next != FLOW_BREAK && !run->failed; i++) {
         json_object_clear(own.variables);
         json_object_set(own.variables, "loop", loop_state(run, items, (json_int_t)i));
@@ -105,6 +106,8 @@ static flow execute_for(rendering *run, const node *loop) {
         next = execute(run, loop->children[3]);
     }
     run->innermost = own.outer;
+    if (run->result->span_count > spans_before)
+        run->loop_end = run->result->text.length;
     return json_array_size(items) == 0 ? execute(run, loop->children[4]) : FLOW_NEXT;
 }
 
@@ -169,6 +172,7 @@ ct_status jinja_render(const jinja_template *parsed, json_t *variables, jinja_tr
     string_builder printed = {.text = *output};
     rendering run = {.parsed = parsed,
                      .output = &printed,
+                     .result = &printed,
                      .innermost = &top,
                      .top = &top,
                      .made = json_array(),
@@ -183,6 +187,7 @@ ct_status jinja_render(const jinja_template *parsed, json_t *variables, jinja_tr
     if (trace) {
         trace->spans = printed.spans;
         trace->count = printed.span_count;
+        trace->loop_end = run.loop_end;
     } else {
         free(printed.spans);
     }

@@ -115,6 +115,7 @@ static void add_container(formatter *self, json_t *value, int level) {
 static void add_value(formatter *self, json_t *value, int level) {
     if (!run_spend(self->run, 8 * string_length(value)) || !run_descend(self->run))
         return;
+    int64_t start = self->out.text.length;
     if (json_is_object(value) || json_is_array(value))
         add_container(self, value, level);
     else if (json_is_string(value))
@@ -131,6 +132,8 @@ static void add_value(formatter *self, json_t *value, int level) {
         text_add(&self->out.text, self->json ? "null" : "None");
     else if (self->json)
         run_fail(self->run, "tojson got an undefined value");
+    if (json_is_number(value))
+        builder_credit(self->run, &self->out, value, start);
     self->run->depth--;
 }
 
@@ -139,7 +142,8 @@ json_t *as_string(rendering *run, json_t *value) {
         return value;
     formatter self = {run, .indent = -1, .comma = ", ", .colon = ": "};
     add_value(&self, value, 0);
-    builder_credit(run, &self.out, value, 0);
+    if (!json_is_number(value))
+        builder_credit(run, &self.out, value, 0);
     return builder_finish(run, &self.out);
 }
 

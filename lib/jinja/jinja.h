@@ -17,6 +17,9 @@ void jinja_free(jinja_template *parsed); /* takes NULL */
 
 /* Whether the template has this name, or a string that is just this. */
 bool jinja_mentions(const jinja_template *parsed, const char *name);
+/* The variables that it may read before it sets them, as an object's keys. The caller releases it.
+ */
+json_t *jinja_inputs(const jinja_template *parsed);
 
 enum { JINJA_GENERATED = -1 };
 
@@ -29,11 +32,13 @@ typedef struct jinja_span {
 } jinja_span;
 
 /* Follows values within the variables into the output. A string is followed through whatever the
- * template does to it; any other value only to where it is printed as Python's str() has it. */
+ * template does to it, and a number to where it is printed; any other value only to where it is
+ * printed as Python's str() has it. */
 typedef struct jinja_trace {
     const json_t *sources; /* an array of those values */
     jinja_span *spans;     /* in the order of their ends; the caller frees them */
     int64_t count;
+    int64_t loop_end; /* in the output, of the last loop that wrote a span straight to it; or 0 */
 } jinja_trace;
 
 /* Appends to `output`. Threads may share the template. `trace` may be NULL. */

@@ -32,7 +32,9 @@ typedef struct string_builder {
 
 typedef struct rendering {
     const jinja_template *parsed;
-    string_builder *output;
+    string_builder *output; /* the result, or what a macro or block captures */
+    const string_builder *result;
+    int64_t loop_end; /* as in jinja_trace */
     scope *innermost, *top;
     json_t *made, *namespaces; /* arrays */
     value_note *notes;

@@ -96,6 +96,35 @@ START_TEST(a_packed_line_gives_several_samples) {
 }
 END_TEST
 
+static const char *const packings[] = {
+    "'attention_mask': [1, 1, 2, 2, 0]",
+    "'attention_mask': [1, 1, 1, 1, 0], 'seq_lengths': [2, 3]",
+    "'attention_mask': [1, 1, 1, 1, 0], 'seq_lengths': [2.0, 2.0]",
+    "'attention_mask': [1, 1, 1, 1, 0], 'position_ids': [0, 1, 0, 1, 7]",
+    "'position_ids': [0, 1, 0, 1, 0], 'completion_mask': NaN",
+};
+
+START_TEST(packing_is_marked_in_many_ways) {
+    write_json(test_format("{'input_ids': [1, 2, 3, 4, 0], %s}", packings[_i]));
+    assert_ok(OPEN("overlong=error"));
+    ck_assert_int_eq(data_info.samples, 2);
+    ck_assert_str_eq(data_sample(0), "1 2 > 2 -");
+    ck_assert_str_eq(data_sample(1), "3 4 > 4 -");
+    ck_assert_str_eq(warning, "");
+}
+END_TEST
+
+START_TEST(a_recorded_tokenizer_is_no_data) {
+    write_json("{'input_ids': [1, 2]}");
+    assert_exit(
+        test_shell("mkdir -p d/p.tokenizer; mv a.jsonl d; echo {} >d/p.tokenizer/tokenizer.json; "
+                   "echo {} >d/p.tokenizer/ctrain-tokens.json"),
+        0);
+    assert_ok(data_open((test_data){"sft", SETTINGS("path=d")}));
+    ck_assert_int_eq(data_info.samples, 1);
+}
+END_TEST
+
 static void write_two_sources(void) {
     write_json(
         "{'input_ids': [7, 0, 0]}\n{'input_ids': [8, 0, 0]}\n{'input_ids': [9], 'label': false}");
@@ -354,7 +383,7 @@ static const struct {
      "assistant_masks[1] is neither"},
     {"{'input_ids': [1, 2], 'seq_lengths': [1, 2]}", NULL, NULL, "add up to the line's 2 tokens"},
     {"{'label': false, 'input_ids': [1, 2]}", NULL, NULL, "every line was dropped"},
-    {CHAT("{'role': 'user', 'content': 'a', 'train': 'no'}"), "qwen", NULL,
+    {CHAT("{'role': 'user', 'content': 'a', 'train': 'maybe'}"), "qwen", NULL,
      "message 1 needs true, false"},
     {CHAT("{'role': 'user', 'content': 'a', 'train_detail': [{}]}"), "qwen", NULL, "begin_offset"},
     {CHAT("{'role': 'user', 'content': null}"), "qwen", NULL, "needs a string"},
@@ -392,10 +421,10 @@ START_TEST(large_inputs_go_through_the_cache) {
 }
 END_TEST
 
-/* As version 2 of the cache wrote it. */
+/* As version 3 of the cache wrote it. */
 static const char frozen_summary[] =
-    "{\"version\": 2, \"records\": 9, \"dropped\": 4, \"hash\": -5, \"findings\": "
-    "{\"system\": {\"count\": 3, \"file\": 0, \"line\": 7}}}";
+    "{\"version\": 3, \"records\": 9, \"dropped\": 4, \"hash\": -5, \"findings\": "
+    "{\"field\": {\"count\": 3, \"file\": 0, \"line\": 7, \"keys\": [\"plan\"]}}}";
 
 START_TEST(the_cache_keeps_the_warnings) {
     write_json("{'input_ids': [1, 2]}\n{'input_ids': [3, 4], 'label': false}\n");
@@ -411,11 +440,32 @@ START_TEST(the_cache_keeps_the_warnings) {
     const char *summary = test_shell("printf %%s ctrain/*.json").out;
     test_write(summary, frozen_summary);
     assert_ok(data_open((test_data){"sft", SETTINGS("path=a.jsonl")}));
-    assert_contains(warning, "a.jsonl:7: 3 of 9 lines, from this one on, have a system prompt");
+    assert_contains(warning, "a.jsonl:7: 3 of 9 lines, from this one on, have other fields");
+    assert_contains(warning, "(\"plan\")");
     ck_assert_int_eq(data_info.dropped, 4);
     test_write(summary, "{}");
     assert_fails(data_open((test_data){"sft", SETTINGS("path=a.jsonl")}), CT_INVALID,
                  "is damaged; remove");
+}
+END_TEST
+
+START_TEST(new_stop_tokens_replace_the_cache) {
+    write_json("{'messages': [" EXCHANGE "]");
+    assert_exit(
+        test_shell("printf '%%4200000s}' '' >>a.jsonl; mkdir m; cp %s/tok* m", folder_of("tekken")),
+        0);
+    test_write("m/chat_template.jinja",
+               "{% for m in messages %}{{ m.content }}[INST]</s>{% endfor %}");
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=m")));
+    ck_assert_str_eq(shown(0), "hi[INST]</s>{hello[INST]</s>}");
+    text_tokenizer *tokenizer;
+    assert_ok(tokenizer_open("m", &tokenizer));
+    test_write("m/generation_config.json",
+               test_format("{\"eos_token_id\": [%d]}", tokenizer_find(tokenizer, "[INST]")));
+    tokenizer_close(tokenizer);
+    assert_ok(open_chats(NULL, SETTINGS("path=a.jsonl", "tokenizer=m")));
+    ck_assert_str_eq(shown(0), "hi[INST]</s>{hello[INST]}</s>");
+    ck_assert_str_eq(test_shell("ls ctrain/*.bin | wc -l").out, "1\n");
 }
 END_TEST
 
@@ -456,5 +506,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, large_inputs_go_through_the_cache);
     tcase_add_test(tests, the_cache_keeps_the_warnings);
     tcase_add_test(tests, a_new_file_replaces_the_cache);
+    tcase_add_loop_test(tests, packing_is_marked_in_many_ways, 0, CT_COUNT(packings));
+    tcase_add_test(tests, a_recorded_tokenizer_is_no_data);
+    tcase_add_test(tests, new_stop_tokens_replace_the_cache);
     return suite;
 }

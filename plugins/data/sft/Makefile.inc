@@ -2,10 +2,11 @@ if WITH_TOKENIZER
 dataplugin_LTLIBRARIES += plugins/data/sft/sft.la
 plugins_data_sft_sft_la_SOURCES = plugins/data/sft/calls.c plugins/data/sft/convert.c \
 	plugins/data/sft/findings.c plugins/data/sft/findings.h plugins/data/sft/lines.h \
-	plugins/data/sft/marks.c plugins/data/sft/messages.c plugins/data/sft/rules.c \
-	plugins/data/sft/rules.h plugins/data/sft/samples.h plugins/data/sft/sft.c \
-	plugins/data/sft/source.c plugins/data/sft/source.h plugins/data/sft/store.c \
-	plugins/data/sft/tokens.c
+	plugins/data/sft/marks.c plugins/data/sft/messages.c plugins/data/sft/packing.c \
+	plugins/data/sft/parts.c plugins/data/sft/rules.c plugins/data/sft/rules.h \
+	plugins/data/sft/samples.h plugins/data/sft/sft.c plugins/data/sft/source.c \
+	plugins/data/sft/source.h plugins/data/sft/store.c plugins/data/sft/tokens.c \
+	plugins/data/sft/unused.c
 plugins_data_sft_sft_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 plugins_data_sft_sft_la_LIBADD = lib/chat/libchat.la $(INGEST_LIBS) $(CORE_LIBS) $(XXHASH_LIBS)
 endif

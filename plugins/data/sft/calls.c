@@ -36,19 +36,33 @@ bool unquote(json_t *object, const char *key) {
     return held && json_object_set_new(object, key, held) == 0;
 }
 
-ct_status calls_settle(json_t *message, uint32_t *findings) {
-    bool quoted = unquote(message, "tool_calls");
-    json_t *lone = json_object_get(message, "function_call"); /* OpenAI's older form */
-    if (json_is_object(lone) && !chat_has_calls(message))
-        json_object_set_new(message, "tool_calls",
-                            json_pack("[{sssO}]", "type", "function", "function", lone));
+/* OpenAI's older form. A template that knows only that form gets it as it is. */
+static void adopt_function_call(const chat_template *chat, json_t *message) {
+    if (!json_object_get(message, "function_call") || chat_has_calls(message))
+        return;
+    if (chat && chat_template_reads(chat, "function_call") &&
+        !chat_template_reads(chat, "tool_calls"))
+        return;
+    unquote(message, "function_call");
+    json_t *lone = json_object_get(message, "function_call");
+    if (!json_is_object(lone))
+        return;
+    json_object_set_new(message, "tool_calls",
+                        json_pack("[{sssO}]", "type", "function", "function", lone));
+    json_object_del(message, "function_call");
+}
+
+ct_status calls_settle(const chat_line *line, json_t *message) {
+    bool quoted =
+        unquote(message, "tool_calls") || json_is_string(json_object_get(message, "function_call"));
+    adopt_function_call(line->chat, message);
     const json_t *calls = json_object_get(message, "tool_calls");
     if (calls && !json_is_array(calls))
         return ct_fail(CT_INVALID, "needs an array as its \"tool_calls\"");
     for (size_t i = 0; !quoted && i < json_array_size(calls); i++) {
         json_t *call = json_array_get(calls, i);
         if (drop_all_nulls(json_object_get(chat_call_function(call), "arguments")))
-            *findings |= LINE_NULL_ARGUMENTS;
+            line->sample->findings |= LINE_NULL_ARGUMENTS;
         drop_all_nulls(call);
     }
     if (json_array_size(calls) == 0)
@@ -73,11 +87,13 @@ static bool has_filling(json_t *value) {
 
 /* OpenAI's older form lists bare functions. */
 static void adopt_functions(json_t *object) {
+    unquote(object, "functions");
     const json_t *functions = json_object_get(object, "functions");
     json_t *tools = json_array();
-    for (size_t i = 0; i < json_array_size(functions); i++)
-        json_array_append_new(tools, json_pack("{sssO}", "type", "function", "function",
-                                               json_array_get(functions, i)));
+    for (size_t i = 0; i < json_array_size(functions); i++) {
+        json_t *function = chat_call_function(json_array_get(functions, i));
+        json_array_append_new(tools, json_pack("{sssO}", "type", "function", "function", function));
+    }
     json_object_set_new(object, "tools", tools);
 }
 

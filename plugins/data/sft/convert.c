@@ -11,6 +11,7 @@ typedef struct sample_worker {
     const file_list *files;
     int64_t file; /* of the last record */
     chat_sample sample;
+    token_list lengths; /* of the samples in a line of tokens */
 } sample_worker;
 
 void *sample_worker_create(const sample_rules *rules, const file_list *files) {
@@ -26,6 +27,7 @@ void sample_worker_destroy(void *handle) {
     token_encoder_destroy(worker->encoder);
     free(worker->sample.ids.ids);
     free(worker->sample.labels.ids);
+    free(worker->lengths.ids);
     free(worker);
 }
 
@@ -87,7 +89,6 @@ static ct_status encode_chat(sample_worker *worker, chat_line *line) {
     if (rules->loss == LOSS_LAST_REPLY)
         keep_last_reply(line);
     CT_TRY(chat_encode(rules->chat, worker->encoder, &line->input, &line->scoring, sample));
-    sample->findings |= line->findings;
     for (int64_t i = 0; rules->loss == LOSS_ALL && i < sample->ids.count; i++)
         sample->labels.ids[i] = sample->ids.ids[i];
     if (count_scored(sample->labels.ids, sample->labels.count) == 0) {
@@ -109,7 +110,7 @@ static ct_status refuse_fields(const sample_rules *rules, json_t *object) {
 }
 
 static ct_status read_chat(sample_worker *worker, json_t *object) {
-    chat_line line = {0};
+    chat_line line = {.chat = worker->rules->chat, .sample = &worker->sample};
     ct_status status = chat_line_read(object, worker->rules->field, &line);
     if (status == CT_OK)
         status = encode_chat(worker, &line);
@@ -127,42 +128,26 @@ static void add_sample(const chat_sample *from, ct_range part, token_list *outpu
     token_list_append(output, labels, part.count);
 }
 
-/* TRL packs several samples into a line, and lists their lengths. They must not see each other. */
-static ct_status add_packed(const chat_sample *from, const json_t *lengths, token_list *output) {
+/* A lone token teaches nothing. In a packed line it is padding, whose positions are all 0. */
+static void add_packed(const chat_sample *from, const token_list *lengths, token_list *output) {
     int64_t done = 0;
-    size_t used = 0;
-    for (; used < json_array_size(lengths); used++) {
-        int64_t length = json_integer_value(json_array_get(lengths, used));
-        if (length <= 0 || length > from->ids.count - done)
-            break;
-        add_sample(from, (ct_range){done, length}, output);
-        done += length;
-    }
-    if (used < json_array_size(lengths) || done < from->ids.count)
-        return ct_fail(CT_INVALID,
-                       "\"seq_lengths\" must be positive, and add up to the line's %" PRId64
-                       " tokens",
-                       from->ids.count);
-    return CT_OK;
+    for (int64_t i = 0; i < lengths->count; done += lengths->ids[i++])
+        if (i == 0 || lengths->ids[i] > 1)
+            add_sample(from, (ct_range){done, lengths->ids[i]}, output);
 }
 
 static ct_status convert_object(sample_worker *worker, json_t *object, token_list *output) {
     chat_sample *sample = &worker->sample;
-    sample->ids.count = sample->labels.count = sample->findings = 0;
-    /* KTO's files hold bad examples too. */
-    if (json_is_false(json_object_get(object, "label")) ||
-        json_is_false(json_object_get(object, "kto_tag"))) {
-        sample->findings = LINE_REJECTED;
+    sample->ids.count = sample->labels.count = worker->lengths.count = 0;
+    sample->findings = sample->key_count = 0;
+    if (line_is_dropped(object, sample))
         return CT_OK;
-    }
-    const json_t *ids = worker->rules->field ? NULL : json_object_get(object, "input_ids");
-    bool tokens = ids && !json_is_null(ids);
-    CT_TRY(tokens ? token_line_read(object, sample) : read_chat(worker, object));
+    bool tokens = !worker->rules->field && has_field(object, "input_ids");
+    CT_TRY(tokens ? token_line_read(object, sample, &worker->lengths) : read_chat(worker, object));
     CT_TRY(check_vocabulary(worker));
-    const json_t *lengths = json_object_get(object, "seq_lengths");
-    if (tokens && json_array_size(lengths) > 1)
-        return add_packed(sample, lengths, output);
-    if (sample->ids.count > 0)
+    if (tokens)
+        add_packed(sample, &worker->lengths, output);
+    else if (sample->ids.count > 0)
         add_sample(sample, (ct_range){0, sample->ids.count}, output);
     return CT_OK;
 }
@@ -192,11 +177,13 @@ ct_status sample_convert(void *handle, const record *one, token_list *output) {
     record_report report = {.file = file_of(worker, one),
                             .line = one->line,
                             .words = output->count - start,
-                            .findings = worker->sample.findings};
+                            .findings = worker->sample.findings,
+                            .key_count = worker->sample.key_count};
     /* Today's date in the tokens is no change in the data. */
     report.hash = worker->rules->dated
                       ? XXH3_64bits(one->text, one->length)
                       : XXH3_64bits(output->ids + start, report.words * sizeof *output->ids);
     memcpy(output->ids + start - REPORT_WORDS, &report, sizeof report);
+    token_list_append(output, (const int32_t *)worker->sample.keys, report.key_count * KEY_WORDS);
     return CT_OK;
 }

@@ -18,13 +18,16 @@ static const struct kind {
     {CHAT_LOST_REPLY, "reply", "text in a reply" LEFT_OUT,
      "keep text and tool_calls in separate messages, or " OTHER_TEMPLATE "it"},
     {CHAT_LOST_REASONING, "reasoning", "reasoning in the last reply" LEFT_OUT, OTHER_TEMPLATE "it"},
-    {CHAT_LOST_TOOL, "tool", "tools" LEFT_OUT,
+    {CHAT_LOST_TOOL, "tool", "all or part of their tools" LEFT_OUT,
      "describe them in the system prompt, or " OTHER_TEMPLATE "them"},
-    {CHAT_LOST_CALL, "call", "a tool call" LEFT_OUT,
-     "give each call a message with no text, try its arguments as a JSON string, or " OTHER_TEMPLATE
-     "it"},
+    {CHAT_LOST_CALL, "call", "all or part of a tool call" LEFT_OUT,
+     "give each call a \"name\", \"arguments\" and a message with no text, try the arguments as a "
+     "JSON string, or " OTHER_TEMPLATE "it"},
     {CHAT_LOST_RESULT, "result", "a tool's result" LEFT_OUT,
      "give it the role tool, or " OTHER_TEMPLATE "it"},
+    {CHAT_LOST_FIELD, "field", "other fields in a message" LEFT_OUT,
+     "move what should be trained on into \"content\", \"tool_calls\" or the line's \"tools\", "
+     "or " OTHER_TEMPLATE "it"},
     {CHAT_UNPARSED_CALL, "unparsed_call",
      "a call whose arguments are a string with no JSON object in it",
      "the template gets the string, so mend it unless that is meant"},
@@ -46,6 +49,20 @@ static const struct kind {
      "keep only one of them"},
     {LINE_MEDIA, "media", "images, videos or audio, which are left out",
      "remove those lines, as ctrain trains on text alone"},
+    {LINE_WEIGHTLESS, "weightless", "a weight of 0, and were dropped",
+     "remove that field to train on them"},
+    {LINE_STRAY_OFFSETS, "stray_offsets", "a begin_offset or end_offset outside the message's text",
+     "count characters from 0, within that message"},
+    {LINE_UNCLEAR_MARK, "unclear_mark", "what may be a mark of what to score, which is ignored",
+     "if it is one, give a line \"weight\": 0, a message \"train\", or tokens \"labels\""},
+    {LINE_UNCLEAR_PACKING, "unclear_packing",
+     "a field that does not fit the tokens, and is ignored",
+     "for packed samples, give \"seq_lengths\" that add up to the line's length"},
+    {LINE_UNGIVEN_VARIABLE, "ungiven_variable",
+     "a field that the chat template would read, but is not given",
+     "move it into the line's \"chat_template_kwargs\""},
+    {LINE_UNUSED_FIELD, "unused_field", "a field beside the chat, which is left out",
+     "move what should be trained on into the messages, or into \"tools\""},
 };
 
 static int64_t number_at(const json_t *entry, const char *key) {
@@ -66,6 +83,27 @@ void findings_add(json_t *tally, uint32_t findings, int64_t file, int64_t line) 
     }
 }
 
+void findings_add_key(json_t *tally, const chat_key *key) {
+    json_t *entry = NULL;
+    for (int i = 0; i < CT_COUNT(kinds); i++)
+        if (kinds[i].bit == key->finding)
+            entry = json_object_get(tally, kinds[i].key);
+    if (!json_object_get(entry, "keys"))
+        json_object_set_new(entry, "keys", json_array());
+    json_t *keys = json_object_get(entry, "keys");
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (strcmp(json_string_value(json_array_get(keys, i)), key->name) == 0)
+            return;
+    if (json_array_size(keys) < CHAT_MOST_KEYS)
+        json_array_append_new(keys, json_string(key->name));
+}
+
+/* Such as ` ("mask", "loss")`, or empty. The caller frees it. */
+static char *list_keys(const json_t *entry) {
+    CT_SCOPED char *list = json_dumps(json_object_get(entry, "keys"), 0);
+    return list ? ct_format(" (%.*s)", (int)strlen(list) - 2, list + 1) : ct_format("%s", "");
+}
+
 /* Templates differ in where they look for reasoning. The caller frees the advice. */
 static char *reasoning_advice(const chat_template *chat) {
     for (int i = 0; chat && i < CHAT_REASONING_KEYS; i++)
@@ -84,8 +122,10 @@ void findings_warn(json_t *tally, int64_t records, const file_list *files,
             continue;
         CT_SCOPED char *advice =
             kinds[i].bit == CHAT_LOST_REASONING ? reasoning_advice(chat) : NULL;
-        ct_warn("%s:%" PRId64 ": %" PRId64 " of %" PRId64 " lines, from this one on, have %s; %s%s",
+        CT_SCOPED char *keys = list_keys(entry);
+        ct_warn("%s:%" PRId64 ": %" PRId64 " of %" PRId64
+                " lines, from this one on, have %s%s; %s%s",
                 files->files[file].url, number_at(entry, "line"), number_at(entry, "count"),
-                records, kinds[i].what, advice ? advice : "", kinds[i].way_out);
+                records, kinds[i].what, keys, advice ? advice : "", kinds[i].way_out);
     }
 }

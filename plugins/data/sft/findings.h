@@ -13,11 +13,21 @@ typedef enum line_finding {
     LINE_ODD_WEIGHT = 1 << 19,
     LINE_SECOND_SYSTEM = 1 << 20,
     LINE_MEDIA = 1 << 21,
+    LINE_WEIGHTLESS = 1 << 22, /* dropped: the whole line has a weight of 0 */
+    LINE_STRAY_OFFSETS = 1 << 23,
+    /* These come with their keys. */
+    LINE_UNCLEAR_MARK = 1 << 24,
+    LINE_UNCLEAR_PACKING = 1 << 25,
+    LINE_UNGIVEN_VARIABLE = 1 << 26,
+    LINE_UNUSED_FIELD = 1 << 27,
 } line_finding;
 
 /* A tally is JSON, as the cache keeps it: {"KIND": {"count": 2, "file": 0, "line": 7}, ...}. `file`
- * is an index into the source's files. */
+ * is an index into the source's files. A kind that is about fields also has "keys": ["NAME", ...].
+ */
 void findings_add(json_t *tally, uint32_t findings, int64_t file, int64_t line);
+/* After findings_add() has counted its kind. */
+void findings_add_key(json_t *tally, const chat_key *key);
 void findings_warn(json_t *tally, int64_t records, const file_list *files,
                    const chat_template *chat);
 

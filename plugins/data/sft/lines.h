@@ -4,19 +4,54 @@
 
 #include "plugins/data/sft/findings.h"
 
-/* Start one as {0}, and free it even after a failure. It borrows from the line's object. */
+/* Start one with only `chat` and `sample`, and free it even after a failure. It borrows from the
+ * line's object. */
 typedef struct chat_line {
+    const chat_template *chat; /* or NULL */
+    chat_sample *sample;       /* takes the findings */
     chat_input input;
     chat_scoring scoring;
-    uint32_t findings;
 } chat_line;
 
 /* Finds the object's chat, and gives it transformers' form. CT_NOT_FOUND if there is none. */
 ct_status chat_line_read(json_t *object, const char *field, chat_line *line);
 void chat_line_free(chat_line *line);
 
-/* Fills `sample` from "input_ids", with its labels or masks. */
-ct_status token_line_read(const json_t *object, chat_sample *sample);
+/* Fills `sample` from "input_ids", with its labels or masks, and appends to `lengths` those of the
+ * samples that it consists of. */
+ct_status token_line_read(const json_t *object, chat_sample *sample, token_list *lengths);
+
+static inline bool has_field(const json_t *object, const char *key) {
+    return json_object_get(object, key) && !json_is_null(json_object_get(object, key));
+}
+
+/* A string, array or object that is not empty. */
+static inline bool has_substance(const json_t *value) {
+    return json_string_length(value) || json_array_size(value) || json_object_size(value);
+}
+
+static inline bool mask_is_set(const json_t *mask, int64_t index) {
+    const json_t *item = json_array_get(mask, index);
+    return json_is_true(item) || json_number_value(item) != 0;
+}
+
+/* Tables turn a column of integers into reals if it has a gap, so 6.0 counts. */
+static inline bool is_int32(const json_t *number) {
+    double value = json_number_value(number);
+    return json_is_number(number) && value >= INT32_MIN && value <= INT32_MAX &&
+           value == (int32_t)value;
+}
+
+/* ---- packing.c ---- */
+
+/* Appends the lengths, without padding, of the samples in a line. `sample` still has its padding.
+ */
+ct_status packing_read(const json_t *object, chat_sample *sample, token_list *lengths);
+
+/* ---- unused.c ---- */
+
+/* Reports the fields of a line that look meant for the chat, and do not reach it. */
+void unused_fields_report(const chat_line *line, json_t *object);
 
 /* ---- calls.c. Failures that concern a message lack a subject: "needs ...". ---- */
 
@@ -25,14 +60,33 @@ void drop_nulls(json_t *object);
 /* Replaces a string at `key` that holds JSON with what it holds, or removes an empty one. Returns
  * whether it did. */
 bool unquote(json_t *object, const char *key);
-ct_status calls_settle(json_t *message, uint32_t *findings);
+ct_status calls_settle(const chat_line *line, json_t *message);
 ct_status tools_read(json_t *object, json_t **tools);
 
 /* ---- marks.c ---- */
 
+/* What the marks say of one message. */
+typedef struct verdict {
+    bool scored;  /* by its role, or by a mark on the whole of it */
+    bool decided; /* by such a mark, which those on its parts cannot overrule */
+    bool wanted;  /* a part of it is marked to be scored */
+} verdict;
+
 /* Leaves `*scored` as it is if the object has no such mark. */
-ct_status mark_read(const json_t *object, const char *key, bool *scored, uint32_t *findings);
+ct_status mark_read(const json_t *object, const char *key, bool *scored, chat_sample *sample);
+/* The same for the marks that a message or a part of it may have. Sets `*given` if it has any. */
+ct_status marks_read(const json_t *object, bool *scored, bool *given, chat_sample *sample);
 void mark_skip(chat_line *line, const json_t *string, int64_t start, int64_t end);
-ct_status marks_read(chat_line *line, const json_t *message, bool unmask, bool *scored);
+/* Whether its marks say to leave the whole line out. */
+bool line_is_dropped(const json_t *object, chat_sample *sample);
+/* Before the message's parts are joined. */
+ct_status verdict_begin(const chat_line *line, const json_t *message, bool unmask, verdict *marks);
+/* After that. */
+ct_status verdict_finish(chat_line *line, json_t *message, verdict marks, bool *scored);
+
+/* ---- parts.c ---- */
+
+/* Makes one string of a content, or a reasoning, that is a list of parts. */
+ct_status parts_join(chat_line *line, json_t *message, verdict *marks);
 
 #endif

@@ -29,86 +29,62 @@ static ct_status settle_role(json_t *message) {
     return ct_fail(CT_INVALID, "has the role %.60s; use system, user, assistant or tool", shown);
 }
 
-/* Makes one string of the parts at `key`. Axolotl marks those that are not to be scored. */
-static ct_status join_parts(chat_line *line, json_t *message, const char *key) {
-    const json_t *parts = json_object_get(message, key);
-    json_auto_t *joined = json_string("");
-    text_buffer text = {0};
-    text_add(&text, "");
-    ct_status status = CT_OK;
-    for (size_t i = 0; status == CT_OK && i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i), *words = json_object_get(part, "text");
-        bool scored = true;
-        if (!json_is_string(words)) {
-            status = ct_fail(CT_INVALID, "has %s that is not text, in part %zu", key, i + 1);
-            break;
-        }
-        status = mark_read(part, "weight", &scored, &line->findings);
-        if (status == CT_OK)
-            status = mark_read(part, "train", &scored, &line->findings);
-        int64_t start = text.length;
-        text_append(&text, json_string_value(words), (int64_t)json_string_length(words));
-        if (!scored)
-            mark_skip(line, joined, start, text.length);
-    }
-    json_string_setn(joined, text.bytes, text.length);
-    json_object_set(message, key, joined);
-    free(text.bytes);
-    return status;
-}
-
-/* Beside a call, the content may be null or absent. */
-static ct_status settle_content(chat_line *line, json_t *message, bool was_null) {
+/* Beside a call, the content may be null or absent. OLMo's calls are text in "function_calls". */
+static ct_status settle_content(json_t *message, bool was_null) {
     json_t *content = either(message, "content", "value");
+    bool calls = chat_has_calls(message);
     if (json_is_string(content) || json_is_array(content))
         json_object_set(message, "content", content);
-    else if (!content && chat_has_calls(message))
-        json_object_set_new(message, "content", was_null ? json_null() : json_string(""));
+    else if (!content && (calls || either(message, "function_call", "function_calls")))
+        json_object_set_new(message, "content", was_null && calls ? json_null() : json_string(""));
     else
         return ct_fail(CT_INVALID, "needs a string as its \"content\"");
-    if (json_is_array(content))
-        CT_TRY(join_parts(line, message, "content"));
-    if (json_is_array(json_object_get(message, "reasoning_content")))
-        CT_TRY(join_parts(line, message, "reasoning_content"));
     return CT_OK;
 }
 
-static ct_status settle(chat_line *line, json_t *message) {
+static ct_status settle(chat_line *line, json_t *message, bool unmask, bool *scored) {
     if (!json_is_object(message))
         return ct_fail(CT_INVALID, "is not an object with a \"role\" and \"content\"");
     bool was_null = json_is_null(json_object_get(message, "content"));
     drop_nulls(message);
     CT_TRY(settle_role(message));
-    CT_TRY(calls_settle(message, &line->findings));
-    return settle_content(line, message, was_null);
+    CT_TRY(calls_settle(line, message));
+    CT_TRY(settle_content(message, was_null));
+    verdict marks;
+    CT_TRY(verdict_begin(line, message, unmask, &marks));
+    CT_TRY(parts_join(line, message, &marks));
+    return verdict_finish(line, message, marks, scored);
 }
 
 /* ShareGPT keeps the system prompt beside the chat. Returns whether it became a message. */
 static bool adopt_system(chat_line *line, json_t *system) {
-    const json_t *first = json_array_get(line->input.messages, 0);
-    if (json_string_length(system) == 0)
+    if (!has_substance(system))
         return false;
-    if (!chat_has_role(first, "system"))
-        return json_array_insert_new(line->input.messages, 0,
-                                     json_pack("{sssO}", "role", "system", "content", system)) == 0;
-    if (!json_equal(system, json_object_get(first, "content")))
-        line->findings |= LINE_SECOND_SYSTEM;
+    json_auto_t *message = json_pack("{sssO}", "role", "system", "content", system);
+    chat_line apart = {.sample = line->sample}; /* as its marks count for nothing */
+    ct_status status = parts_join(&apart, message, &(verdict){0});
+    chat_line_free(&apart);
+    const json_t *content = json_object_get(message, "content");
+    const json_t *first = json_array_get(line->input.messages, 0);
+    if (status != CT_OK || !json_is_string(content))
+        chat_sample_report(line->sample, LINE_UNUSED_FIELD, "system");
+    else if (!chat_has_role(first, "system"))
+        return json_array_insert(line->input.messages, 0, message) == 0;
+    else if (!json_equal(content, json_object_get(first, "content")))
+        line->sample->findings |= LINE_SECOND_SYSTEM;
     return false;
 }
 
 static ct_status read_messages(chat_line *line, const json_t *object) {
     json_t *messages = line->input.messages;
     bool unmask = false;
-    if (mark_read(object, "unmask", &unmask, &line->findings) != CT_OK)
+    if (mark_read(object, "unmask", &unmask, line->sample) != CT_OK)
         return ct_fail(CT_INVALID, "the line %s", ct_error());
     size_t count = json_array_size(messages);
     bool *scored = line->scoring.messages = ct_allocate((int64_t)count + 1, sizeof *scored);
-    for (size_t i = 0; i < count; i++) {
-        json_t *message = json_array_get(messages, i);
-        if (settle(line, message) != CT_OK ||
-            marks_read(line, message, unmask, &scored[i]) != CT_OK)
+    for (size_t i = 0; i < count; i++)
+        if (settle(line, json_array_get(messages, i), unmask, &scored[i]) != CT_OK)
             return ct_fail(CT_INVALID, "message %zu %s", i + 1, ct_error());
-    }
     if (adopt_system(line, json_object_get(object, "system"))) {
         memmove(scored + 1, scored, count * sizeof *scored);
         scored[0] = false;
@@ -121,6 +97,13 @@ static ct_status read_arguments(chat_line *line, json_t *object) {
     json_t *arguments = json_object_get(object, "chat_template_kwargs");
     if (!quoted)
         drop_nulls(arguments);
+    /* transformers takes the tools as an argument too. */
+    if (has_field(arguments, "tools") && !has_substance(json_object_get(object, "tools"))) {
+        json_object_set(object, "tools", json_object_get(arguments, "tools"));
+        json_object_del(arguments, "tools");
+    }
+    if (json_is_false(json_object_get(arguments, "add_generation_prompt")))
+        json_object_del(arguments, "add_generation_prompt");
     if (arguments && chat_check_arguments(arguments) != CT_OK)
         return ct_fail(CT_INVALID, "\"chat_template_kwargs\" %s", ct_error());
     line->input.arguments = arguments;
@@ -129,9 +112,8 @@ static ct_status read_arguments(chat_line *line, json_t *object) {
 
 ct_status chat_line_read(json_t *object, const char *field, chat_line *line) {
     static const char *const usual[] = {"messages", "conversations", "conversation"};
-    static const char *const media[] = {"image", "images", "videos", "audios"};
     for (int i = 0; !field && i < CT_COUNT(usual); i++)
-        if (json_object_get(object, usual[i]) && !json_is_null(json_object_get(object, usual[i])))
+        if (has_field(object, usual[i]))
             field = usual[i];
     line->input.messages = field ? json_object_get(object, field) : NULL;
     if (!line->input.messages)
@@ -139,14 +121,11 @@ ct_status chat_line_read(json_t *object, const char *field, chat_line *line) {
     if (json_array_size(line->input.messages) == 0)
         return ct_fail(CT_INVALID, "\"%s\" must be an array of at least one message", field);
     drop_nulls(object);
-    for (int i = 0; i < CT_COUNT(media); i++) {
-        const json_t *given = json_object_get(object, media[i]);
-        if (json_array_size(given) || json_object_size(given) || json_string_length(given))
-            line->findings |= LINE_MEDIA;
-    }
     CT_TRY(read_messages(line, object));
+    CT_TRY(read_arguments(line, object));
     CT_TRY(tools_read(object, &line->input.tools));
-    return read_arguments(line, object);
+    unused_fields_report(line, object);
+    return CT_OK;
 }
 
 void chat_line_free(chat_line *line) {

@@ -124,13 +124,15 @@ static int32_t find_stop(const sample_rules *rules, bool quiet) {
 }
 
 /* A sample chat has today's date, if the template prints it. */
-static char *render_sample(const sample_rules *rules) {
+static char *describe_details(const sample_rules *rules) {
+    if (!rules->chat)
+        return ct_format("no chat");
     json_auto_t *messages = sample_chat();
-    text_buffer sample = {0};
-    text_add(&sample, "");
-    if (rules->chat)
-        chat_render(rules->chat, messages, false, &sample);
-    return sample.bytes;
+    CT_SCOPED char *tokens = chat_template_tokens(rules->chat);
+    text_buffer details = {0};
+    text_add(&details, tokens);
+    chat_render(rules->chat, messages, false, &details);
+    return details.bytes;
 }
 
 static char *summarize(const sample_rules *rules) {
@@ -187,7 +189,7 @@ ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setu
                                                                                   : LOSS_REPLIES};
     CT_TRY(open_tokenizer(options, setup, rules));
     rules->summary = summarize(rules);
-    rules->sample = render_sample(rules);
+    rules->details = describe_details(rules);
     return CT_OK;
 }
 
@@ -197,5 +199,5 @@ void sample_rules_close(sample_rules *rules) {
     free(rules->no_chat);
     free(rules->tokenizer_folder);
     free(rules->summary);
-    free(rules->sample);
+    free(rules->details);
 }

@@ -18,8 +18,8 @@ typedef struct sample_rules {
     char *no_chat;
     bool dated;             /* the template can print today's date */
     char *tokenizer_folder; /* to save with the model, or NULL */
-    char *summary;          /* with `sample`, all that decides the samples */
-    char *sample;           /* a chat as the template prints it today */
+    char *summary;          /* with `details`, all that decides the samples */
+    char *details;          /* the template's tokens, and a chat as it prints it today */
 } sample_rules;
 
 /* Close the rules even after a failure. */

@@ -26,15 +26,19 @@ static inline int64_t sample_words(const sample_header *sample) {
 /* Among the first `length` positions. */
 int32_t sample_scored(const sample_header *sample, int64_t length);
 
-/* What conversion says of a record. Its samples follow, if it has any. */
+/* What conversion says of a record. Its samples follow, and then its findings' keys. */
 typedef struct record_report {
     int64_t file, line;
     int64_t words; /* of those samples */
     uint64_t hash; /* of what it holds */
+    int64_t key_count;
     uint32_t findings;
 } record_report;
 
-enum { REPORT_WORDS = sizeof(record_report) / sizeof(int32_t) };
+enum {
+    REPORT_WORDS = sizeof(record_report) / sizeof(int32_t),
+    KEY_WORDS = sizeof(chat_key) / sizeof(int32_t),
+};
 
 /* The slots of a record_job. */
 void *sample_worker_create(const sample_rules *rules, const file_list *files);

@@ -1,5 +1,6 @@
 #include "plugins/data/sft/source.h"
 
+#include "lib/ingest/documents.h"
 #include "plugins/data/sft/findings.h"
 
 #include <inttypes.h>
@@ -125,6 +126,7 @@ static ct_status read_files(sample_source *self, const source_request *request,
     const selection *chosen = &request->chosen;
     for (int i = 0; i < paths->count; i++)
         CT_TRY(file_list_add_data(files, paths->entries[i].pattern, request->setup->output));
+    CT_TRY(documents_drop_tokenizers(files));
     CT_TRY(keep_json_files(request->options, chosen->key, files));
     CT_TRY(sample_store_open(request->options, request->setup, request->rules, self->name, files,
                              &self->store));

@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { LARGEST_UNCACHED = 1 << 22, CACHE_VERSION = 2 };
+enum { LARGEST_UNCACHED = 1 << 22, CACHE_VERSION = 3 };
 
 typedef struct conversion {
     const char *name;
@@ -48,6 +48,11 @@ static ct_status keep_samples(void *context, const token_list *output) {
             CT_APPEND(work->headers, work->count, *(const sample_header *)(samples + i));
         token_list_append(&work->words, samples, report.words);
         at += REPORT_WORDS + report.words;
+        for (int64_t i = 0; i < report.key_count; i++, at += KEY_WORDS) {
+            chat_key key;
+            memcpy(&key, output->ids + at, sizeof key);
+            findings_add_key(work->summary.findings, &key);
+        }
     }
     if (!work->writer)
         return CT_OK;
@@ -135,15 +140,18 @@ static ct_status map_cached(const char *prefix, sample_store *store) {
 
 static ct_status open_cached(const ct_options *options, const ct_data_setup *setup,
                              conversion *work, sample_store *store) {
-    CT_SCOPED char *settings =
-        ct_format("sft %d %s %s", CACHE_VERSION, PACKAGE_VERSION, work->rules->summary);
+    /* The settings keep the first release's words, and the true versions go into `version`. So an
+     * entry replaces that of any other release, where it would otherwise lie beside it for good. */
+    CT_SCOPED char *settings = ct_format("sft 1 1.0.0 %s", work->rules->summary);
+    CT_SCOPED char *version =
+        ct_format("%d %s %s", CACHE_VERSION, PACKAGE_VERSION, work->rules->details);
     CT_SCOPED char *name = ct_format("sft %s %s", work->rules->summary, work->name);
     CT_SCOPED char *prefix = NULL;
     cache_request request = {.files = work->files,
                              .settings = settings,
                              .build = build,
                              .context = work,
-                             .version = work->rules->sample,
+                             .version = version,
                              .name = name};
     ct_status status = cache_fetch(options, setup, &request, &prefix);
     free(work->headers);

@@ -10,22 +10,11 @@ static ct_status read_numbers(const json_t *object, const char *key, token_list 
         return ct_fail(CT_INVALID, "\"%s\" must be an array of at least one integer", key);
     for (size_t i = 0; i < json_array_size(array); i++) {
         const json_t *item = json_array_get(array, i);
-        double value = json_number_value(item);
-        if (!json_is_number(item) || value < INT32_MIN || value > INT32_MAX ||
-            value != (int32_t)value)
+        if (!is_int32(item))
             return ct_fail(CT_INVALID, "%s[%zu] is not a token number", key, i);
-        token_list_add(list, (int32_t)value);
+        token_list_add(list, (int32_t)json_number_value(item));
     }
     return CT_OK;
-}
-
-static bool has(const json_t *object, const char *key) {
-    return json_object_get(object, key) && !json_is_null(json_object_get(object, key));
-}
-
-static bool is_set(const json_t *mask, int64_t index) {
-    const json_t *item = json_array_get(mask, index);
-    return json_is_true(item) || json_number_value(item) != 0;
 }
 
 static ct_status check_mask(const json_t *mask, const char *key, chat_sample *sample) {
@@ -40,7 +29,7 @@ static ct_status check_mask(const json_t *mask, const char *key, chat_sample *sa
 }
 
 static ct_status apply_mask(const json_t *object, const char *key, chat_sample *sample) {
-    if (!has(object, key))
+    if (!has_field(object, key))
         return CT_OK;
     const json_t *mask = json_object_get(object, key);
     CT_TRY(check_mask(mask, key, sample));
@@ -48,7 +37,7 @@ static ct_status apply_mask(const json_t *object, const char *key, chat_sample *
         double weight = json_number_value(json_array_get(mask, i));
         if (weight != 0 && weight != 1)
             sample->findings |= LINE_ODD_WEIGHT;
-        if (!is_set(mask, i))
+        if (!mask_is_set(mask, i))
             sample->labels.ids[i] = CT_NO_TARGET;
     }
     return CT_OK;
@@ -56,19 +45,38 @@ static ct_status apply_mask(const json_t *object, const char *key, chat_sample *
 
 /* Packing needs no padding, and it must not be trained on. */
 static ct_status strip_padding(const json_t *mask, chat_sample *sample) {
-    CT_TRY(check_mask(mask, "attention_mask", sample));
     int64_t kept = 0;
     for (int64_t i = 0; i < sample->ids.count; i++) {
         sample->ids.ids[kept] = sample->ids.ids[i];
         sample->labels.ids[kept] = sample->labels.ids[i];
-        kept += is_set(mask, i);
+        kept += mask_is_set(mask, i);
     }
     sample->ids.count = sample->labels.count = kept;
     return kept ? CT_OK : ct_fail(CT_INVALID, "\"attention_mask\" leaves no token");
 }
 
-ct_status token_line_read(const json_t *object, chat_sample *sample) {
-    bool labelled = has(object, "labels");
+/* Masks that go unused matter if they would take the loss off a token. */
+static void report_unused_masks(const json_t *object, chat_sample *sample) {
+    static const char *const masks[] = {"completion_mask", "assistant_masks",
+                                        "assistant_mask",  "assistant_tokens_mask",
+                                        "loss_masks",      "label_mask"};
+    static const char *const labels[] = {"label", "label_ids", "shift_labels", "target_ids"};
+    for (int i = 0; i < CT_COUNT(masks); i++) {
+        const json_t *mask = json_object_get(object, masks[i]);
+        int64_t count = ct_min((int64_t)json_array_size(mask), sample->labels.count);
+        bool differs = false;
+        for (int64_t at = 1; at < count; at++)
+            differs |= !mask_is_set(mask, at) && sample->labels.ids[at] != CT_NO_TARGET;
+        if (differs)
+            chat_sample_report(sample, LINE_UNCLEAR_MARK, masks[i]);
+    }
+    for (int i = 0; !has_field(object, "labels") && i < CT_COUNT(labels); i++)
+        if (json_array_size(json_object_get(object, labels[i])) > 0)
+            chat_sample_report(sample, LINE_UNCLEAR_MARK, labels[i]);
+}
+
+ct_status token_line_read(const json_t *object, chat_sample *sample, token_list *lengths) {
+    bool labelled = has_field(object, "labels");
     CT_TRY(read_numbers(object, "input_ids", &sample->ids));
     CT_TRY(read_numbers(object, labelled ? "labels" : "input_ids", &sample->labels));
     if (sample->ids.count != sample->labels.count)
@@ -83,7 +91,11 @@ ct_status token_line_read(const json_t *object, chat_sample *sample) {
     }
     CT_TRY(apply_mask(object, "loss_weights", sample));
     CT_TRY(apply_mask(object, "loss_mask", sample));
-    return has(object, "attention_mask")
-               ? strip_padding(json_object_get(object, "attention_mask"), sample)
-               : CT_OK;
+    report_unused_masks(object, sample);
+    if (!has_field(object, "attention_mask"))
+        return packing_read(object, sample, lengths);
+    const json_t *attention = json_object_get(object, "attention_mask");
+    CT_TRY(check_mask(attention, "attention_mask", sample));
+    CT_TRY(packing_read(object, sample, lengths));
+    return strip_padding(attention, sample);
 }
