@@ -71,7 +71,7 @@ static ct_status tokenize(const cli_arguments *arguments, const text_tokenizer *
     bool records;
     CT_TRY(check_folder(tokenizer, prefix, &records));
     double start = ct_now();
-    CT_TRY(documents_tokenize(files, &settings, prefix, &totals));
+    CT_TRY(documents_tokenize(files, &settings, prefix, NULL, &totals));
     double seconds = ct_now() - start;
     ct_status status = records ? record_tokenizer(&settings, prefix) : CT_OK;
     if (status != CT_OK)

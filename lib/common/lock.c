@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-int lock_open(const char *path) {
+static int create_or_open(const char *path) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     struct stat facts;
     if (descriptor >= 0 && fstat(descriptor, &facts) == 0)
@@ -20,8 +20,22 @@ int lock_open(const char *path) {
     return descriptor < 0 && errno == EACCES ? open(path, O_RDONLY | O_CLOEXEC) : descriptor;
 }
 
-bool lock_is_busy(int descriptor) {
-    return flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+int lock_open(const char *path) {
+    int descriptor = create_or_open(path);
+    /* Its holder may have removed it between the two attempts. */
+    return descriptor < 0 && errno == ENOENT ? create_or_open(path) : descriptor;
+}
+
+bool lock_try(int descriptor) { return flock(descriptor, LOCK_EX | LOCK_NB) == 0; }
+
+bool lock_is_busy(int descriptor) { return !lock_try(descriptor) && errno == EWOULDBLOCK; }
+
+void lock_share(int descriptor) { (void)TEMP_FAILURE_RETRY(flock(descriptor, LOCK_SH)); }
+
+bool lock_is_current(int descriptor, const char *path) {
+    struct stat held, named;
+    return fstat(descriptor, &held) == 0 && stat(path, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
 static bool block_until_taken(int descriptor) {

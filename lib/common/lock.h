@@ -14,5 +14,13 @@ bool lock_take(int descriptor, const char *path, const char *doing);
 
 /* Takes the lock if it is free. True only if another process holds it. */
 bool lock_is_busy(int descriptor);
+/* The same, but true only if it was taken. */
+bool lock_try(int descriptor);
+/* Waits for a lock that others may share. Where the file system has no locks, does nothing. */
+void lock_share(int descriptor);
+
+/* Whether `path` still names the descriptor's file. Where holders may remove a file, whoever takes
+ * its lock must ask this, and start again if it does not. */
+bool lock_is_current(int descriptor, const char *path);
 
 #endif

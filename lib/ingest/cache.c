@@ -1,15 +1,16 @@
 /* An entry is named SUBJECT-STATE: a hash of the files' names and the settings, and one of what the
  * files hold. A new state replaces the subject's older ones, so editing a file leaves no litter.
- * NAME.latest holds the subject that a request's name last had, so adding a file leaves none
- * either. */
+ * NAME.latest has a line for each entry that a request's name has had and that is still there, so
+ * adding a file leaves none either, and an entry that a run was using goes at a later request. */
 #include "lib/ingest/cache.h"
 
 #include "lib/common/buffer.h"
 #include "lib/common/folders.h"
-#include "lib/common/lock.h"
+#include "lib/ingest/entries.h"
 
 #include <ctrain/storage.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -72,57 +73,51 @@ static ct_status choose_folder(const ct_options *options, const ct_data_setup *s
                          *folder);
 }
 
-typedef struct stale_search {
-    const char *folder, *subject;
-} stale_search;
-
-static ct_status remove_if_stale(void *context, const char *name, int64_t bytes) {
-    const stale_search *search = context;
-    size_t length = strlen(search->subject);
-    if (bytes >= 0 && strncmp(name, search->subject, length) == 0 && name[length] == '-') {
-        CT_SCOPED char *path = ct_format("%s/%s", search->folder, name);
-        unlink(path);
-    }
-    return CT_OK;
-}
-
 /* Failing to tidy up is no reason to stop a run. */
-static void replace_predecessor(const char *folder, const char *name, const char *subject) {
+static void replace_predecessors(cache_entry entry, const char *name) {
     CT_SCOPED char *note =
-        ct_format("%s/%016" PRIx64 ".latest", folder, mix(0, name, strlen(name)));
-    CT_SCOPED char *last = NULL;
-    bool known = ct_storage_read(note, &last, NULL) == CT_OK && strlen(last) == strlen(subject) &&
-                 !last[strspn(last, "0123456789abcdef")];
-    if (known && strcmp(last, subject) == 0)
-        return;
-    if (known) {
-        CT_SCOPED char *lock_path = ct_format("%s/%s.lock", folder, last);
-        ct_storage_list(folder, remove_if_stale, &(stale_search){folder, last});
-        unlink(lock_path);
+        ct_format("%s/%016" PRIx64 ".latest", entry.folder, mix(0, name, strlen(name)));
+    CT_SCOPED char *old = NULL;
+    if (ct_storage_read(note, &old, NULL) != CT_OK)
+        old = ct_format("%s", "");
+    text_buffer lines = {0};
+    text_add(&lines, entry.name);
+    CT_SCOPED char *copy = ct_format("%s", old);
+    char *rest = NULL;
+    for (char *line = strtok_r(copy, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        bool other =
+            strspn(line, "0123456789abcdef") == SUBJECT_LENGTH && strcmp(line, entry.name) != 0;
+        if (other && !entry_remove_others(entry, line)) {
+            text_add(&lines, "\n");
+            text_add(&lines, line);
+        }
     }
-    ct_storage_write(note, subject, (int64_t)strlen(subject));
+    if (strcmp(old, lines.bytes) != 0)
+        ct_storage_write(note, lines.bytes, lines.length);
+    free(lines.bytes);
 }
 
-static ct_status build_once(const cache_request *request, const char *folder, const char *subject,
-                            const char *prefix) {
-    CT_SCOPED char *index = ct_format("%s.idx", prefix);
-    CT_SCOPED char *lock_path = ct_format("%s/%s.lock", folder, subject);
-    if (access(index, R_OK) == 0)
-        return CT_OK;
-    int lock = lock_open(lock_path);
-    if (lock < 0)
-        return ct_fail_errno(CT_INVALID, "cannot create %s", lock_path);
-    /* Where the file system has no locks, each process builds the same files, atomically. */
-    bool alone = lock_take(lock, lock_path, "tokenizing the same data");
-    ct_status status = CT_OK;
-    if (access(index, R_OK) != 0) {
-        if (alone)
-            status = ct_storage_list(folder, remove_if_stale, &(stale_search){folder, subject});
-        if (status == CT_OK)
-            status = request->build(request->context, prefix);
+/* The entries that this process holds, each under the hash of what was asked for. */
+static struct held_entry {
+    uint64_t asked;
+    entry_hold hold;
+} * held;
+static int64_t held_count;
+static pthread_mutex_t held_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Releases what was held under `asked` before. */
+static void keep_hold(uint64_t asked, entry_hold hold) {
+    pthread_mutex_lock(&held_lock);
+    int64_t i = 0;
+    while (i < held_count && held[i].asked != asked)
+        i++;
+    if (i < held_count) {
+        entry_release(held[i].hold);
+        held[i].hold = hold;
+    } else {
+        CT_APPEND(held, held_count, (struct held_entry){asked, hold});
     }
-    close(lock);
-    return status;
+    pthread_mutex_unlock(&held_lock);
 }
 
 ct_status cache_fetch(const ct_options *options, const ct_data_setup *setup,
@@ -136,9 +131,17 @@ ct_status cache_fetch(const ct_options *options, const ct_data_setup *setup,
     }
     CT_SCOPED char *folder = NULL;
     CT_TRY(choose_folder(options, setup, &folder));
-    CT_SCOPED char *subject = ct_format("%016" PRIx64, subject_hash);
-    *prefix = ct_format("%s/%s-%016" PRIx64, folder, subject, state);
+    CT_SCOPED char *name = ct_format("%016" PRIx64 "-%016" PRIx64, subject_hash, state);
+    cache_entry entry = {folder, name};
+    *prefix = ct_format("%s/%s", folder, name);
+    /* Training keeps its entry if the files change before validation asks for them. */
+    const char *wanted = request->name ? request->name : name;
+    uint64_t asked = mix(setup->validation, wanted, strlen(wanted));
+    entry_hold hold = {.descriptor = -1};
+    keep_hold(asked, hold); /* what this process had may now be replaced */
     if (request->name)
-        replace_predecessor(folder, request->name, subject);
-    return build_once(request, folder, subject, *prefix);
+        replace_predecessors(entry, request->name);
+    CT_TRY(entry_obtain(entry, request->build, request->context, &hold));
+    keep_hold(asked, hold);
+    return CT_OK;
 }

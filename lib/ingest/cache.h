@@ -26,8 +26,8 @@ typedef struct cache_request {
     const char *name;
 } cache_request;
 
-/* Of all the processes that share the folder, one builds while the others wait. The caller frees
- * `*prefix`. */
+/* Of all the processes that share the folder, one builds while the others wait. No process removes
+ * the result until this one ends, or makes the same request again. The caller frees `*prefix`. */
 ct_status cache_fetch(const ct_options *options, const ct_data_setup *setup,
                       const cache_request *request, char **prefix);
 

@@ -11,6 +11,8 @@ enum { DOCUMENT_END = -1 }; /* among a worker's tokens */
 
 typedef struct document_job {
     const document_settings *settings;
+    const file_list *files;
+    odd_files skipped, not_json;
     megatron_writer *writer;
     int64_t documents, tokens;
     _Atomic int64_t bytes, empty;
@@ -198,25 +200,23 @@ static int64_t cut(const void *context, const char *text, int64_t length) {
     return tokenizer ? tokenizer_cut(tokenizer, text, length) : length - 1;
 }
 
-static void warn_of_oddities(const document_job *job) {
-    if (job->empty > 0)
-        ct_warn("left out %" PRId64 " of %" PRId64 " documents, whose \"%s\" is empty",
-                (int64_t)job->empty, job->empty + job->documents, job->settings->field);
-    if (job->doubled_starts > 0)
-        ct_warn("%" PRId64 " of %" PRId64
-                " documents already start with the BOS token, and so have "
-                "it twice; to add none, set [data] bos = false, or give tokenize --no-bos",
-                (int64_t)job->doubled_starts, job->documents);
-    if (job->doubled_ends > 0)
-        ct_warn("%" PRId64 " of %" PRId64
-                " documents already finish with the end token, and so have "
-                "it twice; to add none, set [data] eos = none, or give tokenize --eos none",
-                (int64_t)job->doubled_ends, job->documents);
+static void count_odd_file(odd_files *odd, int64_t file) {
+    if (odd->count++ == 0)
+        odd->first = file;
+}
+
+static void note_file(void *context, int64_t file, record_format format) {
+    document_job *job = context;
+    if (format == RECORDS_NONE)
+        count_odd_file(&job->skipped, file);
+    if (format == RECORDS_TEXT && job->settings->format == RECORDS_AUTO &&
+        record_name_is_json(job->files->files[file].url))
+        count_odd_file(&job->not_json, file);
 }
 
 ct_status documents_tokenize(const file_list *files, const document_settings *settings,
-                             const char *prefix, document_totals *totals) {
-    document_job job = {.settings = settings};
+                             const char *prefix, const char *totals_url, document_totals *totals) {
+    document_job job = {.settings = settings, .files = files};
     token_type type =
         settings->tokenizer ? token_type_for(tokenizer_size(settings->tokenizer)) : TOKEN_U8;
     CT_TRY(megatron_writer_create(prefix, type, &job.writer));
@@ -226,6 +226,7 @@ ct_status documents_tokenize(const file_list *files, const document_settings *se
                                                     .threads = settings->threads,
                                                     .context = &job,
                                                     .cut = cut,
+                                                    .opened = note_file,
                                                     .start_worker = start_worker,
                                                     .end_worker = end_worker,
                                                     .convert = convert,
@@ -233,8 +234,17 @@ ct_status documents_tokenize(const file_list *files, const document_settings *se
     if (status == CT_OK && job.tokens == 0)
         status = ct_fail(CT_INVALID, "found no text in %s%s", input_name(files->files[0].url),
                          files->count > 1 ? " or the other files" : "");
+    *totals = (document_totals){.documents = job.documents,
+                                .tokens = job.tokens,
+                                .bytes = job.bytes,
+                                .empty = job.empty,
+                                .doubled_starts = job.doubled_starts,
+                                .doubled_ends = job.doubled_ends,
+                                .skipped = job.skipped,
+                                .not_json = job.not_json};
     if (status == CT_OK)
-        warn_of_oddities(&job);
-    *totals = (document_totals){job.documents, job.tokens, job.bytes};
+        totals_warn_of_documents(totals, settings->field);
+    if (status == CT_OK && totals_url)
+        status = totals_write(totals_url, totals);
     return megatron_writer_finish(job.writer, status);
 }

@@ -3,6 +3,7 @@
 #define LIB_INGEST_DOCUMENTS_H
 
 #include "lib/ingest/records.h"
+#include "lib/ingest/totals.h"
 #include "lib/tokenizer/tokenizer.h"
 
 #define DOCUMENT_FORMATS "auto|text|lines|jsonl"
@@ -17,10 +18,6 @@ typedef struct document_settings {
     int threads;
 } document_settings;
 
-typedef struct document_totals {
-    int64_t documents, tokens, bytes;
-} document_totals;
-
 /* One of DOCUMENT_FORMATS, in any letter case. */
 bool document_format_parse(const char *name, record_format *format);
 /* `given` is a token's text or number, "none", or NULL for the tokenizer's own. The message of a
@@ -32,8 +29,9 @@ ct_status document_eos(const text_tokenizer *tokenizer, const char *given, const
  * them in. CT_NOT_FOUND if nothing else is left. */
 ct_status documents_drop_tokenizers(file_list *files);
 
-/* Empty documents are left out. After a failure, no file has changed. */
+/* Empty documents are left out. After a failure, no token file has changed. The totals are
+ * also written to `totals_url`, unless that is NULL, before the index is. */
 ct_status documents_tokenize(const file_list *files, const document_settings *settings,
-                             const char *prefix, document_totals *totals);
+                             const char *prefix, const char *totals_url, document_totals *totals);
 
 #endif

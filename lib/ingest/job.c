@@ -43,6 +43,8 @@ static ct_status open_next_file(job_state *state) {
     CT_TRY(record_reader_open(file, job->format, &state->reader));
     state->reader.cut = job->cut;
     state->reader.context = job->context;
+    if (job->opened)
+        job->opened(job->context, state->next_file - 1, state->reader.format);
     if (state->reader.format != RECORDS_NONE)
         return CT_OK;
     ct_status status = record_reader_refuse(&state->reader, file);

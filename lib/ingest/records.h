@@ -34,6 +34,8 @@ typedef struct record_job {
     int threads;       /* 0 for every core */
     void *context;
     text_cutter cut;
+    /* Or NULL. Gets each file's place in `files` and what it holds, one call at a time. */
+    void (*opened)(void *context, int64_t file, record_format format);
     /* Each thread has a worker, and calls `convert` at the same time as the others. */
     void *(*start_worker)(void *context);
     void (*end_worker)(void *worker);

@@ -209,7 +209,87 @@ START_TEST(a_folder_that_grows_has_one_cache_entry) {
     assert_ok(OPEN("path=d", tokenizer_setting()));
     assert_contains(data_info.description, "in 2 files");
     ck_assert_str_eq(shell("ls -A ctrain | cut -d. -f2 | sort | xargs").out,
-                     "bin idx latest lock\n");
+                     "bin idx json latest lock\n");
+}
+END_TEST
+
+/* `show` previews the folder d. */
+static test_result in_a_run(const char *command) {
+    test_write("run.ini",
+               test_format("[run]\ndevice=cpu\n[model]\nvocab_size=1024\nhidden_size=4\n"
+                           "intermediate_size=4\nnum_hidden_layers=1\n"
+                           "num_attention_heads=1\n[train]\nsteps=1\nseq_len=2\n"
+                           "global_batch=1\n[data]\nplugin=text\npath=d\ncache=ctrain\n%s\n",
+                           tokenizer_setting()));
+    test_result result = shell(test_format("show() { ctrain preview -c run.ini; }; %s", command));
+    assert_exit(result, 0);
+    return result;
+}
+
+static const char *const changes[] = {"echo more >d/2.txt", "echo more >>d/1.txt"};
+
+START_TEST(an_entry_in_use_stays_until_its_run_ends) {
+    assert_shell("mkdir d; echo x y z w >d/1.txt");
+    int ready[2], done[2];
+    ck_assert(pipe(ready) == 0 && pipe(done) == 0);
+    char byte = 0;
+    if (fork() == 0) {
+        close(done[1]);
+        bool opened = OPEN("path=d", tokenizer_setting()) == CT_OK;
+        _exit(!opened || write(ready[1], &byte, 1) != 1 || read(done[0], &byte, 1) != 1);
+    }
+    close(ready[1]);
+    ck_assert_int_eq(read(ready[0], &byte, 1), 1);
+    in_a_run(test_format("ls ctrain/*-* >used; %s; show; ls $(cat used)", changes[_i]));
+    ck_assert_int_eq(write(done[1], &byte, 1), 1);
+    ck_assert_int_gt(wait(NULL), 0);
+    in_a_run("show");
+    ck_assert_str_eq(shell("ls -A ctrain | cut -d. -f2 | sort | xargs").out,
+                     "bin idx json latest lock\n");
+}
+END_TEST
+
+START_TEST(validation_leaves_trainings_entry) {
+    assert_shell("mkdir d; seq 20 >d/1.txt");
+    test_data request = {"text", SETTINGS("path=d", "validation_split=0.5", tokenizer_setting())};
+    assert_ok(data_open(request));
+    assert_shell(test_format("ls ctrain/*-* >used; %s", changes[_i]));
+    request.validation = true;
+    assert_ok(data_open(request));
+    assert_shell("ls $(cat used)");
+}
+END_TEST
+
+START_TEST(a_builders_lock_and_files_stay) {
+    in_a_run("mkdir d; echo x y z w >d/1.txt; show; rm ctrain/*.idx; ls ctrain/*.{bin,lock} >used\n"
+             "exec 9<ctrain/*.lock; flock 9; echo more >d/2.txt; show 9<&-; ls $(cat used)");
+}
+END_TEST
+
+/* As version 1 of the totals has them. */
+static const char frozen_totals[] =
+    "{\"version\": 1, \"documents\": 9, \"tokens\": 50, \"bytes\": 90, \"empty\": 2, "
+    "\"doubled_starts\": 3, \"doubled_ends\": 4, \"skipped\": 2, \"first_skipped\": 1, "
+    "\"not_json\": 1, \"first_not_json\": 2}";
+
+START_TEST(the_cache_keeps_the_warnings) {
+    in_a_run(
+        "mkdir d; printf 'a\\0b' >d/b.dat; echo plain >d/c.json\n"
+        "printf '{\"text\": \"%s\"}\\n' '<|begin_of_text|>a' 'b<|eot_id|>' '' >d/a.jsonl; show");
+    const char *said = in_a_run("show").err;
+    ck_assert_ptr_null(strstr(said, "tokenized"));
+    assert_contains(said, "1 of 3 documents already start with the BOS");
+    assert_contains(said, "1 of 3 documents already finish with the end token");
+    assert_contains(said, "left out 1 of 4 documents");
+    assert_contains(said, "d/b.dat\n");
+    assert_contains(said, "d/c.json\n");
+    const char *totals = shell("printf %s ctrain/*.json").out;
+    test_write(totals, frozen_totals);
+    said = in_a_run("show").err;
+    assert_contains(said, "3 of 9 documents already start");
+    assert_contains(said, "d/b.dat and 1 more");
+    assert_shell("sed -i 's/json\": 2/json\": 3/' ctrain/*.json");
+    assert_fails(OPEN("path=d", tokenizer_setting()), CT_INVALID, "remove the damaged cache");
 }
 END_TEST
 
@@ -280,6 +360,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, the_plugin_reads_what_tokenize_writes);
     tcase_add_test(tests, the_cache_follows_its_inputs);
     tcase_add_test(tests, a_folder_that_grows_has_one_cache_entry);
+    tcase_add_loop_test(tests, an_entry_in_use_stays_until_its_run_ends, 0, CT_COUNT(changes));
+    tcase_add_loop_test(tests, validation_leaves_trainings_entry, 0, CT_COUNT(changes));
+    tcase_add_test(tests, a_builders_lock_and_files_stay);
+    tcase_add_test(tests, the_cache_keeps_the_warnings);
     tcase_add_test(tests, warns_of_a_doubled_bos_or_end);
     tcase_add_test(tests, a_recorded_tokenizer_is_not_text);
     tcase_add_test(tests, remote_text_is_cached_by_content);

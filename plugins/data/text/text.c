@@ -7,21 +7,34 @@
 
 #include <inttypes.h>
 
-enum { CACHE_VERSION = 1, BYTE_VALUES = 256 };
+enum { CACHE_VERSION = 2, BYTE_VALUES = 256 };
 
 typedef struct text_source {
     const ct_options *options;
     const ct_data_setup *setup;
     document_settings settings;
+    bool shares_files;   /* it validates on a part of the training files */
     const char *pattern; /* the path's current entry */
     file_list files;     /* that it names */
+    bool warned;         /* their warnings have been given */
 } text_source;
 
 static ct_status build(void *context, const char *prefix) {
-    const text_source *source = context;
+    text_source *source = context;
+    CT_SCOPED char *totals_url = ct_format("%s.json", prefix);
     document_totals totals;
-    CT_TRY(documents_tokenize(&source->files, &source->settings, prefix, &totals));
+    source->warned = true;
+    CT_TRY(documents_tokenize(&source->files, &source->settings, prefix, totals_url, &totals));
     ct_note("tokenized %s of text into %s.bin", ct_figure_bytes((double)totals.bytes).text, prefix);
+    return CT_OK;
+}
+
+static ct_status repeat_warnings(const text_source *source, const char *prefix) {
+    CT_SCOPED char *url = ct_format("%s.json", prefix);
+    document_totals totals;
+    CT_TRY(totals_read(url, &source->files, &totals));
+    totals_warn_of_files(&totals, &source->files);
+    totals_warn_of_documents(&totals, source->settings.field);
     return CT_OK;
 }
 
@@ -38,7 +51,8 @@ static ct_status add_cached(text_source *source, token_stream *stream) {
         .files = &source->files, .settings = key, .build = build, .context = source, .name = name};
     CT_TRY(cache_fetch(source->options, source->setup, &request, &prefix));
     shard opened;
-    if (shard_open_megatron(token_stream_pool(stream), prefix, &opened) != CT_OK)
+    if ((!source->warned && repeat_warnings(source, prefix) != CT_OK) ||
+        shard_open_megatron(token_stream_pool(stream), prefix, &opened) != CT_OK)
         return ct_fail_in(CT_INVALID, "remove the damaged cache %s.idx", prefix);
     token_stream_add(stream, &opened, source->files.count);
     return CT_OK;
@@ -90,6 +104,7 @@ static ct_status find_shards(void *context, const char *pattern, token_stream *s
     text_source *source = context;
     ct_status status = file_list_add_data(&source->files, pattern, source->setup->output);
     source->pattern = pattern;
+    source->warned = source->shares_files;
     if (status == CT_OK)
         status = documents_drop_tokenizers(&source->files);
     if (status == CT_OK)
@@ -125,10 +140,14 @@ static ct_status read_settings(text_source *source) {
 static ct_status open_text(const ct_options *options, const ct_data_setup *setup,
                            ct_data_info *info, void **self) {
     text_tokenizer *tokenizer;
+    selection chosen;
     /* With no validation data, this fails before the tokenizer is loaded for nothing. */
-    CT_TRY(selection_read(options, setup, &(selection){0}));
+    CT_TRY(selection_read(options, setup, &chosen));
     CT_TRY(tokenizer_choose(options, setup, &tokenizer));
-    text_source source = {options, setup, {.tokenizer = tokenizer}};
+    text_source source = {options,
+                          setup,
+                          {.tokenizer = tokenizer},
+                          .shares_files = chosen.validation && !chosen.separate};
     CT_SCOPED char *folder = NULL;
     ct_status status = read_settings(&source);
     if (status == CT_OK && tokenizer)
