@@ -1,5 +1,6 @@
 #include "core/state/match.h"
 
+#include <math.h>
 #include <string.h>
 
 static char *other_name(ct_model model, const char *name, int32_t index) {
@@ -7,23 +8,38 @@ static char *other_name(ct_model model, const char *name, int32_t index) {
     return has_slot ? model.ops->other_name(model.self, name, index) : NULL;
 }
 
-/* Compares in the coarser of the two types. */
+/* Whether one number can round to each pair. Rounding moves it by 2^-8 of itself in bf16, and in
+ * fp16 by 2^-11 of itself, or by 2^-25 if it is tiny. */
+static bool round_alike(const float *first, const float *second, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        float size = fmaxf(fabsf(first[i]), fabsf(second[i]));
+        bool near = fabsf(first[i] - second[i]) <= size * (0x1p-8f + 0x1p-11f) + 0x1p-25f;
+        if (!near || !isfinite(size))
+            return false;
+    }
+    return true;
+}
+
+/* Compares in the coarser of the two types. Of bf16 and fp16, neither is always that. */
 static ct_status hold_the_same(const ct_checkpoint *c, const ct_piece *a, const ct_piece *b,
                                bool *same) {
     *same = a->rows == b->rows && a->columns == b->columns;
+    bool two_halves = a->dtype != b->dtype && ct_dtype_size(a->dtype) == ct_dtype_size(b->dtype);
+    ct_dtype coarser = ct_dtype_size(a->dtype) <= ct_dtype_size(b->dtype) ? a->dtype : b->dtype;
     ct_piece whole = *a;
-    whole.dtype = ct_dtype_size(a->dtype) <= ct_dtype_size(b->dtype) ? a->dtype : b->dtype;
+    whole.dtype = two_halves ? CT_F32 : coarser;
     whole.box = (ct_box){{0, a->rows}, {0, a->columns}};
     whole.range = (ct_range){0, ct_box_count(whole.box)};
     int64_t step = ct_min(whole.range.count, CT_BUFFER_ELEMENTS);
-    CT_SCOPED char *first = ct_allocate(step, ct_dtype_size(whole.dtype));
-    CT_SCOPED char *second = ct_allocate(step, ct_dtype_size(whole.dtype));
+    CT_SCOPED void *first = ct_allocate(step, ct_dtype_size(whole.dtype));
+    CT_SCOPED void *second = ct_allocate(step, ct_dtype_size(whole.dtype));
     for (int64_t done = 0; *same && done < whole.range.count; done += step) {
         ct_piece some = ct_subpiece(&whole, done, step);
         CT_TRY(ct_checkpoint_read(c, &some, first));
         some.name = b->name;
         CT_TRY(ct_checkpoint_read(c, &some, second));
-        *same = !memcmp(first, second, ct_piece_bytes(&some));
+        *same = two_halves ? round_alike(first, second, some.range.count)
+                           : !memcmp(first, second, ct_piece_bytes(&some));
     }
     return CT_OK;
 }

@@ -2,6 +2,7 @@
 #include "core/stored/checkpoint.h"
 
 #include "core/base/loader.h"
+#include "core/stored/locate.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -150,6 +151,8 @@ static ct_status open_checkpoint(ct_checkpoint *c, const char *url, const char *
                                  const ct_plugin *preferred) {
     CT_TRY(ct_files_find(url, model_config, &c->files));
     const ct_manifest *manifest = &c->files.manifest;
+    if (!manifest->json)
+        CT_TRY(ct_files_keep_named_weights(&c->files));
     CT_TRY(manifest->json ? ct_manifest_format(manifest, c->files.url, preferred, &c->format)
                           : probe_formats(c, preferred));
     ct_foreign_info info = {sizeof info};

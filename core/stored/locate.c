@@ -2,8 +2,11 @@
 
 #include "core/stored/files.h"
 #include "core/stored/history.h"
+#include "lib/common/python_json.h"
 #include "lib/common/text.h"
 
+#include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* For a folder with no step-N saves: the subfolder that holds the checkpoint, or NULL if the
@@ -72,4 +75,44 @@ ct_status ct_model_config_read(const char *url, char **text, char **origin, char
     }
     ct_files_free(&files);
     return status;
+}
+
+static const char usual_index[] = "model.safetensors.index.json";
+
+static bool matches(const char *pattern, const char *name) { return !fnmatch(pattern, name, 0); }
+
+/* `named` is a safetensors file, or the usual index of several. */
+static bool is_rival(const char *name, const char *named) {
+    if (!strcmp(named, usual_index))
+        return !strcmp(name, "model.safetensors");
+    return strcmp(name, named) != 0 &&
+           (matches("*.safetensors", name) || !strcmp(name, usual_index) ||
+            matches("pytorch_model*", name));
+}
+
+ct_status ct_files_keep_named_weights(ct_source_files *files) {
+    if (!ct_files_have(files, "config.json"))
+        return CT_OK;
+    CT_SCOPED char *url = ct_format("%s/config.json", files->url);
+    CT_SCOPED char *text = NULL;
+    CT_TRY(ct_storage_read(url, &text, NULL));
+    CT_SCOPED char *standard = python_json_standardize(text);
+    json_auto_t *config = json_loads(standard, 0, NULL);
+    const char *named = json_string_value(json_object_get(config, "transformers_weights"));
+    if (!named)
+        return CT_OK;
+    bool readable = matches("*.safetensors", named) || !strcmp(named, usual_index);
+    if (!readable || !ct_files_have(files, named))
+        return ct_fail(CT_INVALID,
+                       "%s: transformers_weights = \"%.200s\" is not a .safetensors file or %s in "
+                       "that folder; give the weights one of those names, or remove the key",
+                       url, named, usual_index);
+    int32_t kept = 0;
+    for (int32_t i = 0; i < files->count; i++)
+        if (is_rival(files->files[i].name, named))
+            free(files->files[i].name);
+        else
+            files->files[kept++] = files->files[i];
+    files->count = kept;
+    return CT_OK;
 }

@@ -10,4 +10,9 @@ ct_status ct_checkpoint_locate(const char *url, char **found);
  * them. `folder` is set even after CT_NOT_FOUND, if there is one. */
 ct_status ct_model_config_read(const char *url, char **text, char **origin, char **folder);
 
+struct ct_source_files;
+/* For a folder with no manifest. If its config.json names its weights as transformers_weights, the
+ * listing loses every file that could be taken for them. */
+ct_status ct_files_keep_named_weights(struct ct_source_files *files);
+
 #endif

@@ -44,9 +44,10 @@ static bool ignores(void *self, const char *name) {
     return strstr(name, "rotary_emb.inv_freq");
 }
 
+/* Release 1 gave every layer of a Mistral the window, and its checkpoints must resume. */
 static bool may_change(void *self, const char *key) {
     (void)self;
-    return llama_is_rope_key(key);
+    return llama_is_rope_key(key) || !strcmp(key, LLAMA_WINDOW_EXCEPTIONS);
 }
 
 /* A model that was saved without its head's class has no "model." in its names, and a tied matrix

@@ -175,11 +175,15 @@ static void refuse_other_maths(reader *r) {
     if (has(r, "rope_interleaved") && number(r, "rope_interleaved", 0) != 0)
         refuse(r, "rope_interleaved", "is not implemented");
     if (has(r, "is_causal") && !json_is_true(json_object_get(r->top, "is_causal")))
-        refuse(r, "is_causal", "is not implemented (only causal attention is)");
+        refuse(r, "is_causal",
+               "is not implemented (remove the key to train, or resume, with causal attention)");
     if (json_object_size(json_object_get(r->top, "per_layer_config")))
-        refuse(r, "per_layer_config", "is not implemented");
+        refuse(r, "per_layer_config",
+               "is not implemented (remove the key to train, or resume, with all layers alike)");
     if (json_object_get(r->rope, "full_attention") || json_object_get(r->rope, "sliding_attention"))
-        refuse(r, "rope_parameters", "is not implemented (all layers share one RoPE)");
+        refuse(r, "rope_parameters",
+               "is not implemented (all layers share one RoPE; remove its full_attention and "
+               "sliding_attention)");
 }
 
 static void read_sizes(reader *r, const family *f, llama_shape *s) {
@@ -251,23 +255,30 @@ static void read_layer_types(reader *r, const json_t *given, int64_t first, llam
     json_object_set_new(r->top, "layer_types", types);
 }
 
-/* The identity names only the layers that differ from their family's rule. */
-static void read_windowed_layers(reader *r, const family *f, llama_shape *s) {
-    const json_t *given = json_object_get(r->top, "layer_types");
-    bool usual = f->window == EVERY_LAYER && s->window;
-    memset(s->windowed, usual, sizeof s->windowed);
-    if (f->window == SOME_LAYERS) {
-        bool overridden = ct_option_given(r->options, "use_sliding_window") ||
-                          ct_option_given(r->options, "max_window_layers");
-        read_layer_types(r, overridden ? NULL : given, (int64_t)number(r, "max_window_layers", 28),
-                         s);
-    } else if (f->window == EVERY_LAYER && given) {
-        read_layer_types(r, given, 0, s); /* transformers loads this as Ministral */
-    }
+static void read_some_windows(reader *r, llama_shape *s) {
+    bool overridden = ct_option_given(r->options, "use_sliding_window") ||
+                      ct_option_given(r->options, "max_window_layers");
+    const json_t *given = overridden ? NULL : json_object_get(r->top, "layer_types");
+    read_layer_types(r, given, (int64_t)number(r, "max_window_layers", 28), s);
     for (int64_t i = 0; i < s->layers; i++)
-        if (s->windowed[i] != usual)
-            fprintf(r->identity, "layer %lld = %s_attention\n", (long long)i,
-                    usual ? "full" : "sliding");
+        if (s->windowed[i])
+            fprintf(r->identity, "layer %lld = sliding_attention\n", (long long)i);
+}
+
+/* transformers loads a Mistral that has layer_types as Ministral. */
+static void read_window_exceptions(reader *r, llama_shape *s) {
+    const json_t *given = json_object_get(r->top, "layer_types");
+    memset(s->windowed, s->window != 0, sizeof s->windowed);
+    if (given)
+        read_layer_types(r, given, 0, s);
+    int64_t count = 0;
+    for (int64_t i = 0; s->window && i < s->layers; i++)
+        if (!s->windowed[i])
+            fprintf(r->identity, "%s%lld",
+                    count++ ? ", " : LLAMA_WINDOW_EXCEPTIONS " = full_attention in layer ",
+                    (long long)i);
+    if (count)
+        fputc('\n', r->identity);
 }
 
 static void read_window(reader *r, const family *f, llama_shape *s) {
@@ -281,7 +292,11 @@ static void read_window(reader *r, const family *f, llama_shape *s) {
         fprintf(r->identity, "sliding_window = %lld\n", (long long)s->window);
     if (on && !s->window)
         json_object_set_new(r->top, "sliding_window", json_null());
-    read_windowed_layers(r, f, s);
+    memset(s->windowed, 0, sizeof s->windowed);
+    if (f->window == SOME_LAYERS)
+        read_some_windows(r, s);
+    else if (f->window == EVERY_LAYER)
+        read_window_exceptions(r, s);
 }
 
 /* transformers prefers this key at the top level to RoPE's own, so the two are kept equal. */
@@ -333,6 +348,7 @@ ct_status llama_shape_read(const ct_options *options, const char *config, const 
     }
     size_t length;
     r.identity = open_memstream(&shape->identity, &length);
+    json_object_del(r.top, "transformers_weights"); /* it names a file that no save has */
     gather_rope(&r);
     bool file_unties = config && !json_is_true(json_object_get(r.top, "tie_word_embeddings"));
     apply_overrides(&r);

@@ -29,4 +29,7 @@ bool llama_is_rope_key(const char *key);
 ct_status llama_shape_read(const ct_options *options, const char *config, const char *origin,
                            llama_shape *shape);
 
+/* The key of the identity's line on a Mistral's layers that have no window. */
+#define LLAMA_WINDOW_EXCEPTIONS "layer_types"
+
 #endif
