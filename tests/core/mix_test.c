@@ -174,8 +174,10 @@ START_TEST(sources_of_one_size_have_their_own_shuffles) {
     write_source("b.bin", 1000 * SEQUENCE, 500);
     run r = start("path = 1 a.bin, 1 b.bin");
     int alike = 0;
-    for (int i = 0; i < 500; i++)
-        alike += next(&r) % 1000 == next(&r) % 1000;
+    for (int i = 0; i < 500; i++) {
+        int one = next(&r), other = next(&r);
+        alike += one % 1000 == other % 1000;
+    }
     ck_assert_int_lt(alike, 10);
     end(&r);
 }
