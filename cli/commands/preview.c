@@ -4,7 +4,6 @@
 
 #include "core/data/walk.h"
 #include "core/stored/manifest.h"
-#include "lib/ingest/choice.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,9 +18,8 @@ typedef struct preview {
 
 static ct_status open_data(const cli_arguments *arguments, preview *p) {
     ct_config *config;
-    setenv(PREVIEW_VARIABLE, "1", 1);
     CT_TRY(cli_read_config(arguments, &config));
-    CT_TRY(cli_open_spec(config, CT_FOR_TRAINING, &p->spec));
+    CT_TRY(cli_open_spec(config, CT_FOR_INFERENCE, &p->spec));
     CT_TRY(ct_layout_plan(p->spec, 0, &p->layout));
     CT_TRY(ct_walk_open(&p->walk, p->spec, p->layout->plan.vocabulary, CT_FEED_TRAINING));
     const char *own = p->walk.data.info.tokenizer;

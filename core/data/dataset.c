@@ -154,7 +154,8 @@ ct_status ct_dataset_open(ct_dataset *data, const ct_spec *spec, int64_t vocabul
                            .vocabulary = vocabulary,
                            .model = spec->model_folder,
                            .output = ct_option_text(spec->run, "output"),
-                           .validation = validation};
+                           .validation = validation,
+                           .saves_no_model = spec->purpose != CT_FOR_TRAINING};
     *data = (ct_dataset){.info = {.size = sizeof(ct_data_info), .description = ""},
                          .sequence = spec->sequence,
                          .vocabulary = vocabulary};

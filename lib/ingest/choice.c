@@ -53,7 +53,7 @@ ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *
         *folder = ct_format("%s", tokenizer_folder(tokenizer));
         return CT_OK;
     }
-    if (getenv(PREVIEW_VARIABLE)) {
+    if (CT_HAS(setup, saves_no_model) && setup->saves_no_model) {
         *folder = ct_format("%s", tokenizer_file(tokenizer));
         return CT_OK;
     }

@@ -10,12 +10,10 @@
 ct_status tokenizer_choose(const ct_options *options, const ct_data_setup *setup,
                            text_tokenizer **tokenizer);
 
-/* `ctrain preview` sets this in its environment, as it saves no model. */
-#define PREVIEW_VARIABLE "CTRAIN_PREVIEW"
-
 /* A folder with the tokenizer under the usual file names, and with `chat` unless that is NULL: its
  * own folder where that will do, else OUTPUT/tokenizer, or tokenizer-2 and so on if that is the
- * user's. A preview writes nothing, and may get the tokenizer's file. The caller frees it. */
+ * user's. With no model to save, it writes nothing, and may give the tokenizer's file. The caller
+ * frees it. */
 ct_status tokenizer_publish(const text_tokenizer *tokenizer, const chat_habits *chat,
                             const ct_data_setup *setup, char **folder);
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RECORD_VERSION = 2 };
+enum { RECORD_VERSION = 1 };
 
 static char *record_url(const char *prefix) {
     return ct_format("%s" PROVENANCE_SUFFIX "/" PROVENANCE_RECORD, prefix);
@@ -90,9 +90,9 @@ ct_status provenance_read(const char *prefix, provenance *origin) {
                        "%s has version %lld, and this ctrain reads up to %d; use a newer ctrain",
                        url, (long long)version, RECORD_VERSION);
     const char *fingerprint;
-    int own_end, end = -1;
+    int own_end, end;
     if (version < 1 ||
-        json_unpack(json, "{ss s?i sb sI sI}", "fingerprint", &fingerprint, "end", &end, "own_end",
+        json_unpack(json, "{ss si sb sI sI}", "fingerprint", &fingerprint, "end", &end, "own_end",
                     &own_end, "bin_bytes", &bin_bytes, "idx_bytes", &idx_bytes) != 0)
         return ct_fail(CT_INVALID, "%s is damaged; remove it, and set [data] tokenizer", url);
     *origin = (provenance){

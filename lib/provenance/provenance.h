@@ -10,7 +10,7 @@
 
 typedef struct provenance {
     uint64_t fingerprint; /* the same for files that the same tokenizer made */
-    int32_t end;          /* the token that ends documents; -1 for none, and in version 1 */
+    int32_t end;          /* the token that ends documents; -1 for none */
     bool own_end;         /* it is not the tokenizer's end token */
 } provenance;
 

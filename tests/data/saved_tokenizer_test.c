@@ -292,12 +292,9 @@ START_TEST(reads_version_1) {
 }
 END_TEST
 
-START_TEST(reads_version_2) {
+START_TEST(files_with_other_end_tokens_are_warned_of) {
     copy_frozen_record();
     shell("cp a.bin b.bin; cp a.idx b.idx; cp -r a.tokenizer b.tokenizer");
-    test_write("a.tokenizer/ctrain-tokens.json",
-               "{\"version\": 2, \"fingerprint\": \"8d00c2cd6ed99aa1\", \"end\": 2, "
-               "\"own_end\": false, \"bin_bytes\": 82, \"idx_bytes\": 62}");
     ck_assert_str_eq(train(TOKENS " data.path=a,b"), "");
     shell("sed 's/\"end\": 2/\"end\": 1/' a.tokenizer/ctrain-tokens.json "
           ">b.tokenizer/ctrain-tokens.json");
@@ -338,7 +335,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, unchanged_files_are_not_written_again);
     tests = test_case(suite, "record");
     tcase_add_test(tests, reads_version_1);
-    tcase_add_test(tests, reads_version_2);
+    tcase_add_test(tests, files_with_other_end_tokens_are_warned_of);
     tcase_add_loop_test(tests, refuses_a_bad_record, 0, CT_COUNT(bad_records));
     return suite;
 }

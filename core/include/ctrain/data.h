@@ -16,6 +16,10 @@ typedef struct ct_data_setup {
     const char *model;
     const char *output; /* a local folder, which may not exist yet, for what has no better cache */
     bool validation;    /* open the validation samples; CT_NOT_FOUND if none are configured */
+
+    /* Since release 2; check with CT_HAS. */
+    int64_t
+        saves_no_model; /* not 0 in a preview or an evaluation: leave the output's files alone */
 } ct_data_setup;
 
 /* A part of the data with its own weight in a mix, and its own cursor in a checkpoint. Frozen. */
