@@ -44,11 +44,17 @@ static ct_status add_cached(text_source *source, token_stream *stream) {
         "%" PRIx64 " %d %d %d %d %s",
         settings->tokenizer ? tokenizer_fingerprint(settings->tokenizer) : 0, settings->format,
         settings->eos, settings->plain, settings->repair, settings->field);
-    CT_SCOPED char *key = ct_format("text %d %s %s", CACHE_VERSION, PACKAGE_VERSION, choices);
+    /* The first release's words, so that its entry is replaced too. */
+    CT_SCOPED char *key = ct_format("text 1 1.0.0 %s", choices);
+    CT_SCOPED char *version = ct_format("%d %s", CACHE_VERSION, PACKAGE_VERSION);
     CT_SCOPED char *name = ct_format("text %s %s", choices, source->pattern);
     CT_SCOPED char *prefix = NULL;
-    cache_request request = {
-        .files = &source->files, .settings = key, .build = build, .context = source, .name = name};
+    cache_request request = {.files = &source->files,
+                             .settings = key,
+                             .build = build,
+                             .context = source,
+                             .version = version,
+                             .name = name};
     CT_TRY(cache_fetch(source->options, source->setup, &request, &prefix));
     shard opened;
     if ((!source->warned && repeat_warnings(source, prefix) != CT_OK) ||
