@@ -24,7 +24,7 @@ typedef struct parser {
     char *line;  /* the line that inih has */
     char *value; /* its text after the "=" */
     int number;
-    int names; /* of sections and keys, so far */
+    int names;                /* of sections and keys, so far */
     bool in_header, answered; /* a header is followed by a blank key, to learn its name */
     ct_status status;
 } parser;
