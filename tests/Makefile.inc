@@ -11,18 +11,19 @@ if WITH_CHECK
 include tests/support/Makefile.inc
 include tests/plugins/Makefile.inc
 include tests/cuda_emulator/Makefile.inc
+# Suites start in this order: the slow ones come first, so that none runs alone at the end.
 include tests/device/Makefile.inc
 include tests/strategy/Makefile.inc
 include tests/comm/Makefile.inc
+include tests/scripts/Makefile.inc
 include tests/core/Makefile.inc
-include tests/abi/Makefile.inc
-include tests/ckpt/Makefile.inc
+include tests/storage/Makefile.inc
 include tests/cli/Makefile.inc
 include tests/data/Makefile.inc
-include tests/log/Makefile.inc
+include tests/ckpt/Makefile.inc
 include tests/model/Makefile.inc
-include tests/scripts/Makefile.inc
-include tests/storage/Makefile.inc
+include tests/abi/Makefile.inc
+include tests/log/Makefile.inc
 endif
 include tests/fuzz/Makefile.inc
 include tests/interop/Makefile.inc
