@@ -23,10 +23,29 @@ int64_t ct_dataset_measure(const ct_dataset *data, int64_t index, int64_t *score
 ct_status ct_dataset_length(const ct_dataset *data, int64_t index, int64_t *length,
                             int64_t *scored) {
     *length = ct_dataset_measure(data, index, scored);
-    if (*length < 1 || *length > data->sequence)
+    if (*length < 1 || *length > data->sequence * ct_max(1, data->ops->documents))
         return ct_fail(CT_INVALID, "sample %lld has %lld positions, and seq_len is %lld",
                        (long long)index, (long long)*length, (long long)data->sequence);
     return CT_OK;
+}
+
+static ct_status check_documents(const ct_dataset *data, int64_t index, int64_t length,
+                                 const bool *restarts) {
+    int64_t count = 0, longest = 0;
+    for (int64_t t = 0, start = 0; t < length; t++) {
+        if (t == 0 || restarts[t]) {
+            count++;
+            start = t;
+        }
+        longest = ct_max(longest, t - start + 1);
+    }
+    if (count == data->ops->documents && longest <= data->sequence)
+        return CT_OK;
+    return ct_fail(CT_INVALID,
+                   "sample %lld has %lld documents of up to %lld positions, and must have %lld of "
+                   "up to %lld",
+                   (long long)index, (long long)count, (long long)longest,
+                   (long long)data->ops->documents, (long long)data->sequence);
 }
 
 ct_status ct_dataset_read(const ct_dataset *data, int64_t index, int64_t length,
@@ -37,7 +56,8 @@ ct_status ct_dataset_read(const ct_dataset *data, int64_t index, int64_t length,
             ct_max(sample->inputs[t], sample->targets[t]) >= data->vocabulary)
             return ct_fail(CT_INVALID, "sample %lld has a token outside the vocabulary of %lld",
                            (long long)index, (long long)data->vocabulary);
-    return CT_OK;
+    return data->ops->documents > 1 ? check_documents(data, index, length, sample->restarts)
+                                    : CT_OK;
 }
 
 /* A sample that cannot be read adds nothing: its fault is told if training comes to it. */

@@ -169,12 +169,23 @@ ct_status ct_quantize(ct_stream *stream, const ct_quantize_args *args) {
     return ON_STREAM(quantize, args);
 }
 
-ct_status ct_unpack_nf4(ct_stream *stream, const ct_unpack_args *args) {
-    if (!stream->device->ops->unpack_nf4)
-        return ct_fail(CT_INVALID, "the %s device lacks the slot \"unpack_nf4\"",
-                       stream->device->plugin->name);
-    return ON_STREAM(unpack_nf4, args);
+static ct_status refuse_slot(const ct_stream *stream, const char *slot) {
+    return ct_fail(CT_INVALID, "the %s device lacks the slot \"%s\"", stream->device->plugin->name,
+                   slot);
 }
+
+#define IF_PRESENT(slot) \
+    (stream->device->ops->slot ? ON_STREAM(slot, args) : refuse_slot(stream, #slot))
+
+ct_status ct_unpack_nf4(ct_stream *stream, const ct_unpack_args *args) {
+    return IF_PRESENT(unpack_nf4);
+}
+
+ct_status ct_row_loss(ct_stream *stream, const ct_row_loss_args *args) {
+    return IF_PRESENT(row_loss);
+}
+
+ct_status ct_blend(ct_stream *stream, const ct_blend_args *args) { return IF_PRESENT(blend); }
 
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args) {
     return stream->device->ops->forward_gemm ? ON_STREAM(forward_gemm, args)

@@ -10,7 +10,7 @@ CT_BEGIN_DECLARATIONS
 
 typedef struct ct_data_setup {
     size_t size;
-    int64_t sequence;   /* no sample is longer */
+    int64_t sequence;   /* no sample is longer; but see ct_data_ops.documents */
     int64_t vocabulary; /* a token at or past this is CT_INVALID, with its file and place */
     /* The folder or URL that the model came from, which may hold a tokenizer; or NULL. */
     const char *model;
@@ -78,6 +78,10 @@ typedef struct ct_data_ops {
      * `*needed` arrives as that size. Raising it grows the model, so do so only where the options
      * add tokens, or where `open` would refuse a token that the tokenizer has. */
     ct_status (*vocabulary)(const ct_options *options, const ct_data_setup *setup, int64_t *needed);
+    /* Since release 2. Above 1: every sample is exactly this many documents that belong together,
+     * such as a prompt with its chosen reply and then with its rejected one. `sequence` then bounds
+     * each document, and `measure` is required. Only an objective for that many takes the data. */
+    int64_t documents;
 } ct_data_ops;
 
 CT_END_DECLARATIONS

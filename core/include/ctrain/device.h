@@ -137,6 +137,10 @@ typedef struct ct_device_ops {
 
     /* Optional; a run with weights in NF4 needs it. */
     ct_status (*unpack_nf4)(void *self, void *stream, const ct_unpack_args *args);
+    /* Optional; an objective that judges samples needs it, and so does a z-loss. */
+    ct_status (*row_loss)(void *self, void *stream, const ct_row_loss_args *args);
+    /* Optional; optimizers other than AdamW need it. */
+    ct_status (*blend)(void *self, void *stream, const ct_blend_args *args);
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */
@@ -189,6 +193,8 @@ ct_status ct_sum_squares(ct_stream *stream, const ct_sum_squares_args *args);
 ct_status ct_adamw(ct_stream *stream, const ct_adamw_args *args);
 ct_status ct_quantize(ct_stream *stream, const ct_quantize_args *args);
 ct_status ct_unpack_nf4(ct_stream *stream, const ct_unpack_args *args);
+ct_status ct_row_loss(ct_stream *stream, const ct_row_loss_args *args);
+ct_status ct_blend(ct_stream *stream, const ct_blend_args *args);
 
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args);
 ct_status ct_sum_squares_many(ct_stream *stream, const ct_sum_squares_args *each, int32_t count);

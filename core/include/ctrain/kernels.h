@@ -213,6 +213,20 @@ typedef struct ct_loss_args {
     double *total;
 } ct_loss_args;
 
+/* `loss`, with more for each row. With p = exp(logits[r, c] - lse), CT_LOSS_GRADIENT gives
+ *     logits[r, c] = gradient_scale * weights[r] * ((1 + 2 z lse) p - (c is the target)),
+ * which is the gradient of weights[r] * (the row's loss + z lse^2). `total` is as before. */
+typedef struct ct_row_loss_args {
+    size_t size;
+    const ct_loss_args *loss; /* host */
+    const float *weights;     /* optional, [rows]; else they are 1 */
+    float z;
+    /* Both optional, for CT_LOSS_SCORE. losses[r] is set to what the row adds to `total`, which may
+     * be 0. The rows that add to `total` add lse^2 to *squares, to the same bits on every run. */
+    float *losses;
+    double *squares;
+} ct_row_loss_args;
+
 /* *total += the sum of x^2, accurate to 1e-7 at any length, to the same bits on every run. */
 typedef struct ct_sum_squares_args {
     size_t size;
@@ -237,6 +251,32 @@ typedef struct ct_adamw_args {
     int64_t step; /* from 1 */
     uint64_t seed;
 } ct_adamw_args;
+
+typedef enum ct_blend_map {
+    CT_BLEND_PLAIN = 0,
+    CT_BLEND_SIGN = 1, /* -1, 0 or 1; NaN stays NaN */
+    CT_BLEND_SQUARE = 2,
+} ct_blend_map;
+
+/* The step from which other optimizers are built, element by element:
+ *     out = a * map(x) / divisor + b * y
+ * The divisor is 1, or max(sqrt(*squares), epsilon), or sqrt(variance[i]) + epsilon. The sum is
+ * computed as y + ((b - 1) y + ...), because a float cannot hold a `b` that is very near 1. */
+typedef struct ct_blend_args {
+    size_t size;
+    int64_t count;
+    ct_dtype dtype; /* of the next four: F32 or BF16 */
+    const void *x;
+    const void *y, *variance; /* optional */
+    void *out;                /* may be any of those */
+    void *rounded;            /* optional: receives what `out` does as BF16, rounded to nearest */
+    const double *squares;    /* optional; not with `variance` */
+    double a, b, epsilon;
+    ct_blend_map map;
+    /* 0 rounds a BF16 `out` to nearest. Otherwise it is rounded stochastically, with bits that
+     * depend only on this and the index. Neighbouring seeds give unrelated bits. */
+    uint64_t seed;
+} ct_blend_args;
 
 CT_END_DECLARATIONS
 #endif
