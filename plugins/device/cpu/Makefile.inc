@@ -1,7 +1,6 @@
 if WITH_OPENBLAS
 deviceplugin_LTLIBRARIES += plugins/device/cpu/cpu.la
 plugins_device_cpu_cpu_la_SOURCES = \
-	plugins/device/cpu/adamw.c \
 	plugins/device/cpu/attention.c \
 	plugins/device/cpu/cpu.c \
 	plugins/device/cpu/cpu.h \
@@ -14,6 +13,7 @@ plugins_device_cpu_cpu_la_SOURCES = \
 	plugins/device/cpu/memory.c \
 	plugins/device/cpu/nf4.c \
 	plugins/device/cpu/norm.c \
+	plugins/device/cpu/optimizer.c \
 	plugins/device/cpu/simd.h \
 	plugins/device/cpu/simd_avx2.c \
 	plugins/device/cpu/simd_avx512.c \

@@ -160,6 +160,8 @@ static const ct_device_ops ops = {
     .quantize = cpu_quantize,
     .raise_largest = cpu_raise_largest,
     .unpack_nf4 = cpu_unpack_nf4,
+    .row_loss = cpu_row_loss,
+    .blend = cpu_blend,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cpu", .version = PACKAGE_VERSION,

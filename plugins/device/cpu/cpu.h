@@ -115,8 +115,10 @@ ct_status cpu_attention(void *self, void *stream, const ct_attention_args *args)
 ct_status cpu_attention_backward(void *self, void *stream, const ct_attention_args *args);
 
 ct_status cpu_loss(void *self, void *stream, const ct_loss_args *args);
+ct_status cpu_row_loss(void *self, void *stream, const ct_row_loss_args *extras);
 ct_status cpu_sum_squares(void *self, void *stream, const ct_sum_squares_args *args);
 ct_status cpu_adamw(void *self, void *stream, const ct_adamw_args *args);
+ct_status cpu_blend(void *self, void *stream, const ct_blend_args *args);
 
 void cpu_decode_fp8(float *to, const uint8_t *from, ct_dtype dtype, int64_t count);
 ct_status cpu_quantize(void *self, void *stream, const ct_quantize_args *args);

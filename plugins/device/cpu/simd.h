@@ -49,13 +49,27 @@ typedef struct norm_gradient_run {
     float *d_weight;
 } norm_gradient_run;
 
+/* Where a run's bits for stochastic rounding come from. */
+typedef struct noise_source {
+    uint32_t first_index, keys[2];
+} noise_source;
+
 /* A run of AdamW, with the step's constants folded. */
 typedef struct adamw_run {
     span master, first_moment, second_moment, gradient, rounded;
     float gradient_scale, beta1, beta2, rest1, rest2; /* rest = 1 - beta */
     float shrink, step_size, inverse_correction, epsilon;
-    uint32_t first_index, keys[2]; /* for stochastic rounding */
+    noise_source noise;
 } adamw_run;
+
+/* A run of out = y + (growth * y + scale * map(x) / (sqrt(variance) + epsilon)). */
+typedef struct blend_run {
+    span x, y, variance, out, rounded;
+    float scale, growth, epsilon;
+    ct_blend_map map;
+    bool stochastic;
+    noise_source noise;
+} blend_run;
 
 /* out [rows, columns] = A [rows, depth] * b [depth, columns], where A(r, d) is
  * a[r * a_row_step + d * a_depth_step]. Columns are padded as above, and so are A's rows; the
@@ -93,6 +107,7 @@ typedef struct simd_ops {
     float (*log_sum_exp)(span x, int64_t count);
     void (*softmax)(span x, float log_sum_exp, float scale, int64_t count);
     void (*adamw)(const adamw_run *run, int64_t count);
+    void (*blend)(const blend_run *run, int64_t count);
     void (*unpack_nf4)(span out, const ct_nf4_run *runs, int64_t run_count);
 
     /* tile = scale * from, with zeros to pad both ways to WIDEST_LANES. */

@@ -154,6 +154,12 @@ INLINE words scramble(words x) {
     return x ^ (x >> 16);
 }
 
+/* 32 random bits for each element from `i` of a run. */
+INLINE words noise_at(noise_source source, int64_t i) {
+    words index = (words)lane_numbers() + (source.first_index + (uint32_t)i);
+    return scramble(scramble(index + source.keys[0]) ^ source.keys[1]);
+}
+
 KERNEL
 void adamw(const adamw_run *given, int64_t count) {
     const adamw_run run = *given;
@@ -165,9 +171,8 @@ void adamw(const adamw_run *given, int64_t count) {
         w -= run.shrink * w +
              run.step_size * m / (square_root(v) * run.inverse_correction + run.epsilon);
         if (run.master.bf16) {
-            words index = (words)lane_numbers() + (run.first_index + (uint32_t)i);
-            words noise = scramble(scramble(index + run.keys[0]) ^ run.keys[1]);
-            w = cut_to_bf16(w, scramble(noise + run.keys[0]) >> 16);
+            words noise = noise_at(run.noise, i);
+            w = cut_to_bf16(w, scramble(noise + run.noise.keys[0]) >> 16);
             m = cut_to_bf16(m, noise >> 16);
             v = cut_to_bf16(v, noise & 0xFFFF);
         }
@@ -176,6 +181,33 @@ void adamw(const adamw_run *given, int64_t count) {
         store(run.master, i, count, w);
         if (run.rounded.data)
             store(run.rounded, i, count, w);
+    }
+}
+
+/* Zeros and NaN pass through. */
+INLINE vector sign_of(vector x) {
+    return choose(x > 0.0F, splat(1), choose(x < 0.0F, splat(-1), x));
+}
+
+KERNEL
+void blend(const blend_run *given, int64_t count) {
+    const blend_run run = *given;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector x = load(run.x, i, count);
+        vector value = run.scale * (run.map == CT_BLEND_SIGN ? sign_of(x) : x);
+        if (run.map == CT_BLEND_SQUARE)
+            value *= x;
+        if (run.variance.data)
+            value /= square_root(load(run.variance, i, count)) + run.epsilon;
+        if (run.y.data) {
+            vector y = load(run.y, i, count);
+            value = y + (run.growth * y + value);
+        }
+        if (run.stochastic)
+            value = cut_to_bf16(value, noise_at(run.noise, i) >> 16);
+        store(run.out, i, count, value);
+        if (run.rounded.data)
+            store(run.rounded, i, count, value);
     }
 }
 

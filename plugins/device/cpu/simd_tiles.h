@@ -143,6 +143,7 @@ static const simd_ops table_of_loops = {
     .log_sum_exp = log_sum_exp,
     .softmax = softmax,
     .adamw = adamw,
+    .blend = blend,
     .unpack_nf4 = unpack_nf4,
     .load_tile = load_tile,
     .transpose = transpose,

@@ -1,4 +1,4 @@
-/* The optimizer's kernels: the gradient's norm, and the update. Both are bound by memory. */
+/* The optimizers' kernels: the gradient's norm, AdamW and the blend. All are bound by memory. */
 #include "cpu.h"
 
 #include <math.h>
@@ -42,20 +42,22 @@ static uint64_t split_mix(uint64_t seed, uint64_t index) {
     return x ^ (x >> 31);
 }
 
+static noise_source noise_from(uint64_t seed, int64_t first) {
+    uint64_t key = split_mix(seed, (uint64_t)first >> 32);
+    return (noise_source){(uint32_t)first, {(uint32_t)key, (uint32_t)(key >> 32)}};
+}
+
 static void update_piece(cpu_worker *worker, const void *argument, int64_t index) {
     const adamw_job *job = argument;
     const ct_adamw_args *args = job->args;
     int64_t first = index * PIECE;
-    uint64_t key = split_mix(args->seed, (uint64_t)first >> 32);
     adamw_run run = job->constants;
     run.master = span_from(span_of(args->master, args->dtype), first);
     run.first_moment = span_from(span_of(args->first_moment, args->dtype), first);
     run.second_moment = span_from(span_of(args->second_moment, args->dtype), first);
     run.gradient = span_from(span_of(args->gradient, args->dtype), first);
     run.rounded = span_from(span_of(args->rounded, CT_BF16), first);
-    run.first_index = (uint32_t)first;
-    run.keys[0] = (uint32_t)key;
-    run.keys[1] = (uint32_t)(key >> 32);
+    run.noise = noise_from(args->seed, first);
     worker->simd->adamw(&run, ct_min(PIECE, args->count - first));
 }
 
@@ -75,5 +77,44 @@ ct_status cpu_adamw(void *self, void *stream, const ct_adamw_args *args) {
     };
     cpu_for(self, ct_divide_up(args->count, PIECE), 2 * args->count, update_piece,
             &(adamw_job){args, constants});
+    return CT_OK;
+}
+
+typedef struct blend_job {
+    const ct_blend_args *args;
+    blend_run constants;
+} blend_job;
+
+static void blend_piece(cpu_worker *worker, const void *argument, int64_t index) {
+    const blend_job *job = argument;
+    const ct_blend_args *args = job->args;
+    int64_t first = index * PIECE;
+    blend_run run = job->constants;
+    run.x = span_from(span_of(args->x, args->dtype), first);
+    run.y = span_from(span_of(args->y, args->dtype), first);
+    run.variance = span_from(span_of(args->variance, args->dtype), first);
+    run.out = span_from(span_of(args->out, args->dtype), first);
+    run.rounded = span_from(span_of(args->rounded, CT_BF16), first);
+    run.noise = noise_from(args->seed, first);
+    worker->simd->blend(&run, ct_min(PIECE, args->count - first));
+}
+
+ct_status cpu_blend(void *self, void *stream, const ct_blend_args *args) {
+    (void)stream;
+    CT_TRY(cpu_status(self));
+    double divisor = 1;
+    if (args->squares) {
+        double norm = sqrt(*args->squares);
+        divisor = norm < args->epsilon ? args->epsilon : norm; /* fmax would hide a NaN */
+    }
+    blend_run constants = {
+        .scale = (float)(args->a / divisor),
+        .growth = (float)(args->b - 1),
+        .epsilon = (float)args->epsilon,
+        .map = args->map,
+        .stochastic = args->seed != 0 && args->dtype == CT_BF16,
+    };
+    cpu_for(self, ct_divide_up(args->count, PIECE), args->count, blend_piece,
+            &(blend_job){args, constants});
     return CT_OK;
 }
