@@ -16,12 +16,15 @@ conformance_libkernels_la_SOURCES = \
 	conformance/device_attention.c \
 	conformance/device_attention.h \
 	conformance/device_attention_cases.c \
+	conformance/device_blend.c \
 	conformance/device_gemm.c \
 	conformance/device_loss.c \
+	conformance/device_loss.h \
 	conformance/device_nf4.c \
 	conformance/device_norm.c \
 	conformance/device_optimizer.c \
 	conformance/device_optional.c \
 	conformance/device_rig.c \
 	conformance/device_rig.h \
+	conformance/device_row_loss.c \
 	conformance/device_rows.c

@@ -77,15 +77,27 @@ EVERY_FORM(sum_squares_many)
 EVERY_FORM(adamw_many)
 EVERY_FORM(largest)
 EVERY_FORM(unpack_nf4)
+EVERY_FORM(row_loss)
+ONCE(row_loss_bits)
+EVERY_FORM(blend)
+ONCE(blend_rounding)
 ONCE(stochastic_rounding)
 ONCE(accumulation)
 
-static ct_status run_nf4_if_offered(const conformance_subject *subject) {
-    const ct_device_ops *ops = subject->plugin->ops;
-    if (!CT_HAS(ops, unpack_nf4) || !ops->unpack_nf4)
-        return ct_fail(CONFORMANCE_NOT_APPLICABLE, "the device lacks the optional slot unpack_nf4");
-    return run_every_unpack_nf4(subject);
-}
+#define IF_OFFERED(slot, name)                                                     \
+    static ct_status run_##name##_if_offered(const conformance_subject *subject) { \
+        const ct_device_ops *ops = subject->plugin->ops;                           \
+        if (!CT_HAS(ops, slot) || !ops->slot)                                      \
+            return ct_fail(CONFORMANCE_NOT_APPLICABLE,                             \
+                           "the device lacks the optional slot " #slot);           \
+        return run_##name(subject);                                                \
+    }
+
+IF_OFFERED(unpack_nf4, every_unpack_nf4)
+IF_OFFERED(row_loss, every_row_loss)
+IF_OFFERED(row_loss, row_loss_bits)
+IF_OFFERED(blend, every_blend)
+IF_OFFERED(blend, blend_rounding)
 
 const conformance_case conformance_device[] = {
     {"memory", run_memory},
@@ -117,7 +129,11 @@ const conformance_case conformance_device[] = {
     {"sum_squares of many tensors", run_every_sum_squares_many},
     {"adamw on many tensors", run_every_adamw_many},
     {"the largest magnitude, alone and from its producers", run_every_largest},
-    {"unpack_nf4", run_nf4_if_offered},
+    {"unpack_nf4", run_every_unpack_nf4_if_offered},
+    {"row_loss", run_every_row_loss_if_offered},
+    {"row_loss gives the same bits on every run", run_row_loss_bits_if_offered},
+    {"blend", run_every_blend_if_offered},
+    {"blend's stochastic rounding", run_blend_rounding_if_offered},
     {"stochastic rounding", run_stochastic_rounding},
     {"1,024 small gradients", run_accumulation},
     {"the same bits on every run", run_determinism},

@@ -73,27 +73,14 @@ static void take_step(rig *r, const adamw_state *s) {
     }
 }
 
-/* BF16 state may go to either neighbour. */
-static void expect_state(rig *r, const char *name, const tensor *t) {
-    if (r->dtype == CT_F32) {
-        rig_expect(r, name, t, t->values, TIGHT);
-        return;
-    }
-    const double *found = rig_read(r, t), slack = TIGHT * rig_largest(t->values, count_of(t));
-    for (int64_t i = 0; i < count_of(t); i++)
-        RIG_REQUIRE(r, fabs(found[i] - t->values[i]) <= 0x1p-7 * fabs(t->values[i]) + slack,
-                    "%s[%lld] is %.9g, no neighbour of %.9g", name, (long long)i, found[i],
-                    t->values[i]);
-}
-
 static void try_adamw(rig *r, int64_t count, int64_t step) {
     adamw_state s = make_state(r, count, step, 1);
     tensor *rounded = r->dtype == CT_F32 && step > 1 ? rig_vector(r, count, CT_BF16, NAN) : NULL;
     s.args.rounded = matrix_or_none(rounded).data;
     take_step(r, &s);
-    expect_state(r, "master", s.master);
-    expect_state(r, "first_moment", s.first_moment);
-    expect_state(r, "second_moment", s.second_moment);
+    rig_expect_state(r, "master", s.master);
+    rig_expect_state(r, "first_moment", s.first_moment);
+    rig_expect_state(r, "second_moment", s.second_moment);
     rig_expect(r, "gradient", s.gradient, s.gradient->values, 0);
     if (rounded)
         rig_expect(r, "rounded", rounded, rig_read(r, s.master), 0);

@@ -232,6 +232,18 @@ void rig_expect(rig *r, const char *name, const tensor *t, const double *expecte
     rig_expect_within(r, name, t, expected, tolerance * size);
 }
 
+void rig_expect_state(rig *r, const char *name, const tensor *t) {
+    if (r->dtype == CT_F32) {
+        rig_expect(r, name, t, t->values, TIGHT);
+        return;
+    }
+    const double *found = rig_read(r, t), slack = TIGHT * rig_largest(t->values, count_of(t));
+    for (int64_t i = 0; i < count_of(t); i++)
+        RIG_REQUIRE(r, fabs(found[i] - t->values[i]) <= 0x1p-7 * fabs(t->values[i]) + slack,
+                    "%s[%lld] is %.9g, no neighbour of %.9g", name, (long long)i, found[i],
+                    t->values[i]);
+}
+
 void rig_expect_largest(rig *r, const tensor *largest, const tensor *written) {
     double expected = rig_largest(rig_read(r, written), count_of(written));
     /* It may have been taken before rounding. */

@@ -77,6 +77,8 @@ void rig_expect(rig *r, const char *name, const tensor *t, const double *expecte
 /* The same with an absolute tolerance. */
 void rig_expect_within(rig *r, const char *name, const tensor *t, const double *expected,
                        double slack);
+/* An optimizer's state must be its `values`; in BF16 it may have gone to either neighbour. */
+void rig_expect_state(rig *r, const char *name, const tensor *t);
 /* `largest` must be the largest magnitude in `written`. */
 void rig_expect_largest(rig *r, const tensor *largest, const tensor *written);
 double rig_largest(const double *values, int64_t count);
@@ -93,7 +95,8 @@ void check_gemm(rig *r), check_fp8_gemm(rig *r), check_quantize(rig *r), check_c
     check_column_sum(rig *r), check_embed(rig *r), check_norm(rig *r), check_norm_backward(rig *r),
     check_rope(rig *r), check_swiglu(rig *r), check_attention(rig *r),
     check_attention_in_parts(rig *r), check_loss(rig *r), check_sum_squares(rig *r),
-    check_adamw(rig *r), check_unpack_nf4(rig *r), check_gather(rig *r), check_skinny_gemm(rig *r);
+    check_adamw(rig *r), check_unpack_nf4(rig *r), check_gather(rig *r), check_skinny_gemm(rig *r),
+    check_row_loss(rig *r), check_blend(rig *r);
 
 /* The optional slots, against the plain ones that they stand for. */
 void check_sum_squares_many(rig *r), check_adamw_many(rig *r), check_largest(rig *r);
@@ -118,6 +121,7 @@ void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype);
 void check_attention_differences(rig *r), check_accumulation(rig *r),
     check_stochastic_rounding(rig *r), check_huge_logits(rig *r), check_memory(rig *r),
     check_stream_order(rig *r), check_side_streams(rig *r), check_events(rig *r),
-    check_kernel_order(rig *r), check_side_failure(rig *r), check_compute_failure(rig *r);
+    check_kernel_order(rig *r), check_side_failure(rig *r), check_compute_failure(rig *r),
+    check_row_loss_bits(rig *r), check_blend_rounding(rig *r);
 
 #endif

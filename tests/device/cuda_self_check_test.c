@@ -55,14 +55,35 @@ static void unpack_one_run(rig *r) {
     RIG_KERNEL(r, unpack_nf4, ct_unpack_args, .runs = run->matrix.data, .out = out->matrix);
 }
 
-START_TEST(unpacking_is_checked_at_its_first_use) {
-    setenv("EMULATED_FAULT", "kernel:ct_unpack_args", 1);
+static void measure_one_row(rig *r) {
+    ct_loss_args loss = {.size = sizeof loss, .steps = CT_LOSS_MEASURE, .parts = 1};
+    loss.logits = rig_vector(r, 8, CT_BF16, 1)->matrix;
+    loss.statistics = rig_vector(r, 1, CT_F32, 0)->matrix.data;
+    RIG_KERNEL(r, row_loss, ct_row_loss_args, .loss = &loss);
+}
+
+static void blend_one_element(rig *r) {
+    void *x = rig_vector(r, 1, CT_F32, 1)->matrix.data;
+    RIG_KERNEL(r, blend, ct_blend_args, .count = 1, .dtype = CT_F32, .x = x, .out = x, .a = 2);
+}
+
+static const struct {
+    const char *fault, *message;
+    rig_check use;
+} optional_kernels[] = {
+    {"kernel:ct_unpack_args", "the unpack_nf4 kernel in bf16 fails its self-check", unpack_one_run},
+    {"kernel:RowExtras", "the row_loss kernel in bf16 fails its self-check", measure_one_row},
+    {"kernel:ct_blend_args", "the blend kernel in fp32 fails its self-check", blend_one_element},
+};
+
+START_TEST(an_optional_kernel_is_checked_at_its_first_use) {
+    setenv("EMULATED_FAULT", optional_kernels[_i].fault, 1);
     conformance_subject subject = {.settings = (const char *[]){"tuning_cache=cache", NULL}};
     assert_ok(ct_plugin_load(CT_KIND_DEVICE, emulator(), &subject.plugin));
-    assert_fails(rig_run(&subject, false, unpack_one_run), CT_FAILED,
-                 "the unpack_nf4 kernel in bf16 fails its self-check");
+    assert_fails(rig_run(&subject, false, optional_kernels[_i].use), CT_FAILED,
+                 optional_kernels[_i].message);
     unsetenv("EMULATED_FAULT");
-    assert_ok(rig_run(&subject, false, unpack_one_run));
+    assert_ok(rig_run(&subject, false, optional_kernels[_i].use));
 }
 END_TEST
 
@@ -164,7 +185,8 @@ Suite *test_suite(void) {
     TCase *tests = test_case(suite, "emulator");
     tcase_add_test(tests, a_wrong_kernel_stops_the_run_before_step_1);
     tcase_add_test(tests, a_kernel_is_checked_where_it_is_needed);
-    tcase_add_test(tests, unpacking_is_checked_at_its_first_use);
+    tcase_add_loop_test(tests, an_optional_kernel_is_checked_at_its_first_use, 0,
+                        CT_COUNT(optional_kernels));
     tcase_add_loop_test(tests, a_wrong_gemm_is_replaced, 0, CT_COUNT(faults));
     tcase_add_test(tests, a_form_that_crashes_the_card_is_not_tried_again);
     tcase_add_test(tests, a_cache_that_cannot_be_written_costs_only_time);

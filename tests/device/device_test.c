@@ -36,10 +36,10 @@ START_TEST(cuda_conforms) {
 END_TEST
 
 static void check_inner_loops(rig *r) {
-    static const rig_check checks[] = {check_combine,     check_quantize,      check_norm,
-                                       check_rope,        check_norm_backward, check_swiglu,
-                                       check_loss,        check_attention,     check_adamw,
-                                       check_sum_squares, check_unpack_nf4};
+    static const rig_check checks[] = {
+        check_combine,    check_quantize, check_norm,      check_rope,  check_norm_backward,
+        check_swiglu,     check_loss,     check_attention, check_adamw, check_sum_squares,
+        check_unpack_nf4, check_row_loss, check_blend};
     r->layout = RIG_UNALIGNED;
     for (int i = 0; i < 2 * CT_COUNT(checks); i++) {
         r->dtype = i % 2 ? CT_BF16 : CT_F32;

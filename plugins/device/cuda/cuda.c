@@ -31,7 +31,9 @@ static const ct_device_ops ops;
 /* Every call starts at the beginning of the scratch, so the largest need decides. The element-wise
  * kernels' needs are below a GEMM's but at widths that no model has. */
 static int64_t workspace_bytes(const ct_workload *workload) {
-    return ct_max(GEMM_SCRATCH_BYTES, attention_scratch_bytes(workload));
+    int64_t for_rows =
+        ct_max(attention_scratch_bytes(workload), row_loss_scratch_bytes(workload->rows));
+    return ct_max(GEMM_SCRATCH_BYTES, for_rows);
 }
 
 static ct_status prepare(void *self, const ct_workload *workload) {
@@ -151,6 +153,8 @@ static const ct_device_ops ops = {
     .ample_rows = 16384,
     .ample_logits_bytes = (int64_t)2560 << 20,
     .unpack_nf4 = gpu_unpack_nf4,
+    .row_loss = gpu_row_loss,
+    .blend = gpu_blend,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,

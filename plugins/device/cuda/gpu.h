@@ -11,6 +11,9 @@ typedef struct fused_attention fused_attention;
 typedef struct profiler profiler;
 typedef struct self_checker self_checker;
 
+/* The optional slots that a workload does not announce, so that each is tested at its first use. */
+typedef enum late_kernel { LATE_NF4, LATE_ROW_LOSS, LATE_BLEND, LATE_KERNELS } late_kernel;
+
 typedef struct gpu {
     int index;
     char *name;
@@ -24,11 +27,11 @@ typedef struct gpu {
     void *scratch; /* for one call at a time on the compute stream */
     int64_t scratch_bytes;
 
-    gemm_planner *gemms;    /* NULL leaves all to the plain GEMM */
-    fused_attention *fused; /* NULL where cuDNN is not used */
-    profiler *profile;      /* NULL unless asked for */
-    self_checker *checker;  /* NULL where nothing is tested */
-    bool nf4_checked[2];    /* into F32, and into BF16 */
+    gemm_planner *gemms;           /* NULL leaves all to the plain GEMM */
+    fused_attention *fused;        /* NULL where cuDNN is not used */
+    profiler *profile;             /* NULL unless asked for */
+    self_checker *checker;         /* NULL where nothing is tested */
+    bool checked[LATE_KERNELS][2]; /* in F32, and in BF16 */
 } gpu;
 
 static inline bool gpu_has_fp8(const gpu *device) { return device->capability >= 89; }
@@ -91,6 +94,8 @@ ct_status gpu_norm_backward_largest(void *self, void *stream, const ct_norm_back
 ct_status gpu_rope_largest(void *self, void *stream, const ct_rope_args *args, float *largest);
 ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args);
 ct_status gpu_unpack_nf4(void *self, void *stream, const ct_unpack_args *args);
+ct_status gpu_row_loss(void *self, void *stream, const ct_row_loss_args *args);
+ct_status gpu_blend(void *self, void *stream, const ct_blend_args *args);
 
 /* ---- gemm.c ---- */
 

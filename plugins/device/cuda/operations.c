@@ -65,10 +65,20 @@ ct_status gpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *ar
     RUN("swiglu backward", 0, launch_swiglu_backward(stream, args), 5 * bytes_of(args->out));
 }
 
-ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args) {
+static double loss_moved_bytes(const ct_loss_args *args) {
     int passes = args->steps & CT_LOSS_GRADIENT ? 2 : args->steps & CT_LOSS_MEASURE ? 1 : 0;
+    return passes * bytes_of(args->logits);
+}
+
+ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args) {
     RUN("loss", loss_scratch_bytes(args->logits.rows), launch_loss(stream, args, device->scratch),
-        passes * bytes_of(args->logits));
+        loss_moved_bytes(args));
+}
+
+ct_status gpu_row_loss(void *self, void *stream, const ct_row_loss_args *args) {
+    CT_TRY(self_check_late(self, LATE_ROW_LOSS, args->loss->logits.dtype));
+    RUN("row loss", row_loss_scratch_bytes(args->loss->logits.rows),
+        launch_row_loss(stream, args, device->scratch), loss_moved_bytes(args->loss));
 }
 
 ct_status gpu_sum_squares_many(void *self, void *stream, const ct_sum_squares_args *each,
@@ -97,6 +107,15 @@ ct_status gpu_adamw(void *self, void *stream, const ct_adamw_args *args) {
     return gpu_adamw_many(self, stream, args, 1);
 }
 
+ct_status gpu_blend(void *self, void *stream, const ct_blend_args *args) {
+    CT_TRY(self_check_late(self, LATE_BLEND, args->dtype));
+    int64_t tensors = 2 + (args->y ? 1 : 0) + (args->variance ? 1 : 0);
+    int64_t bytes = args->count * (tensors * ct_dtype_size(args->dtype) +
+                                   (args->rounded ? ct_dtype_size(CT_BF16) : 0));
+    profile_saw_update(((gpu *)self)->profile);
+    RUN("blend", 0, launch_blend(stream, args), (double)bytes);
+}
+
 ct_status gpu_quantize(void *self, void *stream, const ct_quantize_args *args) {
     RUN("quantize", sizeof(float), launch_quantize(stream, args, device->scratch),
         (args->largest ? 1 : 2) * bytes_of(args->x) + bytes_of(args->out) +
@@ -108,7 +127,7 @@ ct_status gpu_raise_largest(void *self, void *stream, const ct_matrix *x, float 
 }
 
 ct_status gpu_unpack_nf4(void *self, void *stream, const ct_unpack_args *args) {
-    CT_TRY(self_check_nf4(self, args->out.dtype));
+    CT_TRY(self_check_late(self, LATE_NF4, args->out.dtype));
     int64_t runs = args->out.rows * ct_divide_up(args->skip + args->out.columns, CT_NF4_RUN);
     RUN("unpack nf4", 0, launch_unpack_nf4(stream, args),
         bytes_of(args->out) + (double)runs * sizeof(ct_nf4_run));

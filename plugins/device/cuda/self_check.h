@@ -27,8 +27,8 @@ gpu *self_check_twin(void);
 
 /* Our own kernels, as far as this workload needs them. They have no replacement. */
 ct_status self_check_kernels(gpu *device, const ct_workload *workload);
-/* A workload does not say whether it has NF4, so each call that unpacks asks for this. */
-ct_status self_check_nf4(gpu *device, ct_dtype dtype);
+/* For each call of such a kernel; only the first in each type tests it. */
+ct_status self_check_late(gpu *device, late_kernel kernel, ct_dtype dtype);
 
 /* `ops` is the plugin's vtable, and `cudnn_version` 0 if that is not used. */
 void self_check_open(gpu *device, const ct_device_ops *ops, const char *folder,

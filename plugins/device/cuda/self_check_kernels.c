@@ -69,10 +69,18 @@ ct_status self_check_kernels(gpu *device, const ct_workload *workload) {
     return CT_OK;
 }
 
-ct_status self_check_nf4(gpu *device, ct_dtype dtype) {
-    bool *checked = &device->nf4_checked[dtype == CT_BF16];
+ct_status self_check_late(gpu *device, late_kernel kernel, ct_dtype dtype) {
+    static const struct {
+        const char *name;
+        rig_check check;
+    } late[LATE_KERNELS] = {
+        [LATE_NF4] = {"unpack_nf4", check_unpack_nf4},
+        [LATE_ROW_LOSS] = {"row_loss", check_row_loss},
+        [LATE_BLEND] = {"blend", check_blend},
+    };
+    bool *checked = &device->checked[kernel][dtype == CT_BF16];
     if (!*checked)
-        CT_TRY(check_kernel(device, "unpack_nf4", check_unpack_nf4, dtype));
+        CT_TRY(check_kernel(device, late[kernel].name, late[kernel].check, dtype));
     *checked = true;
     return CT_OK;
 }

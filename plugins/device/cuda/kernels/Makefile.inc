@@ -1,6 +1,7 @@
 CUDA_KERNELS = \
 	plugins/device/cuda/kernels/adamw.cu \
 	plugins/device/cuda/kernels/attention.cu \
+	plugins/device/cuda/kernels/blend.cu \
 	plugins/device/cuda/kernels/elementwise.cu \
 	plugins/device/cuda/kernels/embed.cu \
 	plugins/device/cuda/kernels/loss.cu \
@@ -16,6 +17,7 @@ CUDA_KERNEL_INCLUDES = \
 	plugins/device/cuda/kernels/launch.h \
 	plugins/device/cuda/kernels/launch_attention.h \
 	plugins/device/cuda/kernels/norm.cuh \
+	plugins/device/cuda/kernels/rounding.cuh \
 	plugins/device/cuda/kernels/tensors.cuh \
 	plugins/device/cuda/kernels/tiles.cuh
 

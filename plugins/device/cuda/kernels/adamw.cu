@@ -1,4 +1,5 @@
 /* AdamW in one pass over its state, bound by memory bandwidth. */
+#include "rounding.cuh"
 #include "tensors.cuh"
 
 /* The step's constants, worked out in double on the host. */
@@ -15,23 +16,6 @@ struct AdamwTensor {
     uint64_t key;
     float shrink;
 };
-
-/* SplitMix64's output function. */
-static __host__ DEVICE uint64_t scramble(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9u;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111ebu;
-    return x ^ (x >> 31);
-}
-
-/* BF16 rounds away from zero with the probability of the bits that it drops. */
-template <class T> static DEVICE T round_state(float value, uint16_t noise) {
-    if constexpr (std::is_same_v<T, float>)
-        return value;
-    else if (isfinite(value))
-        return {(uint16_t)((__float_as_uint(value) + noise) >> 16)};
-    else
-        return narrow<bf16>(value);
-}
 
 template <class T, int N>
 static DEVICE void update(const AdamwTensor &tensor, const Factors &factors, int64_t index) {
@@ -50,7 +34,7 @@ static DEVICE void update(const AdamwTensor &tensor, const Factors &factors, int
         /* A float cannot hold 1 - shrink for a small decay. */
         float change = factors.step * (m / (sqrtf(v) * factors.correction + factors.epsilon));
         float w = master[i] - (tensor.shrink * master[i] + change);
-        uint64_t noise = scramble(tensor.key + (uint64_t)(index + i) * 0x9e3779b97f4a7c15u);
+        uint64_t noise = noise_at(tensor.key, index + i);
         master.set(i, round_state<T>(w, (uint16_t)noise));
         mean.set(i, round_state<T>(m, (uint16_t)(noise >> 16)));
         square.set(i, round_state<T>(v, (uint16_t)(noise >> 32)));

@@ -54,14 +54,17 @@ cudaError_t launch_add_partials(cudaStream_t stream, const float *partials, int 
 cudaError_t launch_add_terms(cudaStream_t stream, const double *terms, int64_t count,
                              double *total);
 
-/* ---- embed.cu, loss.cu, adamw.cu ---- */
+/* ---- embed.cu, loss.cu, adamw.cu, blend.cu ---- */
 
 cudaError_t launch_embed(cudaStream_t stream, const ct_embed_args *args);
 int64_t embed_backward_scratch_bytes(int64_t rows);
 cudaError_t launch_embed_backward(cudaStream_t stream, const ct_embed_args *args, void *scratch);
 int64_t loss_scratch_bytes(int64_t rows);
 cudaError_t launch_loss(cudaStream_t stream, const ct_loss_args *args, void *scratch);
+int64_t row_loss_scratch_bytes(int64_t rows);
+cudaError_t launch_row_loss(cudaStream_t stream, const ct_row_loss_args *args, void *scratch);
 cudaError_t launch_adamw(cudaStream_t stream, const ct_adamw_args *each, int32_t count);
+cudaError_t launch_blend(cudaStream_t stream, const ct_blend_args *args);
 
 /* ---- quantize.cu, nf4.cu, plain_gemm.cu ---- */
 
