@@ -22,6 +22,8 @@ dataplugindir = $(plugindir)/data
 storageplugindir = $(plugindir)/storage
 logplugindir = $(plugindir)/log
 adapterplugindir = $(plugindir)/adapter
+optimizerplugindir = $(plugindir)/optimizer
+objectiveplugindir = $(plugindir)/objective
 
 modelplugin_LTLIBRARIES =
 deviceplugin_LTLIBRARIES =
@@ -32,6 +34,8 @@ dataplugin_LTLIBRARIES =
 storageplugin_LTLIBRARIES =
 logplugin_LTLIBRARIES =
 adapterplugin_LTLIBRARIES =
+optimizerplugin_LTLIBRARIES =
+objectiveplugin_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 check_PROGRAMS =
@@ -56,7 +60,7 @@ include examples/Makefile.inc
 # The build tree gets a plugin folder beside the library, as an install has.
 link_plugins = mkdir -p core/.libs/ctrain/$(1) && for plugin in $($(1)plugin_LTLIBRARIES:.la=.so); \
 	do ln -sf "../../../../$${plugin%/*}/.libs/$${plugin\#\#*/}" core/.libs/ctrain/$(1)/; done;
-PLUGIN_KINDS = model device comm strategy checkpoint data storage log adapter
+PLUGIN_KINDS = model device comm strategy checkpoint data storage log adapter optimizer objective
 all-local:
 	@$(foreach kind,$(PLUGIN_KINDS),$(call link_plugins,$(kind)))
 	@ln -sfn ../../../duckdb core/.libs/ctrain/duckdb

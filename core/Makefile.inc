@@ -10,6 +10,8 @@ pkginclude_HEADERS = \
 	core/include/ctrain/kernels.h \
 	core/include/ctrain/log.h \
 	core/include/ctrain/model.h \
+	core/include/ctrain/objective.h \
+	core/include/ctrain/optimizer.h \
 	core/include/ctrain/plan.h \
 	core/include/ctrain/plugin.h \
 	core/include/ctrain/schedule.h \

@@ -21,6 +21,8 @@ include plugins/log/jsonl/Makefile.inc
 include plugins/log/tensorboard/Makefile.inc
 include plugins/log/wandb/Makefile.inc
 include plugins/model/llama/Makefile.inc
+include plugins/objective/Makefile.inc
+include plugins/optimizer/Makefile.inc
 include plugins/storage/file/Makefile.inc
 include plugins/storage/hf/Makefile.inc
 include plugins/storage/s3/Makefile.inc

@@ -1,9 +1,11 @@
 /* ctrain eval */
+#include "cli/commands/figures.h"
 #include "cli/run.h"
 
 #include "core/plan/adapter.h"
 #include "core/run/evaluations.h"
 #include "core/run/experiment.h"
+#include "core/run/reference.h"
 #include "core/run/resume.h"
 
 #include <math.h>
@@ -16,16 +18,22 @@ typedef struct evaluation {
     ct_validation result;
 } evaluation;
 
-static void print_result(const ct_job *job, const evaluation *e) {
-    const char *weights = e->origin.resumed ? e->origin.resumed : job->spec->weights;
+static void print_token_losses(const evaluation *e) {
     const ct_metric *metrics = e->result.metrics;
-    ct_note("weights: %s", weights ? weights : "fresh, from the seed");
     printf("loss %.6f  perplexity %.4f  (%lld scored tokens, step %lld)\n", metrics[0].value,
            exp(metrics[0].value), (long long)e->result.scored, (long long)e->origin.position.step);
-    for (int32_t i = 1; i < e->result.count; i++)
+    for (int32_t i = 1; i < e->result.losses; i++)
         printf("     %.6f  perplexity %.4f  on %s\n", metrics[i].value, exp(metrics[i].value),
                strchr(metrics[i].name, '/') + 1);
-    fflush(stdout);
+}
+
+static void print_sample_losses(const ct_spec *spec, const evaluation *e) {
+    const ct_metric *metrics = e->result.metrics;
+    CT_SCOPED char *more = cli_objective_metrics(spec, &e->result);
+    printf("loss %.6f%s  (%lld samples, step %lld)\n", metrics[0].value, more,
+           (long long)e->result.samples, (long long)e->origin.position.step);
+    for (int32_t i = 1; i < e->result.losses; i++)
+        printf("     %.6f  on %s\n", metrics[i].value, strchr(metrics[i].name, '/') + 1);
 }
 
 /* Weights from the run's own folders are no starting point, but the very thing to measure. */
@@ -42,14 +50,43 @@ static ct_status load_own(ct_job *job, ct_origin *origin) {
     return ct_rank_initialize(job->rank, job->comm);
 }
 
-static ct_status measure(ct_job *job, evaluation *e) {
-    bool first = job->comm->world.rank == 0;
+static ct_status plan(ct_job *job) {
     /* The run's own weights have its adapter in them already. */
     if (ct_weights_are_own(job->spec)) {
         ct_adapter_spec_free(&job->spec->adapter);
         job->spec->freeze = NULL;
     }
-    CT_TRY(ct_job_plan(job));
+    return ct_job_plan(job);
+}
+
+static ct_status start(ct_job *job, evaluation *e) {
+    CT_TRY(ct_job_start(job, e->feed));
+    CT_TRY(ct_weights_are_own(job->spec) ? load_own(job, &e->origin)
+                                         : ct_rank_restore(job->rank, job->comm, 0, &e->origin));
+    const char *weights = e->origin.resumed ? e->origin.resumed : job->spec->weights;
+    ct_note("weights: %s", weights ? weights : "fresh, from the seed");
+    return CT_OK;
+}
+
+static ct_status check_reference_differs(const ct_spec *spec) {
+    if (!spec->objective.info.needs_reference || !ct_weights_are_own(spec))
+        return CT_OK;
+    return ct_option_fail(spec->model, "weights",
+                          "would be its own reference; name the weights that the run started from "
+                          "there, and the checkpoint to measure in checkpoint.resume");
+}
+
+static ct_status complete_reference(ct_job *job, evaluation *e) {
+    ct_reference reference = {0};
+    CT_TRY(ct_reference_open(&reference, job, &e->origin));
+    CT_TRY(ct_reference_cover(&reference, e->feed, 0, INT64_MAX));
+    return ct_reference_finish(&reference);
+}
+
+static ct_status measure(ct_job *job, evaluation *e) {
+    bool first = job->comm->world.rank == 0;
+    CT_TRY(ct_comm_agree(job->comm, check_reference_differs(job->spec)));
+    CT_TRY(plan(job));
     const ct_layout *layout = job->rank->layout;
     ct_status status = ct_feed_open(layout, CT_FEED_VALIDATION, &e->feed);
     bool held_out = status != CT_NOT_FOUND;
@@ -57,16 +94,19 @@ static ct_status measure(ct_job *job, evaluation *e) {
         status = ct_feed_open(layout, CT_FEED_TRAINING_IN_ORDER, &e->feed);
     CT_TRY(ct_comm_agree(job->comm, status));
     ct_measured measured = ct_measured_of(first ? e->feed : NULL, held_out);
-    CT_TRY(ct_job_start(job, e->feed));
-    CT_TRY(ct_weights_are_own(job->spec) ? load_own(job, &e->origin)
-                                         : ct_rank_restore(job->rank, job->comm, 0, &e->origin));
+    CT_TRY(start(job, e));
+    CT_TRY(complete_reference(job, e));
     ct_job_set_timeout(job, CT_STEP_TIMEOUT);
     CT_TRY(ct_validate(job, e->feed, &e->result));
     ct_job_set_timeout(job, CT_LONG_TIMEOUT);
     if (!e->result.scored) {
         status = ct_fail(CT_INVALID, "the data has no token to score");
     } else if (first) {
-        print_result(job, e);
+        if (job->spec->objective.judge)
+            print_sample_losses(job->spec, e);
+        else
+            print_token_losses(e);
+        fflush(stdout);
         status = ct_evaluations_add(layout, &e->origin, e->feed, measured, &e->result);
     }
     return ct_comm_agree(job->comm, status);

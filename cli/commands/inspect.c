@@ -32,6 +32,7 @@ static void print_json(const ct_checkpoint *c, bool verified) {
         "bytes", (json_int_t)contents.bytes, "files", c->files.count, "checksums",
         c->files.manifest.json != NULL, "verified", verified, "tensors", tensors_json(c));
     json_object_set(all, "base", c->base);
+    json_object_set(all, "optimizer_plugin", json_object_get(c->files.manifest.json, "optimizer"));
     json_object_set(all, "adapter", json_object_get(c->adapter, "plugin"));
     json_dumpf(all, stdout, JSON_INDENT(2));
     putchar('\n');
@@ -59,7 +60,9 @@ static void print_text(const ct_checkpoint *c, bool verified) {
            ct_figure_count((double)contents.parameters).text);
     if (c->base)
         print_base(c);
-    printf("optimizer   %s\nsize        %s in %d files\n\n", contents.has_optimizer ? "yes" : "no",
+    const char *optimizer = c->files.manifest.optimizer;
+    CT_SCOPED char *yes = optimizer ? ct_format("yes, %s", optimizer) : ct_format("yes");
+    printf("optimizer   %s\nsize        %s in %d files\n\n", contents.has_optimizer ? text_make_printable(yes, '?') : "no",
            ct_figure_bytes((double)contents.bytes).text, c->files.count);
     for (int64_t i = 0; i < c->tensor_count && c->tensors[i].pieces->piece.state == CT_WEIGHT;
          i++) {

@@ -85,6 +85,8 @@ ct_status cli_spec_for_checkpoint(const ct_checkpoint *checkpoint, ct_config *co
                        checkpoint->files.url);
     CT_SCOPED char *origin = ct_format("the config.json of %s", checkpoint->files.url);
     ct_spec_set_model(*spec, checkpoint->files.model_config, origin);
+    if (checkpoint->files.manifest.optimizer)
+        (*spec)->stored_moments = checkpoint;
     return take_adapter(checkpoint, *spec);
 }
 
@@ -132,6 +134,7 @@ ct_save_setup cli_save_setup_of(const ct_checkpoint *checkpoint) {
     ct_save_setup setup = {.weight_dtype = contents.weight_dtype,
                            .moment_dtype = contents.moment_dtype,
                            .contents = CT_WEIGHTS_ONLY,
+                           .optimizer = manifest->optimizer,
                            .position = checkpoint->position,
                            .run = manifest->run,
                            .serial = manifest->serial,

@@ -1,4 +1,5 @@
 /* ctrain train: the summary, a line for each step, and the signals that end a run with a save. */
+#include "cli/commands/figures.h"
 #include "cli/console.h"
 #include "cli/run.h"
 
@@ -65,8 +66,12 @@ static void print_summary(const ct_trainer *t) {
         console_line("layout      %s: %d ranks over %s", layout, spec->ranks,
                      job->comm->plugin->name);
     print_data(t);
-    console_line("batch       %lld samples of up to %lld tokens, for %lld steps",
-                 (long long)spec->global_batch, (long long)spec->sequence, (long long)t->steps);
+    console_line("batch       %lld samples of up to %s tokens, for %lld steps",
+                 (long long)spec->global_batch, cli_sample_size(spec).text, (long long)t->steps);
+    if (strcmp(spec->objective.plugin->name, CT_DEFAULT_OBJECTIVE) != 0)
+        console_line("objective   %s", spec->objective.plugin->name);
+    if (strcmp(spec->optimizer_plugin->name, CT_DEFAULT_OPTIMIZER) != 0)
+        console_line("optimizer   %s", spec->optimizer_plugin->name);
     console_line("memory      %s%s", ct_figure_bytes((double)job->peak_bytes).text,
                  spec->ranks > 1 ? " on the largest rank" : "");
     console_line("output      %s, %s checkpoints", ct_option_text(spec->run, "output"),
@@ -83,29 +88,26 @@ static void started(const ct_trainer *t) {
         print_summary(t);
 }
 
-/* With that many decimals, unless it is so large that they would crowd the line. */
-static ct_figure number(double value, int decimals) {
-    ct_figure figure;
-    snprintf(figure.text, sizeof figure.text, fabs(value) < 1e4 ? "%.*f" : "%.*e",
-             fabs(value) < 1e4 ? decimals : 2, value);
-    return figure;
-}
-
 /* Fields go, from the last, until the line fits. */
 static void print_step(const ct_trainer *t, const ct_step_report *step, const char *left) {
-    enum { WIDTH = 100, FIELD_BYTES = 48 };
-    char fields[5][FIELD_BYTES];
-    snprintf(fields[0], FIELD_BYTES, "  grad %s", number(step->norm, 3).text);
-    snprintf(fields[1], FIELD_BYTES, "  lr %.2e", step->rate);
-    snprintf(fields[2], FIELD_BYTES, "  %s tok/s",
+    enum { WIDTH = 100, FIELD_BYTES = 48, OBJECTIVE_FIELDS = 2 };
+    const ct_objective *objective = &t->job->spec->objective;
+    char fields[OBJECTIVE_FIELDS + 5][FIELD_BYTES];
+    int count = 0;
+    for (int i = 0; i < ct_min(objective->metric_count, OBJECTIVE_FIELDS); i++)
+        snprintf(fields[count++], FIELD_BYTES, "  %s %s", objective->info.metrics[i],
+                 cli_decimals(step->metrics[i], 3).text);
+    snprintf(fields[count++], FIELD_BYTES, "  grad %s", cli_decimals(step->norm, 3).text);
+    snprintf(fields[count++], FIELD_BYTES, "  lr %.2e", step->rate);
+    snprintf(fields[count++], FIELD_BYTES, "  %s tok/s",
              ct_figure_count((double)step->tokens / step->seconds).text);
-    snprintf(fields[3], FIELD_BYTES, "  mfu %.1f%%", 100 * step->mfu);
-    snprintf(fields[4], FIELD_BYTES, "  %s seen", ct_figure_count((double)t->position.tokens).text);
+    snprintf(fields[count++], FIELD_BYTES, "  mfu %.1f%%", 100 * step->mfu);
+    snprintf(fields[count++], FIELD_BYTES, "  %s seen", ct_figure_count((double)t->position.tokens).text);
     CT_SCOPED char *start = ct_format("step %lld/%lld  loss %s", (long long)t->position.step,
-                                      (long long)t->steps, number(step->loss, 4).text);
+                                      (long long)t->steps, cli_decimals(step->loss, 4).text);
     text_buffer line = {0};
     text_add(&line, start);
-    for (int i = 0; i < CT_COUNT(fields); i++) {
+    for (int i = 0; i < count; i++) {
         if (line.length + strlen(fields[i]) + strlen("  ") + strlen(left) > WIDTH)
             break;
         text_add(&line, fields[i]);
@@ -129,12 +131,17 @@ static void stepped(const ct_trainer *t, const ct_step_report *step) {
 }
 
 static void validated(const ct_trainer *t, const ct_validation *result) {
-    for (int32_t i = 0; ct_trainer_is_first(t) && i < result->count; i++) {
+    const ct_spec *spec = t->job->spec;
+    for (int32_t i = 0; ct_trainer_is_first(t) && i < result->losses; i++) {
         const ct_metric *loss = &result->metrics[i];
         const char *source = strchr(loss->name, '/');
-        console_line("step %lld/%lld  validation loss %s  perplexity %s%s%s",
-                     (long long)t->position.step, (long long)t->steps, number(loss->value, 4).text,
-                     number(exp(loss->value), 2).text, source ? "  on " : "",
+        CT_SCOPED char *more = NULL;
+        if (!spec->objective.judge)
+            more = ct_format("  perplexity %s", cli_decimals(exp(loss->value), 2).text);
+        else if (!source)
+            more = cli_objective_metrics(spec, result);
+        console_line("step %lld/%lld  validation loss %s%s%s%s", (long long)t->position.step,
+                     (long long)t->steps, cli_decimals(loss->value, 4).text, more ? more : "", source ? "  on " : "",
                      source ? source + 1 : "");
     }
 }
@@ -157,13 +164,15 @@ static void print_ending(const ct_trainer *t, double seconds) {
             "that held tokens",
             100.0 * (double)t->packed_tokens / (double)t->packed_rows);
     if (t->best.step >= 0)
-        console_line("best validation loss %s, at step %lld%s", number(t->best.loss, 4).text,
+        console_line("best validation loss %s, at step %lld%s", cli_decimals(t->best.loss, 4).text,
                      (long long)t->best.step, t->best.step ? "" : ": training made it no better");
     if (t->ended_early && ct_best_is_out_of_patience(&t->best, spec))
         console_line("ended at step %lld of %lld, after %lld validations with no better loss", step,
                      (long long)t->steps, (long long)t->best.since);
     else if (t->ended_early)
         console_line("ended at step %lld of %lld, as a log asked", step, (long long)t->steps);
+    else if (t->reference.stopped)
+        console_line("stopped while the reference scored the samples; run it again to go on");
     else if (t->owes_validation && t->interrupted)
         console_line("stopped at step %lld of %lld, before its validation%s", step,
                      (long long)t->steps, how_to_go_on(spec));

@@ -2,6 +2,7 @@
 #include "cli/run.h"
 
 #include "core/ports/device.h"
+#include "core/run/reference.h"
 #include "core/run/resume.h"
 #include "core/state/collect.h"
 
@@ -41,7 +42,7 @@ static ct_status compute(side *s, ct_outcome *outcome) {
     CT_TRY(ct_job_compute(s->job, s->data, true));
     CT_TRY(ct_job_total(s->job, outcome));
     ct_job_set_timeout(s->job, CT_LONG_TIMEOUT);
-    outcome->loss /= (double)s->data->scored;
+    outcome->loss /= (double)ct_step_terms(s->data);
     return CT_OK;
 }
 
@@ -53,6 +54,7 @@ static ct_status first_step(side *s) {
     CT_TRY(ct_job_start(job, s->feed));
     CT_TRY(ct_rank_initialize(job->rank, job->comm));
     CT_TRY(ct_comm_agree(job->comm, find_batch(s)));
+    CT_TRY(ct_reference_add(job, s->data));
     return compute(s, &s->step);
 }
 
@@ -165,11 +167,11 @@ static ct_status judge(const side *got, const side *wanted, difference *all, int
     qsort(all, count, sizeof *all, worst_first);
     difference worst = all[0];
     printf("%-22s %16s %16s  relative error\n", "", "layout", "one rank");
-    show("loss", got->step.loss, wanted->step.loss, wanted->step.loss, &worst);
+    double loss = fabs(wanted->step.loss);
+    show("loss", got->step.loss, wanted->step.loss, loss, &worst);
     show("gradient norm", got->step.norm, wanted->step.norm, wanted->step.norm, &worst);
     /* Beside a loss that the update has driven towards zero, any rounding would look large. */
-    show("loss after an update", got->updated.loss, wanted->updated.loss, wanted->step.loss,
-         &worst);
+    show("loss after an update", got->updated.loss, wanted->updated.loss, loss, &worst);
     printf("\nThe worst of %d gradients:\n", count);
     for (int i = 0; i < ct_min(count, SHOWN); i++)
         printf("  %-54s  %.1e\n", all[i].name, all[i].relative);

@@ -1,4 +1,5 @@
 /* ctrain plan: what a run would hold, send and take, with no GPU, weights or data. */
+#include "cli/commands/figures.h"
 #include "cli/plan/estimate.h"
 #include "cli/plan/search.h"
 #include "core/ports/device.h"
@@ -57,6 +58,11 @@ static void add_run_json(json_t *all, const forecast *f) {
     json_object_set_new(all, "steps", steps ? json_integer(steps) : json_null());
     json_object_set_new(all, "estimated_run_seconds", run_seconds_json(f->spec, &f->time));
     json_object_set_new(all, "checkpoint_bytes", json_integer(checkpoint_bytes(f)));
+    ct_assembly_cost assembly = ct_assembly_estimate(f->rank->layout);
+    json_object_set_new(all, "optimizer",
+                        json_pack("{ss sf sf sf}", "plugin", f->spec->optimizer_plugin->name,
+                                  "flops", assembly.flops, "sent_bytes", assembly.sent_bytes,
+                                  "estimated_seconds", f->time.optimizer));
 }
 
 static void print_json(const forecast *f) {
@@ -101,6 +107,15 @@ static void print_mesh(const forecast *f) {
              line = strtok_r(NULL, "\n", &rest))
             printf("    %s\n", line);
     }
+}
+
+static void print_assembly(const forecast *f) {
+    ct_assembly_cost cost = ct_assembly_estimate(f->rank->layout);
+    if (cost.flops > 0)
+        printf("\nWhole matrices for %s: in a step, a rank computes %.3g FLOPs and sends %s, in "
+               "%.0f waves\n",
+               f->spec->optimizer_plugin->name, cost.flops, ct_figure_bytes(cost.sent_bytes).text,
+               cost.waves);
 }
 
 static void print_memory(const forecast *f) {
@@ -152,12 +167,14 @@ static void print_run(const forecast *f) {
         return;
     }
     double seconds = (double)steps * f->time.step;
-    double tokens = (double)steps * (double)spec->global_batch * (double)spec->sequence;
+    double tokens = (double)steps * (double)spec->global_batch * (double)ct_spec_sample_tokens(spec);
     printf("  %s for %lld step%s and %s tokens: %s GPU-hours\n", run_duration(seconds).text,
            (long long)steps, steps == 1 ? "" : "s", ct_figure_count(tokens).text,
            ct_figure_count(seconds / 3600 * spec->ranks).text);
     if (ct_option_given(spec->train, "epochs"))
         printf("  train.epochs may end it sooner, which depends on the data's size\n");
+    if (spec->objective.info.needs_reference)
+        printf("  the reference adds a forward pass over each sample, once\n");
 }
 
 static void print_text(const forecast *f) {
@@ -167,11 +184,12 @@ static void print_text(const forecast *f) {
            ct_spec_precision(f->spec), ct_recompute_name(plan->recompute));
     if (f->rank->state->view)
         printf("Trained: %s of them\n", ct_figure_count((double)ct_plan_trained_total(plan)).text);
-    printf("Step: %lld samples of %lld tokens; a rank has %d micro-batches of up to %lld rows\n",
-           (long long)f->spec->global_batch, (long long)plan->sequence, plan->micro_batches,
+    printf("Step: %lld samples of %s tokens; a rank has %d micro-batches of up to %lld rows\n",
+           (long long)f->spec->global_batch, cli_sample_size(f->spec).text, plan->micro_batches,
            (long long)plan->token_rows);
     print_checkpoint(f);
     print_mesh(f);
+    print_assembly(f);
     print_memory(f);
     if (f->on_cpu && !f->hardware->entry_count) {
         printf("\nThis plan is for this machine's CPU. For GPUs and an estimate of the time, set "

@@ -32,12 +32,14 @@ static double arithmetic_seconds(const ct_rank *rank, const ct_options *hardware
     const ct_plan *plan = rank->plan;
     double flops = ct_plan_token_flops(plan),
            head = ct_unit_token_flops(plan->units[plan->unit_count - 1]);
+    /* An objective that judges samples runs the head's forward pass twice. */
+    double again = rank->layout->spec->objective.judge ? plan->units[plan->unit_count - 1]->flops : 0;
     double blocks = (flops - head) * (plan->recompute == CT_RECOMPUTE_FULL ? 4.0 / 3 : 1);
     double attention =
         6.0 * (plan->unit_count - 2) * plan->heads * plan->head_size * (double)plan->sequence;
     if (plan->fp8)
         blocks *= 1 - (flops - head - attention) / (flops - head) * (1 - 1 / FP8_SPEEDUP);
-    return tokens * (blocks + head) / plan->ranks /
+    return tokens * (blocks + head + again) / plan->ranks /
            (ct_option_real(hardware, "flops") * ct_option_real(hardware, "sustained"));
 }
 
@@ -78,14 +80,29 @@ static double quantization_bytes(const ct_rank *rank) {
     return bytes;
 }
 
+/* The element-wise passes, and the whole matrices: nothing hides their arithmetic or transfers. */
+static void add_optimizer(estimate *e, const ct_rank *rank, const ct_options *hardware) {
+    int64_t bytes = 0;
+    for (ct_state_kind kind = CT_STATE_GRADIENT; kind < CT_STATE_KINDS; kind++)
+        bytes += ct_round_up(rank->state->blocks[kind].bytes, CT_ALIGNMENT);
+    ct_assembly_cost cost = ct_assembly_estimate(rank->layout);
+    link_load load = load_within_stage(rank, cost.sent_bytes, hardware);
+    double transfers = cost.sent_bytes > 0 ? 2 * cost.waves : 0;
+    e->optimizer =
+        2.0 * (double)bytes / ct_option_real(hardware, "memory_bandwidth") +
+        cost.flops / (ct_option_real(hardware, "flops") * ct_option_real(hardware, "sustained")) +
+        load.seconds + transfers * ct_option_real(hardware, "latency");
+    e->network_bytes += load.network_bytes;
+}
+
 estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
     const ct_plan *plan = rank->plan;
     const ct_spec *spec = rank->layout->spec;
     double bandwidth = ct_option_real(hardware, "memory_bandwidth");
-    double tokens = (double)spec->global_batch * (double)spec->sequence;
+    double tokens = (double)spec->global_batch * (double)ct_spec_sample_tokens(spec);
     /* A step lasts as long as the ranks with the most samples take. */
     double paced =
-        (double)ct_round_up(spec->global_batch, plan->sample_parts) * (double)spec->sequence;
+        (double)ct_round_up(spec->global_batch, plan->sample_parts) * (double)ct_spec_sample_tokens(spec);
     estimate e = {arithmetic_seconds(rank, hardware, paced),
                   plan->micro_batches * micro_batch_bytes(plan) / bandwidth};
     e.quantization = quantization_bytes(rank) / bandwidth;
@@ -99,9 +116,7 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
     }
     double busy = computing + e.communication;
     e.idle = busy * plan->idle_share / (1 - plan->idle_share);
-    int64_t updated_bytes = rank->layout->arena.bytes[CT_MEMORY_OPTIMIZER] +
-                            rank->state->blocks[CT_STATE_GRADIENT].bytes;
-    e.optimizer = 2.0 * (double)updated_bytes / bandwidth;
+    add_optimizer(&e, rank, hardware);
     e.step = busy + e.idle + e.optimizer;
     e.tokens_per_s = tokens / e.step;
     e.mfu = e.tokens_per_s * ct_plan_token_flops(plan) / plan->ranks /
@@ -112,7 +127,7 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
 int64_t estimate_steps(const ct_spec *spec) {
     int64_t steps = ct_spec_limit(spec, "steps"), tokens = ct_spec_limit(spec, "max_tokens");
     if (tokens < INT64_MAX)
-        steps = ct_min(steps, ct_divide_up(tokens, spec->global_batch * spec->sequence));
+        steps = ct_min(steps, ct_divide_up(tokens, spec->global_batch * ct_spec_sample_tokens(spec)));
     return steps < INT64_MAX ? steps : 0;
 }
 

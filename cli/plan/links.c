@@ -91,3 +91,9 @@ link_load load_on_links(const ct_rank *rank, const ct_axis *axis, const ct_optio
     add_flow(&load, plan, &along, hardware);
     return load;
 }
+
+link_load load_within_stage(const ct_rank *rank, double bytes, const ct_options *hardware) {
+    link_load load = {0};
+    add_flow(&load, rank->plan, &(flow){ct_layout_stage(rank->layout), bytes, bytes}, hardware);
+    return load;
+}

@@ -12,5 +12,7 @@ typedef struct link_load {
 } link_load;
 
 link_load load_on_links(const ct_rank *rank, const ct_axis *axis, const ct_options *hardware);
+/* For bytes that a rank sends to those with the same units, with nothing to hide them. */
+link_load load_within_stage(const ct_rank *rank, double bytes, const ct_options *hardware);
 
 #endif

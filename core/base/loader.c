@@ -6,6 +6,8 @@
 #include <ctrain/data.h>
 #include <ctrain/log.h>
 #include <ctrain/model.h>
+#include <ctrain/objective.h>
+#include <ctrain/optimizer.h>
 #include <ctrain/strategy.h>
 
 #include <dirent.h>
@@ -59,6 +61,9 @@ static const struct kind {
     [CT_KIND_ADAPTER] =
         KIND(adapter, SLOT(adapter, open), SLOT(adapter, close), SLOT(adapter, declare),
              SLOT(adapter, config), SLOT(adapter, identity)),
+    [CT_KIND_OPTIMIZER] = KIND(optimizer, SLOT(optimizer, open), SLOT(optimizer, close),
+                               SLOT(optimizer, declare), SLOT(optimizer, update)),
+    [CT_KIND_OBJECTIVE] = KIND(objective, SLOT(objective, open), SLOT(objective, close)),
 };
 
 /* A plugin's descriptor and vtable, copied out to this version's lengths. */

@@ -6,7 +6,7 @@
 
 #include <ctrain/plugin.h>
 
-enum { CT_KIND_COUNT = CT_KIND_ADAPTER + 1 };
+enum { CT_KIND_COUNT = CT_KIND_OBJECTIVE + 1 };
 
 const char *ct_kind_name(ct_kind kind);
 

@@ -4,6 +4,7 @@
 #include "lib/common/task.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 enum { NO_CURSOR = -1 };
 
@@ -16,6 +17,8 @@ struct ct_feed {
 };
 
 ct_status ct_feed_open(const ct_layout *layout, ct_feed_use use, ct_feed **result) {
+    *result = NULL;
+    CT_TRY(ct_objective_check_data(&layout->spec->objective, layout->spec->data_plugin));
     ct_feed *feed = ct_allocate(1, sizeof *feed);
     feed->layout = layout;
     feed->ahead_cursor = NO_CURSOR;
@@ -72,6 +75,7 @@ static ct_status select_samples(const ct_feed *feed, int64_t cursor, selection *
         cursor++;
     }
     data->next_cursor = cursor;
+    data->samples = chosen->count;
     return CT_OK;
 }
 
@@ -90,17 +94,67 @@ static void allocate_micro_batches(const ct_plan *plan, const selection *chosen,
     }
 }
 
-static ct_status read_own_samples(const ct_feed *feed, const selection *chosen,
-                                  ct_step_data *data) {
+/* Fills in the step's `judged` for sample i, which is the end of `packed` from its document `first`
+ * and its token `start`. An objective for single samples takes all of one's documents as one. */
+static void describe_sample(const ct_feed *feed, const selection *chosen, int64_t i,
+                            ct_packed *packed, int32_t first, int64_t start, ct_judged *judged) {
+    int64_t each = feed->layout->spec->objective.info.documents;
+    for (int32_t d = first; d < packed->document_count; d++) {
+        int32_t place = (int32_t)(i * each + ct_min(d - first, each - 1)), count = d;
+        int64_t length = packed->documents[d];
+        size_t bytes = length * sizeof(int32_t);
+        ct_judged *document = &judged[place];
+        document->sample = chosen->samples[i];
+        document->micro_batch = (int32_t)(chosen->bins[i] / feed->layout->plan.sample_parts);
+        document->key = XXH3_64bits_withSeed(packed->inputs + start, bytes, document->key);
+        document->key = XXH3_64bits_withSeed(packed->targets + start, bytes, document->key);
+        for (int64_t t = start; t < start + length; t++)
+            document->scored += packed->targets[t] >= 0;
+        start += length;
+        CT_APPEND(packed->judged, count, place);
+    }
+}
+
+static ct_status read_sample(const ct_feed *feed, const selection *chosen, int64_t i, int64_t used,
+                             ct_packed *packed, ct_judged *judged) {
+    int32_t first = packed->document_count;
+    CT_TRY(append_sample(feed, chosen->samples[i], chosen->lengths[i], used, packed));
+    if (judged)
+        describe_sample(feed, chosen, i, packed, first, used, judged);
+    return CT_OK;
+}
+
+static void free_packed(ct_packed *packed) {
+    free(packed->documents);
+    free(packed->inputs);
+    free(packed->targets);
+    free(packed->judged);
+}
+
+/* Every rank must know what is judged, whoever computes it. */
+static ct_status describe_other(const ct_feed *feed, const selection *chosen, int64_t i,
+                                ct_judged *judged) {
+    ct_packed alone = {.inputs = ct_allocate(chosen->lengths[i], sizeof(int32_t)),
+                       .targets = ct_allocate(chosen->lengths[i], sizeof(int32_t))};
+    ct_status status = read_sample(feed, chosen, i, 0, &alone, judged);
+    free_packed(&alone);
+    return status;
+}
+
+static ct_status read_samples(const ct_feed *feed, const selection *chosen, ct_step_data *data) {
     const ct_plan *plan = &feed->layout->plan;
+    const ct_objective *objective = &feed->layout->spec->objective;
     CT_SCOPED int64_t *used = ct_allocate(data->micro_batch_count, sizeof *used);
+    if (objective->judge)
+        data->judged = ct_allocate(chosen->count * objective->info.documents, sizeof *data->judged);
     for (int64_t i = 0; i < chosen->count; i++) {
-        if (chosen->bins[i] % plan->sample_parts != plan->sample_part)
-            continue;
         int64_t m = chosen->bins[i] / plan->sample_parts;
-        CT_TRY(append_sample(feed, chosen->samples[i], chosen->lengths[i], used[m],
-                             &data->micro_batches[m]));
-        used[m] += chosen->lengths[i];
+        if (chosen->bins[i] % plan->sample_parts == plan->sample_part) {
+            CT_TRY(read_sample(feed, chosen, i, used[m], &data->micro_batches[m], data->judged));
+            used[m] += chosen->lengths[i];
+        } else if (data->judged) {
+            CT_TRY(describe_other(feed, chosen, i, data->judged));
+        }
     }
     return CT_OK;
 }
@@ -116,15 +170,13 @@ static ct_status read_ahead(void *argument) {
     data->micro_batch_count = ct_pack(chosen.lengths, chosen.count, layout->plan.sample_parts,
                                       layout->batch_tokens, chosen.bins);
     allocate_micro_batches(&layout->plan, &chosen, data);
-    return read_own_samples(feed, &chosen, data);
+    return read_samples(feed, &chosen, data);
 }
 
 static void free_step(ct_step_data *data) {
-    for (int32_t m = 0; m < data->micro_batch_count; m++) {
-        free(data->micro_batches[m].documents);
-        free(data->micro_batches[m].inputs);
-        free(data->micro_batches[m].targets);
-    }
+    for (int32_t m = 0; m < data->micro_batch_count; m++)
+        free_packed(&data->micro_batches[m]);
+    free(data->judged);
     free(data->micro_batches);
     *data = (ct_step_data){0};
 }

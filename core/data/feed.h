@@ -11,7 +11,16 @@ typedef struct ct_packed {
     int32_t *documents; /* their lengths */
     int32_t document_count;
     int32_t *inputs, *targets;
+    int32_t *judged; /* for each document, its place in the step's `judged`, if that has any */
 } ct_packed;
+
+/* What an objective sees as one document. */
+typedef struct ct_judged {
+    int64_t sample; /* the data plugin's index */
+    uint64_t key;   /* a hash of its tokens and targets */
+    int64_t scored;
+    int32_t micro_batch; /* on whichever rank has it */
+} ct_judged;
 
 /* This rank's data for a step. The counts are over all ranks. */
 typedef struct ct_step_data {
@@ -21,7 +30,15 @@ typedef struct ct_step_data {
     int64_t rows; /* that all ranks together compute, or wait for */
     int64_t next_cursor;
     int32_t source; /* in a pass for measuring, where a step keeps to one */
+    int64_t samples;
+    /* If the objective judges samples: the documents of all of them, in order. Otherwise NULL. */
+    ct_judged *judged;
 } ct_step_data;
+
+/* How many terms the step's loss is the mean of. */
+static inline int64_t ct_step_terms(const ct_step_data *data) {
+    return data->judged ? data->samples : data->scored;
+}
 
 typedef struct ct_feed ct_feed;
 

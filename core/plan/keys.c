@@ -61,11 +61,11 @@ static const ct_option train[] = {
      "Saves and exits after this step, leaving the schedule as it is.", 1, 1e12},
     {"time_limit", CT_OPTION_SECONDS, NULL,
      "Saves and exits with status 75 in time to be gone this long after the start.", 1e-3, 1e9},
-    {"seq_len", CT_OPTION_INT, NULL, "Positions in a sample. Required.", 1, 1 << 24},
+    {"seq_len", CT_OPTION_INT, NULL, "Positions in a sample, or in each half of a pair. Required.", 1, 1 << 24},
     {"global_batch", CT_OPTION_INT, NULL, "Samples in a step, over all ranks. Required.", 1,
      1 << 20},
     {"micro_batch", CT_OPTION_INT, NULL,
-     "A micro-batch holds at most micro_batch * seq_len tokens. By default, what makes 2048 "
+     "A micro-batch holds as many tokens as this many full samples. By default, what makes 2048 "
      "tokens, or 1; on a GPU, doubled up to 16384 tokens while memory is to spare.",
      1, 1 << 20},
     {"recompute", CT_OPTION_CHOICE, "none",
@@ -87,7 +87,11 @@ static const ct_option train[] = {
      1, 1e18},
     {0}};
 
+static const ct_option objective[] = {
+    {"plugin", CT_OPTION_PLUGIN, CT_DEFAULT_OBJECTIVE, "The objective plugin."}, {0}};
+
 static const ct_option optimizer[] = {
+    {"plugin", CT_OPTION_PLUGIN, CT_DEFAULT_OPTIMIZER, "The optimizer plugin."},
     {"lr", CT_OPTION_REAL, "3e-4", "The peak learning rate.", 0, 1e38},
     {"min_lr", CT_OPTION_REAL, NULL, "The rate at the last step. By default a tenth of lr.", 0,
      1e38},
@@ -99,12 +103,6 @@ static const ct_option optimizer[] = {
      .choices = "constant|linear|cosine|wsd"},
     {"decay_steps", CT_OPTION_INT, NULL, "The length of wsd's fall. By default a tenth of the run.",
      1, 1e12},
-    {"beta1", CT_OPTION_REAL, "0.9", "AdamW's decay of the first moment.", 0, 0.999999999},
-    {"beta2", CT_OPTION_REAL, "0.95", "AdamW's decay of the second moment.", 0, 0.999999999},
-    {"eps", CT_OPTION_REAL, "1e-8", "AdamW's epsilon.", 1e-30, 1e3},
-    {"weight_decay", CT_OPTION_REAL, "0.1", "Decoupled decay of the matrices, embeddings included.",
-     0, 1e3},
-    {"decay_vectors", CT_OPTION_BOOL, "false", "Decays norms and biases too."},
     {"clip", CT_OPTION_REAL, "1.0",
      "The most that the gradient's norm may be; 0 turns clipping off.", 0, 1e38},
     {"state", CT_OPTION_CHOICE, "fp32",
@@ -171,7 +169,8 @@ const ct_core_section ct_core_sections[] = {{"run", run},
                                             {"model", model},
                                             {"data", data},
                                             {"train", train},
-                                            {"optimizer", optimizer},
+                                            {"objective", objective},
+{"optimizer", optimizer},
                                             {"checkpoint", checkpoint},
                                             {"log", logs},
                                             {0}};

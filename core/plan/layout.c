@@ -1,6 +1,7 @@
 #include "core/plan/layout.h"
 
 #include "core/plan/freezing.h"
+#include "core/plan/optimizer.h"
 
 #include <stdlib.h>
 
@@ -51,6 +52,9 @@ static ct_status reserve(ct_layout *layout) {
     const ct_adapter *adapter = &layout->adapter;
     if (adapter->opened && adapter->ops->reserve)
         CT_TRY(adapter->ops->reserve(adapter->self, plan));
+    const ct_optimizer *optimizer = &layout->optimizer;
+    if (optimizer->opened && optimizer->ops->reserve)
+        CT_TRY(optimizer->ops->reserve(optimizer->self, plan));
     CT_TRY(layout->model.ops->reserve(layout->model.self, plan));
     const ct_device_ops *device = layout->spec->device;
     if (device->workspace_bytes)
@@ -69,6 +73,7 @@ static ct_status build(ct_layout *layout) {
     CT_TRY(model->ops->open(spec->model, spec->model_config, spec->model_origin, &model->self));
     CT_TRY(model->ops->declare(model->self, plan));
     CT_TRY(ct_layout_freeze(layout));
+    CT_TRY(ct_layout_open_optimizer(layout));
     CT_TRY(ct_layout_run_phases(layout));
     layout->by_name = ct_parameter_index_of(plan);
     return reserve(layout);
@@ -91,6 +96,8 @@ void ct_layout_close(ct_layout *layout) {
     if (!layout)
         return;
     ct_mesh_close(&layout->mesh);
+    if (layout->optimizer.opened)
+        layout->optimizer.ops->close(layout->optimizer.self);
     if (layout->adapter.opened)
         layout->adapter.ops->close(layout->adapter.self);
     if (layout->model.self)
@@ -100,6 +107,19 @@ void ct_layout_close(ct_layout *layout) {
     ct_parameter_index_free(&layout->by_name);
     ct_plan_free_declarations(&layout->plan);
     free(layout);
+}
+
+/* Units that are elsewhere need transfers, so they lie along the axis that owns the schedule. */
+ct_ranks ct_layout_stage(const ct_layout *layout) {
+    const ct_plan *plan = &layout->plan;
+    bool has_all_units = true;
+    for (int32_t u = 0; u < plan->unit_count; u++)
+        has_all_units &= plan->units[u]->chunk >= 0;
+    ct_ranks ranks = ct_plan_self(plan);
+    for (int32_t i = 0; i < plan->axis_count; i++)
+        if (has_all_units || plan->axes[i] != layout->schedule.owner)
+            ranks.axes[i] = ct_axis_all(plan->axes[i]);
+    return ranks;
 }
 
 ct_status ct_layout_start(ct_layout *layout) {

@@ -30,6 +30,13 @@ static inline const char *ct_adapter_config(ct_adapter adapter) {
     return adapter.opened ? adapter.ops->config(adapter.self) : NULL;
 }
 
+/* All zeros unless the plan is for training. */
+typedef struct ct_optimizer {
+    const ct_optimizer_ops *ops;
+    void *self;
+    bool opened;
+} ct_optimizer;
+
 /* All zeros unless a strategy owns it. */
 typedef struct ct_store {
     const ct_axis *owner;
@@ -50,6 +57,7 @@ typedef struct ct_layout {
     const ct_spec *spec;
     ct_model model;
     ct_adapter adapter;
+    ct_optimizer optimizer;
     ct_mesh mesh;
     ct_chain chain;
     ct_store store;
@@ -66,6 +74,9 @@ static inline ct_layout *ct_layout_of(const ct_plan *plan) { return (ct_layout *
  * spec must outlive the layout. */
 ct_status ct_layout_plan(const ct_spec *spec, int32_t rank, ct_layout **planned);
 void ct_layout_close(ct_layout *layout); /* takes NULL; its streams must be idle */
+
+/* The ranks that have the same units as this one. */
+ct_ranks ct_layout_stage(const ct_layout *layout);
 
 /* For a rank that will compute: prepares the device, and starts the model and the strategies. */
 ct_status ct_layout_start(ct_layout *layout);

@@ -28,7 +28,7 @@ static void derive_micro_batches(ct_layout *layout) {
     int64_t samples = ct_divide_up(layout->spec->global_batch, plan->sample_parts);
     int64_t at_once = ct_min(samples, layout->spec->micro_batch);
     plan->micro_batches = (int32_t)ct_divide_up(samples, at_once);
-    plan->token_rows = layout->batch_tokens = at_once * plan->sequence;
+    plan->token_rows = layout->batch_tokens = at_once * ct_spec_sample_tokens(layout->spec);
 }
 
 static void derive_rows_and_owners(ct_plan *plan) {

@@ -20,6 +20,9 @@ static ct_status load_plugins(ct_spec *spec) {
     CT_TRY(ct_storage_configure(spec->config));
     CT_TRY(ct_option_plugin(spec->model, "plugin", CT_KIND_MODEL, &spec->model_plugin));
     CT_TRY(ct_option_plugin(spec->data, "plugin", CT_KIND_DATA, &spec->data_plugin));
+    CT_TRY(ct_option_plugin(spec->optimizer, "plugin", CT_KIND_OPTIMIZER, &spec->optimizer_plugin));
+    CT_TRY(ct_option_plugin(spec->objective.options, "plugin", CT_KIND_OBJECTIVE,
+                            &spec->objective.plugin));
     spec->freeze = ct_option_text(spec->train, "freeze");
     CT_TRY(ct_spec_load_adapter(spec));
     CT_TRY(ct_spec_load_formats(spec));
@@ -63,11 +66,7 @@ ct_data_setup ct_spec_data_setup(const ct_spec *spec, int64_t vocabulary, bool v
 }
 
 bool ct_spec_has_unscored(const ct_spec *spec) {
-    return ((const ct_data_ops *)spec->data_plugin->ops)->measure != NULL;
-}
-
-bool ct_spec_device_unpacks(const ct_spec *spec) {
-    return spec->device == &typical_accelerator || spec->device->unpack_nf4;
+    return ((const ct_data_ops *)spec->data_plugin->ops)->measure || spec->objective.judge;
 }
 
 const char *ct_recompute_name(ct_recompute recompute) {
@@ -81,10 +80,11 @@ static ct_status read_batch(ct_spec *spec) {
             return ct_option_fail(spec->train, required[i], "is required");
     spec->sequence = ct_max(1, ct_option_int(spec->train, "seq_len"));
     spec->global_batch = ct_max(1, ct_option_int(spec->train, "global_batch"));
+    int64_t sample = ct_spec_sample_tokens(spec);
     spec->micro_batch = ct_option_given(spec->train, "micro_batch")
                             ? ct_option_int(spec->train, "micro_batch")
-                            : ct_max(1, DEFAULT_MICRO_BATCH_TOKENS / spec->sequence);
-    if (ct_min(spec->micro_batch, spec->global_batch) * spec->sequence > MOST_ROWS)
+                            : ct_max(1, DEFAULT_MICRO_BATCH_TOKENS / sample);
+    if (ct_min(spec->micro_batch, spec->global_batch) * sample > MOST_ROWS)
         return ct_option_fail(spec->train, "micro_batch", "makes more than 2^30 tokens at once");
     for (ct_recompute mode = CT_RECOMPUTE_NONE; mode <= CT_RECOMPUTE_FULL; mode++)
         if (ct_option_is(spec->train, "recompute", ct_recompute_name(mode)))
@@ -119,7 +119,7 @@ static void choose_precision(ct_spec *spec) {
 }
 
 static ct_status read_spec(ct_spec *spec) {
-    ct_options **sections[] = {&spec->run,       &spec->model,      &spec->data, &spec->train,
+    ct_options **sections[] = {&spec->run,       &spec->model,      &spec->data, &spec->train, &spec->objective.options,
                                &spec->optimizer, &spec->checkpoint, &spec->log};
     for (int i = 0; i < CT_COUNT(sections); i++) {
         *sections[i] = ct_config_section(spec->config, ct_core_sections[i].name);
@@ -134,6 +134,7 @@ static ct_status read_spec(ct_spec *spec) {
         ct_option_int(spec->optimizer, "warmup_steps"))
         return ct_option_fail(spec->optimizer, "warmup_ratio",
                               "stands in place of warmup_steps; keep one of the two");
+    CT_TRY(ct_objective_open(&spec->objective));
     CT_TRY(read_batch(spec));
     choose_precision(spec);
     spec->first_rank_writes = ct_option_is(spec->checkpoint, "writers", "rank0");
@@ -154,6 +155,7 @@ ct_status ct_spec_open(ct_config *config, ct_purpose purpose, ct_spec **opened) 
 void ct_spec_close(ct_spec *spec) {
     if (!spec)
         return;
+    ct_objective_close(&spec->objective);
     ct_config_destroy(spec->config);
     ct_adapter_spec_free(&spec->adapter);
     free(spec->exports);

@@ -4,13 +4,17 @@
 
 #include "core/base/text.h"
 #include "core/config/config.h"
+#include "core/plan/objective.h"
 
 #include <ctrain/adapter.h>
 #include <ctrain/data.h>
 #include <ctrain/model.h>
+#include <ctrain/optimizer.h>
 #include <ctrain/strategy.h>
 
 #define CT_DEFAULT_FORMAT "sharded"
+#define CT_DEFAULT_OBJECTIVE "cross-entropy"
+#define CT_DEFAULT_OPTIMIZER "adamw"
 
 typedef enum ct_purpose {
     CT_FOR_TRAINING,
@@ -39,7 +43,11 @@ typedef struct ct_spec {
     /* The core's sections. */
     ct_options *run, *model, *data, *train, *optimizer, *checkpoint, *log;
 
-    const ct_plugin *model_plugin, *data_plugin;
+    const ct_plugin *model_plugin, *data_plugin, *optimizer_plugin;
+    /* For rewriting a checkpoint, whose optimizer need not be installed: in place of that plugin,
+     * each parameter has the moments that are stored here. Otherwise NULL. */
+    const struct ct_checkpoint *stored_moments;
+    ct_objective objective;
     const ct_plugin *format;   /* NULL when nothing is saved */
     const ct_plugin **exports; /* the formats of `checkpoint.export` */
     int export_count;
@@ -96,6 +104,11 @@ char *ct_spec_axis_sizes(const ct_spec *spec);
 /* `checkpoint.directory`, or its default. The caller frees it. */
 char *ct_spec_checkpoint_directory(const ct_spec *spec);
 
+/* The most positions in a sample. */
+static inline int64_t ct_spec_sample_tokens(const ct_spec *spec) {
+    return spec->sequence * spec->objective.info.documents;
+}
+
 /* One of [train]'s limits, such as "steps"; INT64_MAX if it is not set. */
 int64_t ct_spec_limit(const ct_spec *spec, const char *name);
 /* Fails unless the configuration says when the run ends. */
@@ -107,7 +120,8 @@ const char *ct_recompute_name(ct_recompute recompute);
 /* What its data plugin is told. */
 ct_data_setup ct_spec_data_setup(const ct_spec *spec, int64_t vocabulary, bool validation);
 bool ct_spec_has_unscored(const ct_spec *spec); /* whether its data may leave positions unscored */
-bool ct_spec_device_unpacks(const ct_spec *spec);
+/* Whether its device has an optional slot. One that is not yet known is taken to. */
+#define CT_DEVICE_HAS(spec, slot) (!(spec)->device->open || (spec)->device->slot)
 
 /* The core's own keys, for binding and for the reference. The list ends with a NULL section. */
 typedef struct ct_core_section {

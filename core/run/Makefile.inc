@@ -7,5 +7,7 @@ core_libctrain_la_SOURCES += \
 	core/run/rank.c core/run/rank.h core/run/rate.c core/run/rate.h \
 	core/run/resume.c core/run/resume.h core/run/saver.c core/run/saver.h \
 	core/run/best.c core/run/best.h core/run/resumable.c core/run/resumable.h \
+	core/run/reference.c core/run/reference.h \
+	core/run/reference_file.c core/run/reference_file.h \
 	core/run/setup.c core/run/setup.h \
 	core/run/trainer.c core/run/trainer.h core/run/validation.c core/run/validation.h

@@ -99,7 +99,7 @@ static ct_status grow_micro_batch(fitting *f) {
     if (ct_option_given(spec->train, "micro_batch") || f->fit.scheduled)
         return CT_OK;
     while (!f->fit.crowded && f->fit.accumulates &&
-           2 * spec->micro_batch * spec->sequence <= spec->device->ample_rows) {
+           2 * spec->micro_batch * ct_spec_sample_tokens(spec) <= spec->device->ample_rows) {
         spec->micro_batch *= 2;
         CT_TRY(plan_again(f));
         if (f->fit.crowded) {

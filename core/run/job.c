@@ -185,7 +185,8 @@ ct_status ct_job_start(ct_job *job, ct_feed *feed) {
     advise(job);
     CT_TRY(ct_comm_agree(job->comm, ct_rank_allocate(rank, job->device)));
     CT_TRY(ct_comm_connect(job->comm, rank->layout->mesh.groups, rank->layout->mesh.group_count));
-    return ct_comm_agree(job->comm, ct_rank_start(rank));
+    CT_TRY(ct_comm_agree(job->comm, ct_rank_start(rank)));
+    return ct_assembly_start(&rank->assembly, job->comm);
 }
 
 void ct_job_fail(ct_job *job, ct_status status) {
@@ -222,23 +223,46 @@ ct_status ct_job_close(ct_job *job, ct_status status) {
 }
 
 ct_status ct_job_compute(ct_job *job, const ct_step_data *data, bool training) {
-    return ct_rank_compute(job->rank, job->comm, data, training);
+    return ct_rank_compute(job->rank, job->comm, data,
+                           training ? CT_SWEEP_TRAINING : CT_SWEEP_LOSS);
 }
 
-/* The step's one wait for the device. */
-ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
-    ct_stream *stream = job->rank->plan->stream;
-    double *totals = ct_executor_totals(job->rank->executor), *flags = job->totals + CT_TOTALS;
+static void read_totals(const ct_objective *objective, const double *totals, ct_outcome *outcome) {
+    outcome->norm = sqrt(totals[CT_TOTAL_SQUARES]);
     for (int i = 0; i < CT_COUNT(outcome->flags); i++)
-        flags[i] = outcome->flags[i];
-    CT_TRY(
-        ct_copy(stream, totals + CT_TOTAL_FLAGS, flags, CT_COUNT(outcome->flags) * sizeof *flags));
+        outcome->flags[i] = totals[CT_TOTAL_FLAGS + i] > 0;
+    if (objective->judge) {
+        outcome->loss = totals[CT_TOTAL_JUDGED];
+        memcpy(outcome->metrics, totals + CT_TOTAL_JUDGED + 1, sizeof outcome->metrics);
+    } else {
+        outcome->loss = totals[CT_TOTAL_LOSS];
+        outcome->metrics[0] = objective->info.z * totals[CT_TOTAL_Z];
+    }
+}
+
+/* The step's one wait for the device, unless its objective judges samples. */
+ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
+    const ct_rank *rank = job->rank;
+    ct_stream *stream = rank->plan->stream;
+    double *totals = ct_executor_totals(rank->executor), *from_host = job->totals + CT_TOTALS;
+    for (int i = 0; i < CT_COUNT(outcome->flags); i++)
+        from_host[CT_TOTAL_FLAGS + i] = outcome->flags[i];
+    memcpy(from_host + CT_TOTAL_JUDGED, rank->judge.totals, sizeof rank->judge.totals);
+    CT_TRY(ct_copy(stream, totals + CT_TOTAL_FLAGS, from_host + CT_TOTAL_FLAGS,
+                   (CT_TOTALS - CT_TOTAL_FLAGS) * sizeof *totals));
     CT_TRY(ct_all_reduce(&job->comm->world, stream, totals, CT_TOTALS, CT_F64));
     CT_TRY(ct_copy(stream, job->totals, totals, CT_TOTALS * sizeof *totals));
     CT_TRY(ct_stream_finish(stream));
-    outcome->loss = job->totals[CT_TOTAL_LOSS];
-    outcome->norm = sqrt(job->totals[CT_TOTAL_SQUARES]);
-    for (int i = 0; i < CT_COUNT(outcome->flags); i++)
-        outcome->flags[i] = job->totals[CT_TOTAL_FLAGS + i] > 0;
+    read_totals(&job->spec->objective, job->totals, outcome);
     return CT_OK;
+}
+
+ct_status ct_job_score(ct_job *job, const ct_step_data *data, double **log_probabilities) {
+    const ct_judge *judge = &job->rank->judge;
+    int64_t bytes = data->samples * job->spec->objective.info.documents * (int64_t)sizeof(double);
+    *log_probabilities = NULL;
+    CT_TRY(ct_rank_compute(job->rank, job->comm, data, CT_SWEEP_SCORES));
+    CT_TRY(ct_stream_finish(job->rank->plan->stream));
+    return ct_host_gather(job->comm, -1, judge->log_probabilities,
+                          ct_judge_leads(judge) ? bytes : 0, (char **)log_probabilities, NULL);
 }

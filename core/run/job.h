@@ -36,14 +36,19 @@ typedef enum ct_timeout { CT_STEP_TIMEOUT, CT_LONG_TIMEOUT } ct_timeout;
 void ct_job_set_timeout(ct_job *job, ct_timeout timeout);
 
 typedef struct ct_outcome {
-    double loss; /* summed over the scored tokens */
+    double loss; /* summed over ct_step_terms */
     double norm; /* of the gradient */
-    bool flags[4];
+    bool flags[CT_TOTAL_JUDGED - CT_TOTAL_FLAGS];
+    double metrics[CT_MOST_OBJECTIVE_METRICS]; /* the objective's, summed like the loss */
 } ct_outcome;
 
 /* A step in two halves: queueing the work, and waiting for the totals over all ranks. Each flag
  * comes back true if it was on any rank. One step's work must end before the next is queued. */
 ct_status ct_job_compute(ct_job *job, const ct_step_data *data, bool training);
 ct_status ct_job_total(ct_job *job, ct_outcome *outcome);
+
+/* Collective, for an objective that judges samples. The log-probability of each of the step's
+ * `judged`, on every rank, for the caller to free. */
+ct_status ct_job_score(ct_job *job, const ct_step_data *data, double **log_probabilities);
 
 #endif

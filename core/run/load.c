@@ -168,11 +168,13 @@ static ct_status open_to_resume(const ct_state_table *state, const char *url,
             "%s is not a checkpoint of a run like this one; to start from it, name it in "
             "%s.weights",
             url, (*checkpoint)->adapter ? "adapter" : "model");
+    CT_TRY(ct_check_same_optimizer(layout, *checkpoint));
     return ct_state_match(state, *checkpoint, contents);
 }
 
-static void take_origin(const ct_layout *layout, const ct_checkpoint *checkpoint,
+static void take_origin(const ct_state_table *state, const ct_checkpoint *checkpoint,
                         ct_origin *origin) {
+    const ct_layout *layout = state->layout;
     const ct_manifest *manifest = &checkpoint->files.manifest;
     origin->position = checkpoint->position;
     /* Another trainer's checkpoint has no cursor. */
@@ -190,9 +192,9 @@ static void take_origin(const ct_layout *layout, const ct_checkpoint *checkpoint
             ct_config_changes(layout->spec->config, manifest->config, note_change);
         origin->other_model = note_model_change(layout, manifest);
     }
-    if (ct_checkpoint_has_optimizer(checkpoint))
+    if (ct_checkpoint_has_optimizer(checkpoint) || !ct_state_has_moments(state))
         return;
-    if (origin->position.updates && layout->plan.training)
+    if (origin->position.updates)
         ct_warn("%s has no optimizer state, so the moments start from zero", checkpoint->files.url);
     origin->position.updates = 0;
 }
@@ -214,8 +216,8 @@ ct_status ct_load_to_resume(const ct_state_table *state, ct_comm *comm, const ch
                             ct_origin *origin) {
     ct_checkpoint *checkpoint = NULL;
     ct_status status = open_and_fill(state, comm, url, &checkpoint);
-    if (status == CT_OK && checkpoint)
-        take_origin(state->layout, checkpoint, origin);
+    if (status == CT_OK && checkpoint && origin)
+        take_origin(state, checkpoint, origin);
     ct_checkpoint_close(checkpoint);
     return status;
 }

@@ -16,7 +16,9 @@ static ct_status build(ct_rank *rank, const ct_spec *spec, int32_t index, ct_sch
     rank->state = ct_state_list(layout);
     ct_state_reserve(rank->state, &layout->arena);
     ct_gradients_plan(&rank->gradients, rank->state, rank->plan);
-    return ct_executor_reserve(layout, rank->batches, &rank->executor);
+    ct_assembly_reserve(&rank->assembly, layout);
+    CT_TRY(ct_judge_reserve(&rank->judge, layout));
+    return ct_executor_reserve(layout, rank->batches, &rank->judge, &rank->executor);
 }
 
 ct_status ct_rank_plan(const ct_spec *spec, int32_t index, ct_rank **planned) {
@@ -38,6 +40,8 @@ void ct_rank_close(ct_rank *rank) {
         return;
     ct_executor_close(rank->executor);
     ct_batches_close(rank->batches);
+    ct_judge_free(&rank->judge);
+    ct_assembly_free(&rank->assembly);
     ct_gradients_free(&rank->gradients);
     ct_defaults_free(&rank->defaults);
     ct_state_close(rank->state);
@@ -50,20 +54,22 @@ ct_status ct_rank_allocate(ct_rank *rank, ct_device *device) {
     rank->plan->stream = ct_device_stream(device);
     CT_TRY(ct_arena_allocate(&rank->layout->arena, device));
     ct_state_bind(rank->state);
+    rank->defaults.scorer.squares = ct_executor_totals(rank->executor) + CT_TOTAL_Z;
     return CT_OK;
 }
 
 ct_status ct_rank_start(ct_rank *rank) {
     CT_TRY(ct_layout_start(rank->layout));
     CT_TRY(ct_batches_start(rank->batches));
+    CT_TRY(ct_judge_start(&rank->judge));
     return ct_executor_start(rank->executor);
 }
 
-ct_status ct_rank_compute(ct_rank *rank, ct_comm *comm, const ct_step_data *data, bool training) {
-    if (!training)
-        return ct_executor_run(rank->executor, comm, data, false);
+ct_status ct_rank_compute(ct_rank *rank, ct_comm *comm, const ct_step_data *data, ct_sweep sweep) {
+    if (sweep != CT_SWEEP_TRAINING)
+        return ct_executor_run(rank->executor, comm, data, sweep);
     CT_TRY(ct_gradients_zero(&rank->gradients));
-    CT_TRY(ct_executor_run(rank->executor, comm, data, true));
+    CT_TRY(ct_executor_run(rank->executor, comm, data, sweep));
     ct_comm_set_activity(comm, "summing gradients");
     double *squares = ct_executor_totals(rank->executor) + CT_TOTAL_SQUARES;
     return CT_TRACED(rank->plan->stream, "gradient sums",
@@ -71,7 +77,7 @@ ct_status ct_rank_compute(ct_rank *rank, ct_comm *comm, const ct_step_data *data
 }
 
 ct_status ct_rank_update(ct_rank *rank, double norm, double rate, int64_t update) {
-    CT_TRY(ct_update_weights(rank->state, norm, rate, update));
+    CT_TRY(ct_update_weights(rank->state, &rank->assembly, norm, rate, update));
     return ct_rank_publish(rank);
 }
 

@@ -3,6 +3,7 @@
 #define CORE_RUN_RANK_H
 
 #include "core/state/table.h"
+#include "core/step/assembly.h"
 #include "core/step/defaults.h"
 #include "core/step/executor.h"
 #include "core/step/gradients.h"
@@ -13,6 +14,8 @@ typedef struct ct_rank {
     ct_state_table *state;
     ct_defaults defaults;
     ct_gradients gradients;
+    ct_assembly assembly;
+    ct_judge judge;
     ct_batches *batches;
     ct_executor *executor;
 } ct_rank;
@@ -34,7 +37,7 @@ ct_status ct_rank_allocate(ct_rank *rank, ct_device *device);
 ct_status ct_rank_start(ct_rank *rank);
 
 /* Queues a step's passes and, when training, completes the gradients. */
-ct_status ct_rank_compute(ct_rank *rank, ct_comm *comm, const ct_step_data *data, bool training);
+ct_status ct_rank_compute(ct_rank *rank, ct_comm *comm, const ct_step_data *data, ct_sweep sweep);
 /* Queues the optimizer's `update`th update, and publishes the weights. */
 ct_status ct_rank_update(ct_rank *rank, double norm, double rate, int64_t update);
 /* Tells all who keep copies that the owned weights have changed. */

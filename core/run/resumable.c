@@ -1,7 +1,6 @@
 #include "core/run/resumable.h"
 
 #include "core/state/view.h"
-#include "core/stored/checkpoint.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -53,6 +52,36 @@ static ct_status check_same_training(const ct_layout *layout, const char *url,
                    frozen ? frozen : "nothing", spec->freeze ? spec->freeze : "nothing", way_out);
 }
 
+static const char *optimizer_of(const ct_manifest *manifest) {
+    return manifest->optimizer ? manifest->optimizer : CT_DEFAULT_OPTIMIZER;
+}
+
+static bool has_other_optimizer(const ct_layout *layout, const ct_manifest *manifest) {
+    return layout->plan.training &&
+           strcmp(optimizer_of(manifest), layout->spec->optimizer_plugin->name) != 0;
+}
+
+ct_status ct_check_same_optimizer(const ct_layout *layout, const ct_checkpoint *checkpoint) {
+    const ct_manifest *manifest = &checkpoint->files.manifest;
+    if (!has_other_optimizer(layout, manifest) || !ct_checkpoint_has_optimizer(checkpoint))
+        return CT_OK;
+    return ct_fail(CT_INVALID,
+                   "%s has the state of the %.40s optimizer, and this run has %s; to keep only its "
+                   "weights, name it in model.weights and choose another run.output",
+                   checkpoint->files.url, optimizer_of(manifest),
+                   layout->spec->optimizer_plugin->name);
+}
+
+/* The manifest does not say whether there are moments. Damage is left for loading to find. */
+static ct_status check_stored_optimizer(const ct_layout *layout, const char *url) {
+    ct_checkpoint *checkpoint;
+    if (ct_checkpoint_open(url, NULL, layout->spec->format, &checkpoint) != CT_OK)
+        return CT_OK;
+    ct_status status = ct_check_same_optimizer(layout, checkpoint);
+    ct_checkpoint_close(checkpoint);
+    return status;
+}
+
 ct_status ct_check_resumable(const ct_layout *layout, const char *url,
                              const ct_manifest *manifest) {
     const ct_plugin *format;
@@ -66,5 +95,6 @@ ct_status ct_check_resumable(const ct_layout *layout, const char *url,
                        "%s is another model's: it has %s, and this run %s; choose another "
                        "run.output, or set checkpoint.resume = never",
                        url, theirs ? theirs : "less", ours ? ours : "does not");
-    return check_same_training(layout, url, manifest);
+    CT_TRY(check_same_training(layout, url, manifest));
+    return has_other_optimizer(layout, manifest) ? check_stored_optimizer(layout, url) : CT_OK;
 }

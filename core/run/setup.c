@@ -42,6 +42,7 @@ static ct_status restore(ct_trainer *t) {
     ct_job *job = t->job;
     const ct_origin *origin = &t->origin;
     CT_TRY(ct_rank_restore(job->rank, job->comm, t->observer->restarted_after, &t->origin));
+    CT_TRY(ct_reference_open(&t->reference, job, origin));
     t->position = origin->position;
     if (!origin->resumed)
         return CT_OK;

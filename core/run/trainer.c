@@ -19,6 +19,7 @@ static json_t *progress_of(const ct_trainer *t) {
         ct_record_write(ct_feed_walk(t->feed), t->position.samples), "steps", (json_int_t)t->steps,
         "decay_start", (json_int_t)t->decay_start, "precision", ct_dtype_name(t->job->spec->dtype));
     ct_best_record(&t->best, progress);
+    ct_reference_record(&t->reference, progress);
     if (*t->origin.initial_weights.text)
         json_object_set_new(progress, "initial_weights",
                             ct_json_text(t->origin.initial_weights.text));
@@ -108,14 +109,19 @@ static void report(ct_trainer *t, ct_step_report *step) {
     double speed = (double)step->tokens / step->seconds;
     double peak = ct_device_describe(job->device)->peak_flops * job->spec->ranks;
     step->mfu = peak > 0 ? speed * ct_plan_token_flops(job->rank->plan) / peak : 0;
-    ct_metric metrics[] = {{"loss", step->loss},
+    enum { OWN_METRICS = 7 };
+    ct_metric metrics[OWN_METRICS + CT_MOST_OBJECTIVE_METRICS] = {{"loss", step->loss},
                            {"grad_norm", step->norm},
                            {"lr", step->rate},
                            {"tokens", (double)t->position.tokens, true},
                            {"tokens_per_s", speed},
                            {"mfu", step->mfu},
                            {"memory_bytes", (double)job->peak_bytes, true}};
-    ct_output_write(&t->output, t->position.step, NULL, metrics, CT_COUNT(metrics));
+    const ct_objective *objective = &job->spec->objective;
+    for (int32_t i = 0; i < objective->metric_count; i++)
+        metrics[OWN_METRICS + i] = (ct_metric){objective->info.metrics[i], step->metrics[i]};
+    ct_output_write(&t->output, t->position.step, NULL, metrics,
+                    OWN_METRICS + objective->metric_count);
     t->observer->stepped(t, step);
 }
 
@@ -139,11 +145,14 @@ static ct_status take_step(ct_trainer *t, const ct_step_data **data, double bega
                                       [FLAG_EVICTED] = evicted}};
     CT_TRY(ct_job_total(job, outcome));
 
+    double terms = (double)ct_max(1, ct_step_terms(&taken));
     ct_step_report step = {
-        .loss = taken.scored ? outcome->loss / (double)taken.scored : 0,
+        .loss = outcome->loss / terms,
         .norm = outcome->norm,
         .rate = ct_learning_rate(job->spec->optimizer, t->position.step + 1, t->steps),
         .tokens = taken.tokens};
+    for (int i = 0; i < CT_COUNT(step.metrics); i++)
+        step.metrics[i] = outcome->metrics[i] / terms;
     CT_TRY(update(t, &step, taken.scored));
     t->position.step++;
     t->position.tokens += taken.tokens;
@@ -295,10 +304,26 @@ static ct_status rescue_saves(ct_trainer *t, ct_status status) {
     return ct_fail(status, "%s", message);
 }
 
+/* What it has scored is kept, so a stop may cut it short. */
+static ct_status complete_reference(ct_trainer *t) {
+    ct_reference *reference = &t->reference;
+    bool trains = t->position.step < t->last_step;
+    reference->must_stop = must_stop;
+    reference->context = t;
+    if (trains)
+        CT_TRY(ct_reference_cover(reference, t->feed, t->position.samples,
+                                  t->steps - t->position.step));
+    if (trains || t->owes_validation)
+        CT_TRY(ct_reference_cover(reference, t->validation, 0, INT64_MAX));
+    t->interrupted = reference->stopped;
+    return ct_reference_finish(reference);
+}
+
 static ct_status train(ct_trainer *t) {
     CT_TRY(ct_trainer_set_up(t));
     t->observer->started(t);
-    if (t->owes_validation)
+    CT_TRY(complete_reference(t));
+    if (t->owes_validation && !t->interrupted)
         CT_TRY(make_up_validation(t));
     bool trains = t->position.step < t->last_step && !t->interrupted && !t->ended_early;
     ct_status status = trains ? run_steps(t) : CT_OK;

@@ -3,6 +3,7 @@
 #define CORE_RUN_TRAINER_H
 
 #include "core/run/best.h"
+#include "core/run/reference.h"
 #include "core/run/resume.h"
 #include "core/run/saver.h"
 
@@ -11,6 +12,7 @@
 typedef struct ct_step_report {
     double loss, norm, rate, seconds, mfu;
     int64_t tokens; /* in this step */
+    double metrics[CT_MOST_OBJECTIVE_METRICS]; /* the objective's */
 } ct_step_report;
 
 typedef struct ct_trainer ct_trainer;
@@ -34,6 +36,7 @@ struct ct_trainer {
     ct_origin origin;
     ct_position position;
     ct_best best;
+    ct_reference reference;
     int64_t steps;       /* of the whole schedule */
     int64_t last_step;   /* of this launch */
     int64_t decay_start; /* see ct_decay_start */

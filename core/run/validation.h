@@ -8,10 +8,10 @@ typedef struct ct_validation {
     bool (*must_stop)(const void *context); /* optional; asked after each step */
     const void *context;
     /* "val_loss", and "val_loss/LABEL" for each of several sources. Each is a mean over scored
-     * tokens, or NaN if there are none. */
+     * tokens or judged samples, or NaN if there are none. Then the objective's, as "val_NAME". */
     ct_metric *metrics;
-    int32_t count;
-    int64_t scored;
+    int32_t count, losses; /* in all, and before the objective's */
+    int64_t scored, samples;
     bool stopped;
 } ct_validation;
 

@@ -86,6 +86,8 @@ static ct_status write_manifest(const ct_save_setup *setup, const ct_layout *lay
     const ct_checkpoint_ops *ops = setup->format->ops;
     json_auto_t *base = setup->base ? base_record(setup, layout) : NULL;
     json_auto_t *adapter = base ? adapter_record(layout) : NULL;
+    bool other_optimizer = setup->contents == CT_WITH_OPTIMIZER && setup->optimizer &&
+                           strcmp(setup->optimizer, CT_DEFAULT_OPTIMIZER) != 0;
     ct_manifest manifest = {.format = setup->format->name,
                             .format_version = ops->version,
                             .run = setup->run ? setup->run : "",
@@ -100,6 +102,7 @@ static ct_status write_manifest(const ct_save_setup *setup, const ct_layout *lay
                             .progress = setup->progress,
                             .base = base,
                             .adapter = adapter,
+.optimizer = other_optimizer ? setup->optimizer : NULL,
                             .layout = sizes,
                             .files = files};
     return ct_manifest_write(setup->url, &manifest);

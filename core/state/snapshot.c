@@ -15,7 +15,7 @@ static ct_status assign_share(ct_snapshot *snapshot, const ct_save_setup *setup,
     CT_TRY(ct_rank_save_assign(setup, snapshot->state, rank, share));
     for (int64_t i = 0; i < share->save.piece_count; i++) {
         const ct_piece *p = &share->pieces[i];
-        if (!ct_state_find_saved(snapshot->state, p))
+        if (!ct_state_find_saved(snapshot->state, p) && !ct_rank_save_is_zero(share, p))
             return ct_fail(CT_FAILED, "the %s format asks for \"%s\" (%s), which the model lacks",
                            setup->format->name, p->name, ct_state_name(p->state));
     }
@@ -42,7 +42,8 @@ static ct_status place_pieces(ct_snapshot *snapshot, bool whole) {
     CT_SCOPED int64_t *starts = ct_allocate(count + 1, sizeof *starts);
     for (int64_t i = 0; i < count; i++) {
         const ct_piece *piece = &share->pieces[i];
-        bool copied = whole || !ct_entry_owns(ct_state_find_saved(snapshot->state, piece), piece);
+        const ct_state_entry *entry = ct_state_find_saved(snapshot->state, piece);
+        bool copied = entry && (whole || !ct_entry_owns(entry, piece));
         starts[i + 1] = starts[i];
         if (copied)
             starts[i + 1] += ct_round_up(ct_piece_bytes(piece), PIECE_ALIGNMENT);

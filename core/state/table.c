@@ -31,14 +31,10 @@ static void list_parameter(ct_state_table *state, ct_parameter *p) {
         add(state, p, CT_STATE_WEIGHT, plan->dtype);
         add_saved(state, p, CT_STATE_MASTER, CT_WEIGHT);
     }
-    if (!plan->training)
-        return;
-    /* A frozen matrix of the adapter's is saved, and formats need moments for all that they hold.
-     * Its own stay zero. */
-    if (!p->frozen)
+    if (plan->training && !p->frozen)
         add(state, p, CT_STATE_GRADIENT, plan->state_dtype);
-    add_saved(state, p, CT_STATE_FIRST_MOMENT, CT_FIRST_MOMENT);
-    add_saved(state, p, CT_STATE_SECOND_MOMENT, CT_SECOND_MOMENT);
+    for (int32_t i = 0; i < p->moments; i++)
+        add_saved(state, p, CT_STATE_FIRST_MOMENT + i, CT_FIRST_MOMENT + i);
 }
 
 ct_state_table *ct_state_list(const ct_layout *layout) {

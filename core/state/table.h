@@ -65,6 +65,13 @@ static inline bool ct_state_trains(const ct_state_table *state, const ct_paramet
     return p->local && ct_state_find(state, p, CT_STATE_GRADIENT);
 }
 
+static inline bool ct_state_has_moments(const ct_state_table *state) {
+    for (int32_t i = 0; i < state->plan->parameter_count; i++)
+        if (state->plan->parameters[i]->moments)
+            return true;
+    return false;
+}
+
 /* The plan that a format sees. */
 static inline const ct_plan *ct_state_saved_plan(const ct_state_table *state) {
     return state->view ? &state->view->layout.plan : state->plan;

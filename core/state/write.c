@@ -11,6 +11,7 @@ ct_save_setup ct_save_setup_of_run(const ct_layout *layout, const char *run) {
                            .weight_dtype = layout->plan.state_dtype,
                            .moment_dtype = layout->plan.state_dtype,
                            .contents = CT_WITH_OPTIMIZER,
+                           .optimizer = layout->spec->optimizer_plugin->name,
                            .run = run,
                            .finite = true};
 }
@@ -71,6 +72,16 @@ char *ct_save_model_config(const ct_save_setup *setup, const ct_layout *layout) 
 
 /* ---- What a format calls ---- */
 
+bool ct_save_has(const ct_save *save, const ct_parameter *parameter, ct_state state) {
+    return (int32_t)state < save->states && (int32_t)state <= parameter->moments;
+}
+
+bool ct_rank_save_is_zero(const ct_rank_save *share, const ct_piece *piece) {
+    const ct_parameter *p = ct_plan_find(share->save.plan, piece->name);
+    return p && (int32_t)piece->state < share->save.states &&
+           !ct_save_has(&share->save, p, piece->state);
+}
+
 ct_piece ct_save_piece(const ct_save *save, const ct_parameter *parameter, ct_state state,
                        ct_box box, ct_range range) {
     ct_piece piece = ct_piece_of(
@@ -125,6 +136,10 @@ ct_status ct_save_read(const ct_save *save, int64_t index, ct_range elements, vo
     ct_rank_save *share = (ct_rank_save *)save;
     const void *memory = share->memory[index];
     ct_piece some = ct_subpiece(&save->pieces[index], elements.first, elements.count);
+    if (ct_rank_save_is_zero(share, &some)) {
+        memset(to, 0, ct_piece_bytes(&some));
+        return CT_OK;
+    }
     if (memory)
         memcpy(to, ct_element(memory, some.dtype, elements.first), ct_piece_bytes(&some));
     else
@@ -143,12 +158,14 @@ ct_status ct_save_append(const ct_save *save, int64_t index, ct_writer *writer) 
     for (int64_t done = 0; done < piece->range.count; done += CT_BUFFER_ELEMENTS) {
         ct_piece some = ct_subpiece(piece, done, CT_BUFFER_ELEMENTS);
         const void *data = memory ? ct_element(memory, piece->dtype, done) : buffer;
-        if (!memory)
-            CT_TRY(ct_piece_read(share->reader, &some, buffer));
-        CT_TRY(check_finite(share, &some, data));
+        if (memory) {
+            CT_TRY(check_finite(share, &some, data));
+            share->elements += some.range.count;
+        } else {
+            CT_TRY(ct_save_read(save, index, (ct_range){done, some.range.count}, buffer));
+        }
         CT_TRY(ct_writer_append(writer, data, some.range.count * size));
     }
-    share->elements += piece->range.count;
     return CT_OK;
 }
 
@@ -171,13 +188,9 @@ static void assign_canonical(const ct_state_table *state, ct_rank_save *share) {
     }
 }
 
-/* For ct_save.states. */
+/* For ct_save.states, which formats of release 1 know only as 1 or 3. */
 static int32_t count_states(const ct_state_table *state, ct_contents contents) {
-    int64_t count = 0;
-    for (const ct_state_entry *e = state->entries; e < state->entries + state->count; e++)
-        if (ct_entry_is_in(e, contents))
-            count = ct_max(count, e->saved_as + 1);
-    return (int32_t)count;
+    return contents == CT_WITH_OPTIMIZER && ct_state_has_moments(state) ? 1 + CT_MOST_MOMENTS : 1;
 }
 
 static void list_side_files(ct_rank_save *share, const ct_layout *layout) {

@@ -12,6 +12,7 @@ typedef struct ct_save_setup {
     const ct_plugin *format;
     ct_dtype weight_dtype, moment_dtype;
     ct_contents contents;
+    const char *optimizer; /* whose moments they are; NULL means the default's */
     ct_position position;
     const char *run; /* or NULL */
     int64_t serial;
@@ -57,6 +58,8 @@ ct_status ct_rank_save_assign(const ct_save_setup *setup, const ct_state_table *
 /* Asks the format, before anything is written, whether it can write this. Any rank's table will do.
  */
 ct_status ct_save_check(const ct_save_setup *setup, const ct_state_table *state);
+/* Whether the format has asked for a moment that is not kept, and so is to get zeros. */
+bool ct_rank_save_is_zero(const ct_rank_save *share, const ct_piece *piece);
 ct_status ct_rank_save_write(ct_rank_save *share);
 int64_t ct_rank_save_bytes(const ct_rank_save *share); /* of its pieces */
 void ct_rank_save_free(ct_rank_save *share);

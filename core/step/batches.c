@@ -3,8 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The last three are a ct_scored_rows, for data that does not score every position. */
-enum { TOKENS, TARGETS, POSITIONS, SCORED_ROWS, SCORED_TARGETS, SCORED_PLACES, ALL_COLUMNS };
+enum {
+    TOKENS,
+    TARGETS,
+    POSITIONS,
+    /* A ct_scored_rows, for data that does not score every position. */
+    SCORED_ROWS,
+    SCORED_TARGETS,
+    SCORED_PLACES,
+    /* The rest of one, for an objective that judges samples. The last two are floats. */
+    JUDGED,
+    LOSSES,
+    WEIGHTS,
+    ALL_COLUMNS
+};
 
 struct ct_batches {
     const ct_layout *layout;
@@ -22,7 +34,9 @@ ct_batches *ct_batches_reserve(ct_layout *layout) {
     ct_plan *plan = &layout->plan;
     ct_batches *all = ct_allocate(1, sizeof *all);
     all->layout = layout;
-    all->columns = ct_spec_has_unscored(layout->spec) ? ALL_COLUMNS : SCORED_ROWS;
+    all->columns = ct_spec_has_unscored(layout->spec) ? JUDGED : SCORED_ROWS;
+    if (layout->spec->objective.judge)
+        all->columns = ALL_COLUMNS;
     all->bytes =
         (int64_t)plan->micro_batches * all->columns * plan->token_rows * (int64_t)sizeof(int32_t);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, all->bytes, &all->device);
@@ -131,6 +145,17 @@ static int64_t list_scored_rows(int64_t rows, int64_t multiple, int32_t *const *
     return ct_round_up(count, multiple);
 }
 
+static void list_judged_rows(const ct_packed *packed, const ct_batch *batch,
+                             int32_t *const *columns) {
+    int64_t row = 0, count = 0;
+    for (const ct_span *span = batch->spans; span < batch->spans + batch->span_count; span++)
+        for (int32_t i = 0; i < span->count; i++, row++)
+            if (columns[TARGETS][row] >= 0)
+                columns[JUDGED][count++] = packed->judged[span->document];
+    while (count < batch->token_rows)
+        columns[JUDGED][count++] = -1;
+}
+
 /* Fills micro-batch m's columns, which start at element `first`. */
 static void write_columns(ct_batches *all, int32_t m, const ct_packed *packed, int64_t first) {
     ct_batch *batch = &all->batches[m];
@@ -150,9 +175,16 @@ static void write_columns(ct_batches *all, int32_t m, const ct_packed *packed, i
                                       .rows = device[SCORED_ROWS],
                                       .targets = device[SCORED_TARGETS],
                                       .places = device[SCORED_PLACES]};
-    if (all->columns == ALL_COLUMNS)
-        all->scored[m].count =
-            list_scored_rows(batch->token_rows, all->layout->plan.row_multiple, host);
+    ct_scored_rows *scored = &all->scored[m];
+    if (all->columns > SCORED_ROWS)
+        scored->count = list_scored_rows(batch->token_rows, all->layout->plan.row_multiple, host);
+    if (all->columns <= JUDGED)
+        return;
+    list_judged_rows(packed, batch, host);
+    scored->judged = host[JUDGED];
+    scored->losses = (float *)device[LOSSES];
+    scored->weights = (float *)device[WEIGHTS];
+    scored->on_host = (float *)host[WEIGHTS];
 }
 
 ct_status ct_batches_fill(ct_batches *batches, const ct_step_data *data, int32_t count) {

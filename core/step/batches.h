@@ -21,6 +21,11 @@ typedef struct ct_scored_rows {
     int64_t count; /* padded to the plan's multiple; all the rows if there is no list */
     const int32_t *rows, *targets; /* [count]; negative in the padding */
     const int32_t *places;         /* [token rows]: each row's place in the list, or negative */
+
+    /* Only if the objective judges samples. All are [count], in the list's order. */
+    const int32_t *judged;   /* host: the row's document in the step's `judged`, or negative */
+    float *losses, *weights; /* for the loss kernel to write, and to read */
+    float *on_host;          /* room to copy either of those through */
 } ct_scored_rows;
 
 /* Says which micro-batch runs; and gives that one's list, or NULL before any has been filled. */

@@ -13,7 +13,6 @@
 DEFAULT(embed, ct_embed_args, ct_embed, args)
 DEFAULT(attend, ct_attend, ct_attention, args->args)
 DEFAULT(attend_backward, ct_attend, ct_attention_backward, args->args)
-DEFAULT(loss, ct_loss_args, ct_loss, args)
 
 static ct_status embed_backward(void *self, const ct_seam *inner, const ct_embed_args *args) {
     (void)inner;
@@ -35,6 +34,11 @@ static ct_status project_backward(void *self, const ct_seam *inner, const ct_lin
 static ct_status head(void *self, const ct_seam *inner, const ct_head *args) {
     (void)inner;
     return ct_scorer_run(&((ct_defaults *)self)->scorer, args);
+}
+
+static ct_status loss(void *self, const ct_seam *inner, const ct_loss_args *args) {
+    (void)inner;
+    return ct_scorer_loss(&((ct_defaults *)self)->scorer, args);
 }
 
 void ct_defaults_install(ct_defaults *defaults, ct_layout *layout, const ct_batches *batches) {

@@ -29,6 +29,7 @@ struct ct_executor {
     ct_pool pool;
     ct_unpacker unpacker;
     ct_batches *batches;
+    ct_judge *judge;
     int64_t matrix_bytes;
     ct_stream *transfers;
     void *totals;
@@ -108,6 +109,16 @@ static ct_status model_backward(ct_executor *e, const ct_operation *op, const sl
     return e->layout->model.ops->backward(e->layout->model.self, &pass, parts);
 }
 
+/* The last unit's forward pass, for an objective that must see the loss before any gradient. */
+static ct_status score_and_judge(ct_executor *e, const ct_operation *op, const slot *s) {
+    ct_pass pass = pass_of(e, op, s);
+    bool training = pass.training;
+    pass.training = false;
+    CT_TRY(e->layout->model.ops->forward(e->layout->model.self, &pass));
+    CT_TRY(ct_judge_micro_batch(e->judge, op->action.micro_batch, ct_batches_scored(e->batches)));
+    return training ? model_forward(e, op, s, NULL) : CT_OK;
+}
+
 static ct_status forward(ct_executor *e, const ct_operation *op, flight *f) {
     slot *s = &f->slots[op->unit->index];
     bool is_last = op->unit->index == e->plan->unit_count - 1;
@@ -116,7 +127,10 @@ static ct_status forward(ct_executor *e, const ct_operation *op, flight *f) {
     if (!is_last)
         CT_TRY(take_to_fill(e, f, e->matrix_bytes, &s[1].input));
     CT_TRY(take_to_fill(e, f, op->unit->saved_bytes, &s->saved));
-    CT_TRY(model_forward(e, op, s, is_last ? NULL : s[1].input));
+    if (is_last && e->judge->group && !e->dry_run)
+        CT_TRY(score_and_judge(e, op, s));
+    else
+        CT_TRY(model_forward(e, op, s, is_last ? NULL : s[1].input));
     bool comes_back = e->training && !op->unit->skips_backward;
     if (!comes_back || e->plan->recompute == CT_RECOMPUTE_FULL)
         give(f, &s->saved);
@@ -288,12 +302,13 @@ static ct_status dry_run(ct_executor *e, bool training) {
     return run_table(e, NULL);
 }
 
-ct_status ct_executor_reserve(ct_layout *layout, ct_batches *batches, ct_executor **executor) {
+ct_status ct_executor_reserve(ct_layout *layout, ct_batches *batches, ct_judge *judge, ct_executor **executor) {
     ct_plan *plan = &layout->plan;
     ct_executor *e = *executor = ct_allocate(1, sizeof *e);
     e->layout = layout;
     e->plan = plan;
     e->batches = batches;
+    e->judge = judge;
     e->dry_run = true;
     e->matrix_bytes =
         plan->token_rows / plan->residual_parts * plan->hidden * ct_dtype_size(plan->dtype);
@@ -318,10 +333,12 @@ ct_status ct_executor_start(ct_executor *e) {
 
 double *ct_executor_totals(const ct_executor *e) { return e->totals; }
 
-ct_status ct_executor_run(ct_executor *e, ct_comm *comm, const ct_step_data *data, bool training) {
+ct_status ct_executor_run(ct_executor *e, ct_comm *comm, const ct_step_data *data, ct_sweep sweep) {
+    bool training = sweep == CT_SWEEP_TRAINING;
     ct_table table = {sizeof table, training, data->micro_batch_count};
     e->training = training;
-    e->gradient_scale = data->scored ? (float)(1.0 / (double)data->scored) : 0;
+    e->gradient_scale = ct_step_terms(data) ? (float)(1.0 / (double)ct_step_terms(data)) : 0;
+    ct_judge_begin(e->judge, data, sweep == CT_SWEEP_SCORES);
     CT_TRY(ct_operations_load(&e->operations, &table));
     CT_TRY(ct_batches_fill(e->batches, data, table.micro_batches));
     CT_TRY(ct_zero(e->plan->stream, e->totals, CT_TOTALS * sizeof(double)));

@@ -6,7 +6,7 @@ void ct_scorer_reserve(ct_scorer *scorer, ct_layout *layout, const ct_batches *b
     ct_plan *plan = &layout->plan;
     const ct_spec *spec = layout->spec;
     const ct_unit *last = plan->units[plan->unit_count - 1];
-    *scorer = (ct_scorer){.plan = plan, .batches = batches};
+    *scorer = (ct_scorer){.plan = plan, .batches = batches, .z = (float)spec->objective.info.z};
     if (last->chunk < 0)
         return;
     int64_t element = ct_dtype_size(plan->dtype), vocabulary = 0;
@@ -69,11 +69,30 @@ static ct_status gather(const ct_scorer *scorer, ct_matrix from, const int32_t *
                                                   .tokens = rows, .frozen_token = -1, .scale = 1));
 }
 
+ct_status ct_scorer_loss(const ct_scorer *scorer, const ct_loss_args *args) {
+    ct_stream *stream = scorer->plan->stream;
+    const ct_scored_rows *scored = ct_batches_scored(scorer->batches);
+    if (scorer->z != 0)
+        return ct_row_loss(stream, CT_ARGS(ct_row_loss_args, .loss = args, .z = scorer->z,
+                                           .squares = scorer->squares));
+    if (!scored || !scored->judged)
+        return ct_loss(stream, args);
+    uintptr_t first = ((uintptr_t)args->targets - (uintptr_t)scored->targets) / sizeof(int32_t);
+    if (first > (uintptr_t)scored->count || (int64_t)first + args->logits.rows > scored->count)
+        return ct_fail(CT_INVALID, "a strategy moves the rows on their way to the loss, so the "
+                                   "objective cannot tell their documents; use another layout");
+    return ct_row_loss(stream,
+                       CT_ARGS(ct_row_loss_args, .loss = args, .weights = scored->weights + first,
+                               .losses = scored->losses + first));
+}
+
 ct_status ct_scorer_run(const ct_scorer *scorer, const ct_head *head) {
     const ct_scored_rows *scored = ct_batches_scored(scorer->batches);
     /* A wrapper may have passed other rows inward than the micro-batch's. */
-    if (!scored || scored->count >= head->x.rows || head->targets != scored->batch->targets ||
+    if (!scored || head->targets != scored->batch->targets ||
         head->x.rows != scored->batch->token_rows)
+        return score_all(scorer, head);
+    if (scored->count >= head->x.rows && !scored->judged)
         return score_all(scorer, head);
     ct_head few = *head;
     few.x = ct_matrix_of(scorer->gathered, scored->count, head->x.columns, head->x.dtype);

@@ -10,9 +10,13 @@ typedef struct ct_scorer {
     int64_t block_rows;
     void *logits, *statistics; /* for one block */
     void *gathered;            /* [token rows, hidden]: the scored rows, and then their gradients */
+    float z;                   /* the objective's */
+    double *squares;           /* for that: the step's total of the squared log-sum-exps */
 } ct_scorer;
 
 void ct_scorer_reserve(ct_scorer *scorer, ct_layout *layout, const ct_batches *batches);
 ct_status ct_scorer_run(const ct_scorer *scorer, const ct_head *head);
+/* The default loss, with what the objective adds to its rows. */
+ct_status ct_scorer_loss(const ct_scorer *scorer, const ct_loss_args *args);
 
 #endif

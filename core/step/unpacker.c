@@ -18,7 +18,7 @@ ct_status ct_unpacker_reserve(ct_unpacker *unpacker, ct_layout *layout) {
         for (int32_t i = 0; i < unit->parameter_count; i++)
             if (unit->parameters[i]->packing)
                 place(unit->parameters[i], &end);
-        if (end && !ct_spec_device_unpacks(layout->spec))
+        if (end && !CT_DEVICE_HAS(layout->spec, unpack_nf4))
             return ct_fail(CT_INVALID,
                            "the run keeps weights in NF4, and its device's plugin lacks "
                            "the slot \"unpack_nf4\"; use a newer one");

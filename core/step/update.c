@@ -17,36 +17,47 @@ static uint64_t rounding_seed(const ct_spec *spec, const ct_parameter *p, int64_
     return seed;
 }
 
-ct_status ct_update_weights(const ct_state_table *state, double norm, double rate, int64_t update) {
+static ct_owned owned_of(const ct_state_table *state, const ct_parameter *p, int64_t step) {
+    const ct_state_entry *master = ct_state_find(state, p, CT_STATE_MASTER);
+    ct_owned owned = {.size = sizeof owned,
+                      .parameter = p,
+                      .count = p->owned.count,
+                      .master = master ? master->data : p->owned_weight,
+                      .rounded = master ? p->owned_weight : NULL,
+                      .gradient = p->owned_gradient,
+                      .seed = rounding_seed(state->layout->spec, p, step)};
+    for (int32_t i = 0; i < p->moments; i++)
+        owned.moments[i] = ct_state_find(state, p, CT_STATE_FIRST_MOMENT + i)->data;
+    return owned;
+}
+
+ct_status ct_update_weights(const ct_state_table *state, const ct_assembly *assembly, double norm,
+                            double rate, int64_t step) {
     const ct_plan *plan = state->plan;
-    const ct_spec *spec = state->layout->spec;
-    const ct_options *options = spec->optimizer;
-    double clip = ct_option_real(options, "clip"), decay = ct_option_real(options, "weight_decay");
-    bool decays_vectors = ct_option_bool(options, "decay_vectors");
-    ct_adamw_args args = {sizeof args,
-                          .dtype = plan->state_dtype,
-                          .rate = rate,
-                          .beta1 = ct_option_real(options, "beta1"),
-                          .beta2 = ct_option_real(options, "beta2"),
-                          .epsilon = ct_option_real(options, "eps"),
-                          .gradient_scale = clip > 0 ? fmin(1, clip / (norm + 1e-6)) : 1,
-                          .step = update};
-    CT_SCOPED ct_adamw_args *each = ct_allocate(plan->parameter_count, sizeof *each);
-    int32_t count = 0;
+    const ct_optimizer *optimizer = &state->layout->optimizer;
+    double clip = ct_option_real(state->layout->spec->optimizer, "clip");
+    CT_SCOPED ct_owned *owned = ct_allocate(plan->parameter_count, sizeof *owned);
+    CT_SCOPED const ct_owned **all = ct_allocate(plan->parameter_count, sizeof *all);
+    CT_SCOPED const ct_owned **assembled = ct_allocate(plan->parameter_count, sizeof *assembled);
+    ct_update first = {.size = sizeof first,
+                       .stream = plan->stream,
+                       .dtype = plan->state_dtype,
+                       .owned = all,
+                       .rate = rate,
+                       .gradient_scale = clip > 0 ? fmin(1, clip / (norm + 1e-6)) : 1,
+                       .step = step};
+    ct_update second = first;
+    second.owned = assembled;
     for (int i = 0; i < plan->parameter_count; i++) {
         const ct_parameter *p = plan->parameters[i];
         if (!ct_state_trains(state, p) || !p->owned.count)
             continue;
-        const ct_state_entry *master = ct_state_find(state, p, CT_STATE_MASTER);
-        args.count = p->owned.count;
-        args.master = master ? master->data : p->owned_weight;
-        args.rounded = master ? p->owned_weight : NULL;
-        args.first_moment = ct_state_find(state, p, CT_STATE_FIRST_MOMENT)->data;
-        args.second_moment = ct_state_find(state, p, CT_STATE_SECOND_MOMENT)->data;
-        args.gradient = p->owned_gradient;
-        args.decay = p->dimensions > 1 || decays_vectors ? decay : 0;
-        args.seed = rounding_seed(spec, p, update);
-        each[count++] = args;
+        owned[i] = owned_of(state, p, step);
+        all[first.count++] = &owned[i];
+        if (p->assembly_flops > 0)
+            assembled[second.count++] = &owned[i];
     }
-    return ct_adamw_many(plan->stream, each, count);
+    CT_TRY(optimizer->ops->update(optimizer->self, &first));
+    CT_TRY(ct_assembly_run(assembly));
+    return second.count ? optimizer->ops->finish(optimizer->self, &second) : CT_OK;
 }

@@ -10,7 +10,7 @@
 #define CT_MANIFEST_NAME "ctrain.json"
 /* Present from the start of a save to its commit, and while a checkpoint is being pruned. */
 #define CT_UNFINISHED_NAME "unfinished"
-/* A checkpoint that holds the whole model has version 1, and one with a `base` version 2. */
+/* A checkpoint with a `base` or an `optimizer` has version 2, and any other version 1. */
 enum { CT_MANIFEST_VERSION = 2, CT_PROGRESS_VERSION = 1 };
 
 /* How far a run has come. */
@@ -32,13 +32,14 @@ typedef struct ct_manifest {
     json_t *layout; /* axis name to size */
     json_t *files;  /* name to {"bytes", "block", "xxh3"}, and "companion" if no format reads it */
     /* What a resume needs beyond the position, with a version of its own; NULL before release 2.
-     * Any of "initial_weights", "data", "decay_start", "precision" and "best" may be absent. */
+     * Any of "initial_weights", "data", "decay_start", "precision", "best" and "reference" may be absent. */
     json_t *progress;
     /* NULL unless frozen weights are left out. They come from "weights", a URL, or else "seed", and
      * have this "checksum". "freeze" has the run's patterns, and "trained" a hash of the names that
      * are here. */
     json_t *base;
     json_t *adapter; /* or NULL: its "plugin", "config", "identity", and the "options" given */
+    const char *optimizer; /* the plugin whose moments it holds; NULL for the default, or none */
     json_t *json;    /* owns the rest, in a manifest that was parsed */
     bool newer;      /* parsing failed because a later version wrote it */
 } ct_manifest;

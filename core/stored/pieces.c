@@ -22,7 +22,7 @@ ct_piece ct_subpiece(const ct_piece *piece, int64_t first, int64_t count) {
     return some;
 }
 
-static int boxes_of(const ct_piece *piece, ct_box boxes[3]) {
+int ct_piece_boxes(const ct_piece *piece, ct_box boxes[CT_MOST_BOXES]) {
     int64_t width = piece->box.columns.count, at = piece->range.first, left = piece->range.count;
     int count = 0;
     while (left > 0) {
@@ -37,10 +37,10 @@ static int boxes_of(const ct_piece *piece, ct_box boxes[3]) {
 }
 
 int ct_piece_overlaps(const ct_piece *a, const ct_piece *b, ct_box overlaps[CT_MOST_OVERLAPS]) {
-    ct_box first[3], second[3];
+    ct_box first[CT_MOST_BOXES], second[CT_MOST_BOXES];
     if (!ct_range_overlap(a->box.rows, b->box.rows).count)
         return 0;
-    int firsts = boxes_of(a, first), seconds = boxes_of(b, second), count = 0;
+    int firsts = ct_piece_boxes(a, first), seconds = ct_piece_boxes(b, second), count = 0;
     for (int i = 0; i < firsts; i++)
         for (int j = 0; j < seconds; j++) {
             ct_box both = {ct_range_overlap(first[i].rows, second[j].rows),

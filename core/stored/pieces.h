@@ -26,7 +26,8 @@ static inline int64_t ct_piece_bytes(const ct_piece *piece) {
 }
 
 /* A piece is at most three boxes: the end of a row, whole rows, and the start of a row. */
-enum { CT_MOST_OVERLAPS = 3 * 3 };
+enum { CT_MOST_BOXES = 3, CT_MOST_OVERLAPS = CT_MOST_BOXES * CT_MOST_BOXES };
+int ct_piece_boxes(const ct_piece *piece, ct_box boxes[CT_MOST_BOXES]);
 int ct_piece_overlaps(const ct_piece *a, const ct_piece *b, ct_box overlaps[CT_MOST_OVERLAPS]);
 
 /* Reads elements of a piece, counted from its start, in its own type. */

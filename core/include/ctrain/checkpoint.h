@@ -77,7 +77,7 @@ typedef struct ct_save {
      * used. */
     const ct_plan *plan;
     ct_dtype weight_dtype, moment_dtype;
-    int32_t states;           /* 1 for weights alone, or 3 */
+    int32_t states;           /* 1 for weights alone, or 3; see ct_save_has */
     const char *model_config; /* the core writes it as config.json, beside the tokenizer's files */
     const ct_piece *pieces;   /* for `write`: what `assign` chose, in its order */
     int64_t piece_count;
@@ -92,6 +92,9 @@ typedef struct ct_save {
     const char *base; /* the path or URL of the weights that the save leaves out, or NULL */
 } ct_save;
 
+/* Since release 2. False for a moment that the optimizer does not keep for this parameter. A format
+ * may leave that out; one that writes it gets zeros. */
+bool ct_save_has(const ct_save *save, const ct_parameter *parameter, ct_state state);
 /* A piece of a parameter, with the save's type for that state. */
 ct_piece ct_save_piece(const ct_save *save, const ct_parameter *parameter, ct_state state,
                        ct_box box, ct_range range);

@@ -12,6 +12,7 @@
 CT_BEGIN_DECLARATIONS
 
 #define CT_MAX_AXES 8
+#define CT_MOST_MOMENTS 2
 
 /* One [parallel.NAME] section. */
 typedef struct ct_axis {
@@ -117,6 +118,11 @@ typedef struct ct_parameter {
     /* A packed weight is ct_parameter_extent elements of no meaning, and `owned` counts those. But
      * while its unit runs, `weight` is the box as usual. */
     ct_packing packing;
+
+    /* Declared by the optimizer, in a plan for training; see optimizer.h. */
+    int32_t moments; /* arrays of state beside the weights, up to CT_MOST_MOMENTS */
+    /* Above 0: its update needs the whole matrix on one rank, for about this much arithmetic. */
+    double assembly_flops;
 } ct_parameter;
 
 /* The embedding, a block, or the head with the loss. A run of them on one rank is a chunk. */

@@ -21,6 +21,8 @@ typedef enum ct_kind {
     CT_KIND_STORAGE = 8,    /* storage.h     [storage.SCHEME] */
     CT_KIND_LOG = 9,        /* log.h         [log] */
     CT_KIND_ADAPTER = 10,   /* adapter.h     [adapter] */
+    CT_KIND_OPTIMIZER = 11, /* optimizer.h   [optimizer] */
+    CT_KIND_OBJECTIVE = 12, /* objective.h   [objective] */
 } ct_kind;
 
 typedef enum ct_option_type {

@@ -31,10 +31,12 @@ static bool is_member(const ct_plan *plan, const ct_unit *unit, const ct_paramet
     return true;
 }
 
-static int64_t flat_length(const ct_plan *plan, const ct_unit *unit) {
+/* A moment's vector leaves out the parameters that lack it. */
+static int64_t flat_length(const ct_save *save, const ct_unit *unit, ct_state state) {
     int64_t length = 0;
     for (int32_t i = 0; i < unit->parameter_count; i++)
-        if (is_member(plan, unit, unit->parameters[i]))
+        if (is_member(save->plan, unit, unit->parameters[i]) &&
+            ct_save_has(save, unit->parameters[i], state))
             length += ct_box_count(unit->parameters[i]->box);
     return length;
 }
@@ -42,11 +44,11 @@ static int64_t flat_length(const ct_plan *plan, const ct_unit *unit) {
 static void assign_unit(const ct_save *save, const ct_unit *unit, ct_state state,
                         ct_piece_sink emit, void *context) {
     place shard = place_on(save->plan, true);
-    ct_range share = ct_share(flat_length(save->plan, unit), shard.count, shard.index);
+    ct_range share = ct_share(flat_length(save, unit, state), shard.count, shard.index);
     int64_t start = 0;
     for (int32_t i = 0; i < unit->parameter_count; i++) {
         const ct_parameter *parameter = unit->parameters[i];
-        if (!is_member(save->plan, unit, parameter))
+        if (!is_member(save->plan, unit, parameter) || !ct_save_has(save, parameter, state))
             continue;
         ct_range range = ct_range_overlap(share, (ct_range){start, ct_box_count(parameter->box)});
         range.first -= start;
@@ -77,14 +79,15 @@ static safetensors_entry unit_entry(const ct_save *save, const ct_unit *unit, ct
         .name = ct_format("%s/%s", unit->name, ct_state_name(state)),
         .dtype = state == CT_WEIGHT ? save->weight_dtype : save->moment_dtype,
         .dimensions = 1,
-        .shape = {ct_divide_up(flat_length(save->plan, unit), place_on(save->plan, true).count)},
+        .shape = {ct_divide_up(flat_length(save, unit, state), place_on(save->plan, true).count)},
         .pieces = {first_piece, 0}};
     assign_unit(save, unit, state, count_piece, &entry.pieces.count);
     return entry;
 }
 
-/* What FSDP's shard metadata holds: enough to undo the cut without the table of pieces. */
-static json_t *unit_json(const ct_plan *plan, const ct_unit *unit) {
+/* What FSDP's shard metadata holds: enough to undo the weights' cut without the table of pieces. */
+static json_t *unit_json(const ct_save *save, const ct_unit *unit) {
+    const ct_plan *plan = save->plan;
     json_t *parameters = json_array();
     for (int32_t i = 0; i < unit->parameter_count; i++) {
         const ct_parameter *parameter = unit->parameters[i];
@@ -97,7 +100,7 @@ static json_t *unit_json(const ct_plan *plan, const ct_unit *unit) {
                                         (json_int_t)columns.first, (json_int_t)columns.count));
     }
     place shard = place_on(plan, true);
-    int64_t length = flat_length(plan, unit);
+    int64_t length = flat_length(save, unit, CT_WEIGHT);
     json_int_t padding =
         ct_divide_up(length, shard.count) - ct_share(length, shard.count, shard.index).count;
     return json_pack("{ss so sI}", "name", unit->name, "parameters", parameters, "padding",
@@ -110,10 +113,12 @@ static ct_status flat_write(const ct_save *save) {
     int64_t count = 0, next_piece = 0;
     json_t *units = json_array();
     for (int32_t i = 0; i < plan->unit_count; i++) {
-        if (flat_length(plan, plan->units[i]) == 0)
+        if (flat_length(save, plan->units[i], CT_WEIGHT) == 0)
             continue;
-        json_array_append_new(units, unit_json(plan, plan->units[i]));
+        json_array_append_new(units, unit_json(save, plan->units[i]));
         for (ct_state state = CT_WEIGHT; (int32_t)state < save->states; state++) {
+            if (flat_length(save, plan->units[i], state) == 0)
+                continue;
             CT_APPEND(entries, count, unit_entry(save, plan->units[i], state, next_piece));
             next_piece += entries[count - 1].pieces.count;
         }

@@ -8,13 +8,18 @@
 typedef struct shard {
     ct_state state;
     int32_t number, of;  /* from 1, among that state's files */
-    ct_range parameters; /* of plan->parameters */
+    ct_range parameters; /* of plan->parameters; those that lack the state are left out */
+    int64_t tensors;
 } shard;
 
 static ct_piece whole_piece(const ct_save *save, int64_t index, ct_state state) {
     const ct_parameter *parameter = save->plan->parameters[index];
     ct_box box = {{0, parameter->rows}, {0, parameter->columns}};
     return ct_save_piece(save, parameter, state, box, (ct_range){0, ct_box_count(box)});
+}
+
+static bool is_saved(const ct_save *save, int64_t index, ct_state state) {
+    return ct_save_has(save, save->plan->parameters[index], state);
 }
 
 static int64_t piece_bytes(ct_piece piece) {
@@ -30,13 +35,17 @@ static shard *cut_shards(const ct_save *save, int64_t *count) {
         int32_t files = 0;
         int64_t filled = 0;
         for (int32_t i = 0; i < save->plan->parameter_count; i++) {
+            if (!is_saved(save, i, state))
+                continue;
             int64_t bytes = piece_bytes(whole_piece(save, i, state));
-            if (i == 0 || filled + bytes > limit) {
+            if (files == 0 || filled + bytes > limit) {
                 files++;
                 CT_APPEND(shards, *count, (shard){state, files, 0, {i, 0}});
                 filled = 0;
             }
-            shards[*count - 1].parameters.count++;
+            shard *file = &shards[*count - 1];
+            file->parameters.count = i + 1 - file->parameters.first;
+            file->tensors++;
             filled += bytes;
         }
         for (int64_t i = *count - files; i < *count; i++)
@@ -65,15 +74,17 @@ ct_status hf_assign(const ct_save *save, ct_piece_sink emit, void *context) {
         if (!is_mine(save->plan, i, count))
             continue;
         for (int64_t j = 0; j < shards[i].parameters.count; j++) {
-            ct_piece piece = whole_piece(save, shards[i].parameters.first + j, shards[i].state);
-            emit(context, &piece);
+            int64_t index = shards[i].parameters.first + j;
+            ct_piece piece = whole_piece(save, index, shards[i].state);
+            if (is_saved(save, index, piece.state))
+                emit(context, &piece);
         }
     }
     return CT_OK;
 }
 
 static ct_status write_shard(const ct_save *save, const shard *file, int64_t first_piece) {
-    int64_t count = file->parameters.count;
+    int64_t count = file->tensors;
     CT_SCOPED safetensors_entry *entries = ct_allocate(count, sizeof *entries);
     for (int64_t i = 0; i < count; i++) {
         const ct_piece *piece = &save->pieces[first_piece + i];
@@ -119,7 +130,7 @@ ct_status hf_write(const ct_save *save) {
         if (!is_mine(save->plan, i, count))
             continue;
         CT_TRY(write_shard(save, &shards[i], next_piece));
-        next_piece += shards[i].parameters.count;
+        next_piece += shards[i].tensors;
     }
     if (save->plan->rank == 0 && count > 0 && shards[0].of > 1)
         return write_index(save, shards);
