@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { SEQUENCE = 128, GUARD = 16, PROBES = 48, UNWRITTEN = -7777 };
+enum { MOST_DOCUMENTS = 8, ROOM = MOST_DOCUMENTS * SEQUENCE + GUARD };
 
 typedef struct opened_data {
     const ct_data_ops *ops;
@@ -21,8 +22,8 @@ typedef struct opened_data {
 
 typedef struct read_sample {
     int64_t length, scored;
-    int32_t inputs[SEQUENCE + GUARD], targets[SEQUENCE + GUARD];
-    bool restarts[SEQUENCE + GUARD];
+    int32_t inputs[ROOM], targets[ROOM];
+    bool restarts[ROOM];
 } read_sample;
 
 static void close_data(opened_data *data) {
@@ -48,7 +49,7 @@ static bool has_settings(const conformance_subject *subject) {
     return subject->settings && subject->settings[0];
 }
 
-static const char *const offers[] = {"shard.bin", "samples.jsonl", "text.txt"};
+static const char *const offers[] = {"shard.bin", "samples.jsonl", "text.txt", "pairs.jsonl"};
 
 static ct_status write_offer(const char *path, int offer) {
     enum { HEADER = 256, PAIRS = 1024 };
@@ -61,8 +62,11 @@ static ct_status write_offer(const char *path, int offer) {
     }
     static const char lines[] = "{\"input_ids\": [5, 9, 7], \"labels\": [-100, -100, 7]}\n"
                                 "{\"input_ids\": [4, 8], \"labels\": [4, 8]}\n";
-    const void *contents[] = {llmc, lines, text};
-    const int64_t sizes[] = {sizeof llmc, sizeof lines - 1, sizeof text};
+    static const char pairs[] =
+        "{\"prompt_ids\": [5, 9], \"chosen_ids\": [7], \"rejected_ids\": [3, 2]}\n"
+        "{\"prompt_ids\": [4], \"chosen_ids\": [6, 8], \"rejected_ids\": [1]}\n";
+    const void *contents[] = {llmc, lines, text, pairs};
+    const int64_t sizes[] = {sizeof llmc, sizeof lines - 1, sizeof text, sizeof pairs - 1};
     return ct_storage_write(path, contents[offer], sizes[offer]);
 }
 
@@ -79,8 +83,16 @@ static ct_status open_with(const conformance_subject *subject, int64_t vocabular
     return status;
 }
 
+static int64_t documents_of(const ct_data_ops *ops) {
+    return CT_HAS(ops, documents) ? ct_max(1, ops->documents) : 1;
+}
+
 /* Skips the case if there are no settings, and the plugin takes none of the offers. */
 static ct_status open_data(const conformance_subject *subject, opened_data *data) {
+    const ct_data_ops *ops = subject->plugin->ops;
+    if (documents_of(ops) > MOST_DOCUMENTS)
+        return ct_fail(CONFORMANCE_SKIPPED, "its samples have over %d documents", MOST_DOCUMENTS);
+    REQUIRE(documents_of(ops) == 1 || ops->measure, "samples of several documents need a measure");
     ct_status status = open_with(subject, INT32_MAX, false, data);
     if (status == CT_INVALID && !has_settings(subject))
         return ct_fail_in(CONFORMANCE_SKIPPED, "it needs options that name some data (use --set)");
@@ -96,13 +108,14 @@ static ct_status read_probe(const opened_data *data, int probe, read_sample *sam
     int64_t index = probe_index(data, probe);
     memset(sample, 0, sizeof *sample);
     sample->length = sample->scored = SEQUENCE;
-    for (int i = 0; i < SEQUENCE + GUARD; i++)
+    for (int i = 0; i < ROOM; i++)
         sample->inputs[i] = sample->targets[i] = UNWRITTEN;
     if (data->ops->measure)
         data->ops->measure(data->self, index, &sample->length, &sample->scored);
-    REQUIRE(sample->length >= 1 && sample->length <= SEQUENCE,
-            "sample %" PRId64 " measures %" PRId64 ", outside 1 to %d", index, sample->length,
-            SEQUENCE);
+    int64_t most = documents_of(data->ops) * SEQUENCE;
+    REQUIRE(sample->length >= 1 && sample->length <= most,
+            "sample %" PRId64 " measures %" PRId64 ", outside 1 to %" PRId64, index, sample->length,
+            most);
     return data->ops->read(data->self, index,
                            CT_ARGS(ct_sample, .inputs = sample->inputs, .targets = sample->targets,
                                    .restarts = sample->restarts));
@@ -116,7 +129,7 @@ static ct_status check_sample(const read_sample *sample) {
                 "target %d is neither a token nor CT_NO_TARGET", i);
         scored += sample->targets[i] != CT_NO_TARGET;
     }
-    for (int i = (int)sample->length; i < SEQUENCE + GUARD; i++)
+    for (int i = (int)sample->length; i < ROOM; i++)
         REQUIRE(sample->inputs[i] == UNWRITTEN && sample->targets[i] == UNWRITTEN &&
                     !sample->restarts[i],
                 "position %d was written, past the length of %" PRId64, i, sample->length);
@@ -125,12 +138,28 @@ static ct_status check_sample(const read_sample *sample) {
     return CT_OK;
 }
 
+static ct_status check_documents(const read_sample *sample, int64_t documents) {
+    int64_t count = 1;
+    for (int i = 1, start = 0; i < sample->length; i++) {
+        if (sample->restarts[i]) {
+            count++;
+            start = i;
+        }
+        REQUIRE(i - start < SEQUENCE, "document %" PRId64 " has over %d positions", count,
+                SEQUENCE);
+    }
+    REQUIRE(documents == 1 || count == documents,
+            "it has %" PRId64 " documents, and the plugin declares %" PRId64, count, documents);
+    return CT_OK;
+}
+
 static ct_status check_samples(const opened_data *data) {
     REQUIRE(data->info.samples >= 1, "open succeeded with %" PRId64 " samples", data->info.samples);
     REQUIRE(data->info.description && *data->info.description, "open gave no description");
     for (int probe = 0; probe < PROBES; probe++) {
         read_sample sample;
-        if (read_probe(data, probe, &sample) != CT_OK || check_sample(&sample) != CT_OK)
+        if (read_probe(data, probe, &sample) != CT_OK || check_sample(&sample) != CT_OK ||
+            check_documents(&sample, documents_of(data->ops)) != CT_OK)
             return ct_fail_in(CT_FAILED, "sample %" PRId64, probe_index(data, probe));
     }
     return CT_OK;

@@ -10,6 +10,7 @@ include lib/pipeline/Makefile.inc
 include lib/record/Makefile.inc
 include lib/provenance/Makefile.inc
 include lib/safetensors/Makefile.inc
+include lib/samples/Makefile.inc
 include lib/tokenizer/Makefile.inc
 include lib/watch/Makefile.inc
 include lib/weight_map/Makefile.inc

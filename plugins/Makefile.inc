@@ -12,6 +12,7 @@ include plugins/ckpt/torch/Makefile.inc
 include plugins/comm/mpi/Makefile.inc
 include plugins/comm/nccl/Makefile.inc
 include plugins/comm/shm/Makefile.inc
+include plugins/data/preference/Makefile.inc
 include plugins/data/sft/Makefile.inc
 include plugins/data/text/Makefile.inc
 include plugins/data/tokens/Makefile.inc

@@ -67,6 +67,29 @@ static json_t *token_array(const int32_t *tokens, int64_t length) {
     return array;
 }
 
+static json_t *describe_document(const preview *p, const ct_sample *whole, int64_t start,
+                                 int64_t end) {
+    ct_sample part = {sizeof part, whole->inputs + start, whole->targets + start,
+                      whole->restarts + start};
+    int64_t length = end - start, scored = 0;
+    for (int64_t t = 0; t < length; t++)
+        scored += part.targets[t] != CT_NO_TARGET;
+    CT_SCOPED char *text = marked_text(p->tokenizer, &part, length);
+    return json_pack("{sI sI ss}", "tokens", (json_int_t)length, "scored", (json_int_t)scored,
+                     "text", text);
+}
+
+static json_t *describe_documents(const preview *p, const ct_sample *sample, int64_t length) {
+    json_t *documents = json_array();
+    for (int64_t start = 0, end = 1; end <= length; end++) {
+        if (end == length || sample->restarts[end]) {
+            json_array_append_new(documents, describe_document(p, sample, start, end));
+            start = end;
+        }
+    }
+    return documents;
+}
+
 static ct_status add_sample(const preview *p, ct_pick pick, json_t *shown) {
     const ct_dataset *data = &p->walk.data;
     int64_t length, scored;
@@ -81,11 +104,14 @@ static ct_status add_sample(const preview *p, ct_pick pick, json_t *shown) {
         if (restarts[t])
             json_array_append_new(starts, json_integer(t));
     const ct_dataset_source *source = &data->sources[pick.source];
-    json_array_append_new(
-        shown, json_pack("{ss sI sI ss so so so}", "source", source->label, "index",
-                         (json_int_t)(pick.sample - source->first), "scored", (json_int_t)scored,
-                         "text", text, "inputs", token_array(sample.inputs, length), "targets",
-                         token_array(sample.targets, length), "restarts", starts));
+    json_t *item =
+        json_pack("{ss sI sI ss so so so}", "source", source->label, "index",
+                  (json_int_t)(pick.sample - source->first), "scored", (json_int_t)scored, "text",
+                  text, "inputs", token_array(sample.inputs, length), "targets",
+                  token_array(sample.targets, length), "restarts", starts);
+    if (data->ops->documents > 1)
+        json_object_set_new(item, "documents", describe_documents(p, &sample, length));
+    json_array_append_new(shown, item);
     return CT_OK;
 }
 
@@ -115,15 +141,37 @@ static void print_counts(const json_t *counts) {
            count_in(counts, "tokens"), count_in(counts, "scored"));
 }
 
+/* Two documents are a preference pair, with the chosen one first. */
+static void print_documents(const json_t *documents) {
+    size_t i;
+    json_t *document;
+    json_array_foreach (documents, i, document) {
+        if (json_array_size(documents) == 2)
+            printf("- %s", i == 0 ? "chosen" : "rejected");
+        else
+            printf("- document %zu", i + 1);
+        printf(": %lld tokens, %lld scored\n%s\n", count_in(document, "tokens"),
+               count_in(document, "scored"), text_in(document, "text"));
+    }
+}
+
+static void print_sample(const json_t *item) {
+    printf("--- sample %lld of %s: %zu tokens, %lld scored\n", count_in(item, "index") + 1,
+           text_in(item, "source"), json_array_size(json_object_get(item, "inputs")),
+           count_in(item, "scored"));
+    if (json_object_get(item, "documents"))
+        print_documents(json_object_get(item, "documents"));
+    else
+        puts(text_in(item, "text"));
+    putchar('\n');
+}
+
 static void print_text(const json_t *report) {
     const json_t *sources = json_object_get(report, "sources");
     size_t i;
     json_t *item;
     json_array_foreach (json_object_get(report, "shown"), i, item) {
-        printf("--- sample %lld of %s: %zu tokens, %lld scored\n%s\n\n",
-               count_in(item, "index") + 1, text_in(item, "source"),
-               json_array_size(json_object_get(item, "inputs")), count_in(item, "scored"),
-               text_in(item, "text"));
+        print_sample(item);
     }
     puts("Scored tokens are between " MARK_OPEN " and " MARK_CLOSE
          ", and attention restarts at " MARK_RESTART ".");

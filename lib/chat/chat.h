@@ -59,7 +59,7 @@ typedef enum chat_finding {
 
 /* A field that a finding is about. */
 typedef struct chat_key {
-    uint32_t finding;
+    uint64_t finding;
     char name[60]; /* cut to fit */
 } chat_key;
 
@@ -68,17 +68,23 @@ enum { CHAT_MOST_KEYS = 16 };
 /* Start one as {0}, use it for many chats, and free its two lists. */
 typedef struct chat_sample {
     token_list ids, labels; /* a label is the token itself, or CT_NO_TARGET */
-    uint32_t findings;
+    uint64_t findings;
     chat_key keys[CHAT_MOST_KEYS];
     int key_count;
 } chat_sample;
 
 /* Adds a finding, and its key if that is new and there is room. */
-void chat_sample_report(chat_sample *sample, uint32_t finding, const char *key);
+void chat_sample_report(chat_sample *sample, uint64_t finding, const char *key);
 
 /* Replaces the sample's tokens and labels, and adds to its findings. */
 ct_status chat_encode(const chat_template *chat, token_encoder *encoder, const chat_input *input,
                       const chat_scoring *scoring, chat_sample *sample);
+/* For a chat whose first `prompt_count` messages are a prompt. Replaces the sample's tokens, gives
+ * it no labels, and adds to its findings. Appends to `prompt` the tokens that a reply would be
+ * generated from, which with some templates are not how the sample starts. */
+ct_status chat_encode_with_prompt(const chat_template *chat, token_encoder *encoder,
+                                  const chat_input *input, size_t prompt_count, chat_sample *sample,
+                                  token_list *prompt);
 
 /* The messages of these two lack a subject: "must be a JSON object". */
 ct_status chat_check_arguments(const json_t *arguments);

@@ -111,7 +111,7 @@ static ct_status refuse_ignored_calls(const transcript *whole) {
     return CT_OK;
 }
 
-void chat_sample_report(chat_sample *sample, uint32_t finding, const char *key) {
+void chat_sample_report(chat_sample *sample, uint64_t finding, const char *key) {
     sample->findings |= finding;
     if (!key || sample->key_count == CHAT_MOST_KEYS)
         return;
@@ -134,10 +134,21 @@ static void review(const transcript *whole, chat_sample *sample) {
             chat_sample_report(sample, CHAT_UNREAD_ARGUMENT, json_object_iter_key(at));
 }
 
-static ct_status encode(const transcript *whole, token_encoder *encoder,
-                        const chat_scoring *scoring, chat_sample *sample) {
+/* Empties the sample, and adds to its findings. Free the transcript even after a failure. */
+static ct_status transcribe(const chat_template *chat, const chat_input *input, chat_sample *sample,
+                            transcript *whole) {
+    *whole = (transcript){0};
+    sample->ids.count = sample->labels.count = 0;
+    if (input->tools && chat->tool_use_fault)
+        return ct_fail(CT_INVALID, "%s", chat->tool_use_fault);
+    CT_TRY(transcript_make(input->tools && chat->tool_use ? chat->tool_use : chat, input, whole));
     CT_TRY(refuse_ignored_calls(whole));
     review(whole, sample);
+    return CT_OK;
+}
+
+static ct_status encode(const transcript *whole, token_encoder *encoder,
+                        const chat_scoring *scoring, chat_sample *sample) {
     stretch_list list = {0};
     ct_status status = add_replies(whole, scoring, &list);
     add_other_messages(whole, scoring, &list);
@@ -151,14 +162,39 @@ static ct_status encode(const transcript *whole, token_encoder *encoder,
 
 ct_status chat_encode(const chat_template *chat, token_encoder *encoder, const chat_input *input,
                       const chat_scoring *scoring, chat_sample *sample) {
-    sample->ids.count = sample->labels.count = 0;
-    if (input->tools && chat->tool_use_fault)
-        return ct_fail(CT_INVALID, "%s", chat->tool_use_fault);
     transcript whole;
-    ct_status status =
-        transcript_make(input->tools && chat->tool_use ? chat->tool_use : chat, input, &whole);
+    ct_status status = transcribe(chat, input, sample, &whole);
     if (status == CT_OK)
         status = encode(&whole, encoder, scoring, sample);
+    transcript_free(&whole);
+    return status;
+}
+
+/* The transcript's own messages have their calls in the form that the template prints. */
+static ct_status encode_prompt(const transcript *whole, token_encoder *encoder, size_t count,
+                               token_list *tokens) {
+    json_auto_t *messages = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append(messages, transcript_message(whole, (int64_t)i));
+    chat_input input = whole->input;
+    input.messages = messages;
+    text_buffer text = {0};
+    ct_status status = chat_print(whole->chat, &input, true, NULL, &text);
+    if (status == CT_OK)
+        status = token_encoder_run(encoder, text.bytes, text.length, 0, tokens);
+    free(text.bytes);
+    return status;
+}
+
+ct_status chat_encode_with_prompt(const chat_template *chat, token_encoder *encoder,
+                                  const chat_input *input, size_t prompt_count, chat_sample *sample,
+                                  token_list *prompt) {
+    transcript whole;
+    ct_status status = transcribe(chat, input, sample, &whole);
+    if (status == CT_OK)
+        status = token_encoder_run(encoder, whole.text.bytes, whole.text.length, 0, &sample->ids);
+    if (status == CT_OK)
+        status = encode_prompt(&whole, encoder, prompt_count, prompt);
     transcript_free(&whole);
     return status;
 }

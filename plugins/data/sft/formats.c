@@ -102,16 +102,9 @@ char *format_rules_describe(const format_rules *rules) {
 /* ---- A line ---- */
 
 const char *format_chat_key(const format_rules *rules, const json_t *line) {
-    static const char *const usual[] = {"messages", "conversations", "conversation"};
     if (rules->field || json_object_get(rules->columns, "messages"))
         return rules->field ? rules->field : "messages";
-    for (int i = 0; i < CT_COUNT(usual); i++)
-        if (has_substance(json_object_get(line, usual[i])))
-            return usual[i];
-    for (int i = 0; i < CT_COUNT(usual); i++)
-        if (json_object_get(line, usual[i]))
-            return usual[i];
-    return NULL;
+    return chat_line_key(line);
 }
 
 /* The key of a column that the format needs, or NULL past the last. */
@@ -194,9 +187,16 @@ static void report_beside_text(json_t *line, chat_sample *sample) {
     }
 }
 
+ct_status format_refuse_pair(void) {
+    return ct_fail(CT_INVALID, "the lines have \"chosen\" and \"rejected\" replies, so they are "
+                               "preference pairs; " PAIRS_WAY_OUT);
+}
+
 static ct_status refuse(const format_rules *rules, const char *missing, json_t *given) {
     CT_SCOPED char *keys = record_keys(given);
     const char *renamed = json_string_value(json_object_get(rules->columns, missing));
+    if (!renamed && !rules->field && line_is_pair(given))
+        return format_refuse_pair();
     if (missing)
         return ct_fail(CT_INVALID, "no field \"%s\" among %s%s", renamed ? renamed : missing, keys,
                        renamed || rules->field ? "" : "; name another with [data] columns");
@@ -217,12 +217,13 @@ ct_status format_find(const format_rules *rules, json_t *line, json_t *given, ch
     if (found.missing)
         return refuse(rules, found.missing, given);
     if (found.null) {
-        const char *renamed = json_string_value(json_object_get(rules->columns, found.null));
-        chat_sample_report(sample, LINE_NULL_COLUMN, renamed ? renamed : found.null);
+        chat_sample_report(sample, LINE_NULL_COLUMN, columns_name(rules->columns, found.null));
     } else if (rules->format == FORMAT_AUTO) {
         report_rivals(rules, line, *format, sample);
         if (*format == FORMAT_TEXT)
             report_beside_text(line, sample);
+        if (line_is_pair(line) && !rules->columns)
+            sample->findings |= PAIR_UNUSED;
     }
     return CT_OK;
 }

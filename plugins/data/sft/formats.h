@@ -2,7 +2,7 @@
 #ifndef SFT_FORMATS_H
 #define SFT_FORMATS_H
 
-#include "plugins/data/sft/findings.h"
+#include "lib/samples/columns.h"
 
 /* A line that fits several has the first. */
 typedef enum line_format {
@@ -22,8 +22,6 @@ typedef struct format_rules {
     json_t *columns;   /* the data's name for each of our columns that has another; or NULL */
 } format_rules;
 
-/* ---- formats.c ---- */
-
 /* Free the rules even after a failure. */
 ct_status format_rules_read(const ct_options *options, format_rules *rules);
 void format_rules_free(format_rules *rules);
@@ -34,18 +32,9 @@ char *format_rules_describe(const format_rules *rules);
  * line with a null where it needs a value gets LINE_NULL_COLUMN, and is to be dropped. */
 ct_status format_find(const format_rules *rules, json_t *line, json_t *given, chat_sample *sample,
                       line_format *format);
+/* Always fails: says which plugin reads preference pairs. */
+ct_status format_refuse_pair(void);
 /* The key of the line's chat, or NULL. */
 const char *format_chat_key(const format_rules *rules, const json_t *line);
-
-/* ---- columns.c ---- */
-
-/* Reads the option `columns`. `*columns` stays NULL if it names none. */
-ct_status columns_read(const ct_options *options, json_t **columns);
-/* A new reference to the line, with our names for its columns. */
-json_t *columns_rename(json_t *columns, json_t *given);
-/* A line may lack an optional column, so only all the lines together can show that it is missing.
- * The first of these reports a line's columns, and the second looks at their tally. */
-void columns_report(json_t *columns, json_t *given, chat_sample *sample);
-ct_status columns_check(json_t *columns, const json_t *tally, const char *source);
 
 #endif

@@ -1,196 +1,56 @@
 /* Supervised fine-tuning: one sample for each line, of any length up to seq_len. */
-#include "lib/dataset/changes.h"
-#include "lib/ingest/cache.h"
-#include "lib/ingest/choice.h"
-#include "plugins/data/sft/piped.h"
-#include "plugins/data/sft/source.h"
+#include "lib/samples/set.h"
+#include "plugins/data/sft/lines.h"
 
-typedef struct sft {
-    sample_source *sources;
-    ct_data_source *listed; /* the same, as the core sees them */
-    int source_count;
-    kept_sample *samples; /* source after source */
-    int64_t count;
-    char *description, *tokenizer, *changes;
-} sft;
-
-/* With weights each entry is a source, and without them all are one. */
-static ct_status open_sources(sft *self, const source_request *request, const path_list *paths) {
-    int count = paths->entries[0].weight > 0 ? paths->count : 1, each = paths->count / count;
-    self->sources = ct_allocate(count, sizeof *self->sources);
-    self->listed = ct_allocate(count, sizeof *self->listed);
-    for (int i = 0; i < count; i++) {
-        self->source_count++;
-        CT_TRY(source_open(request, &(path_list){&paths->entries[i], each}, &self->sources[i]));
-        self->listed[i] = self->sources[i].listed;
-    }
+static ct_status read_settings(const ct_options *options, sample_rules *rules) {
+    sft_settings *settings = rules->settings = ct_allocate(1, sizeof *settings);
+    settings->loss = ct_option_is(options, "loss", "all")          ? LOSS_ALL
+                     : ct_option_is(options, "loss", "last_reply") ? LOSS_LAST_REPLY
+                                                                   : LOSS_REPLIES;
+    CT_TRY(format_rules_read(options, &settings->formats));
+    CT_SCOPED char *formats = format_rules_describe(&settings->formats);
+    rules->columns = settings->formats.columns;
+    rules->settings_summary = ct_format("%d %s", settings->loss, formats);
     return CT_OK;
 }
 
-static void gather(sft *self) {
-    int64_t total = 0, tokens = 0, scored = 0;
-    uint32_t changes = 0;
-    for (int i = 0; i < self->source_count; i++)
-        total += self->sources[i].count;
-    self->samples = ct_allocate(total, sizeof *self->samples);
-    for (int i = 0; i < self->source_count; i++) {
-        sample_source *source = &self->sources[i];
-        memcpy(self->samples + self->count, source->samples, source->count * sizeof *self->samples);
-        free(source->samples);
-        source->samples = NULL;
-        self->count += source->count;
-        tokens += source->listed.tokens;
-        scored += source->scored;
-        changes |= source->changes;
-    }
-    self->changes = changes_describe(changes);
-    self->description =
-        ct_format("%s tokens, %.0f%% of them scored", ct_figure_count((double)tokens).text,
-                  100.0 * (double)scored / (double)tokens);
+static void free_settings(sample_rules *rules) {
+    sft_settings *settings = rules->settings;
+    format_rules_free(&settings->formats);
+    free(settings);
 }
 
-static ct_status load_paths(sft *self, source_request *request, const path_list *paths) {
-    sample_rules rules;
-    request->rules = &rules;
-    ct_status status = sample_rules_open(request->options, request->setup, &rules);
-    if (status == CT_OK)
-        status = tokenizer_check_rows(rules.tokenizer, request->setup);
-    if (status == CT_OK)
-        status = sample_rules_publish(&rules, request->setup, &self->tokenizer);
-    status = selection_blame(request->options, request->chosen.key, status);
-    if (status == CT_OK)
-        status = open_sources(self, request, paths);
-    sample_rules_close(&rules);
-    request->rules = NULL;
-    return status;
+static int64_t count_words(const sample_header *sample) {
+    return HEADER_WORDS + 2 * (int64_t)sample->length;
 }
 
-static int count_piped(const ct_options *options, const char *key) {
-    path_list paths;
-    int count = 0;
-    path_list_read(options, key, &paths);
-    for (int i = 0; i < paths.count; i++)
-        count += piped_is_named(paths.entries[i].pattern);
-    path_list_free(&paths);
-    return count;
-}
-
-static ct_status load(sft *self, const ct_options *options, const ct_data_setup *setup,
-                      bool can_mix) {
-    source_request request = {.options = options, .setup = setup};
-    CT_TRY(selection_read(options, setup, &request.chosen));
-    if (request.chosen.separate && count_piped(options, "validation") &&
-        count_piped(options, "path"))
-        return ct_option_fail(options, "validation",
-                              "is " PIPED_NAME ", as path is; use validation_split");
-    selection_warn_of_overlap(options, &request.chosen);
-    path_list paths;
-    CT_TRY(path_list_read(options, request.chosen.key, &paths));
-    ct_status status = paths.entries[0].weight > 0 && !can_mix
-                           ? ct_option_fail(options, request.chosen.key,
-                                            "has weights, which need a later release of ctrain")
-                           : load_paths(self, &request, &paths);
-    path_list_free(&paths);
-    return status;
-}
-
-static void close_sft(void *handle) {
-    sft *self = handle;
-    for (int i = 0; i < self->source_count; i++)
-        source_close(&self->sources[i]);
-    free(self->sources);
-    free(self->listed);
-    free(self->tokenizer);
-    free(self->samples);
-    free(self->description);
-    free(self->changes);
-    free(self);
-}
+static const sample_kind sft_kind = {.name = "sft",
+                                     .read_settings = read_settings,
+                                     .free_settings = free_settings,
+                                     .convert = sft_convert,
+                                     .words = count_words,
+                                     .fit_lengths = sft_fit_lengths};
 
 static ct_status open_sft(const ct_options *options, const ct_data_setup *setup, ct_data_info *info,
                           void **handle) {
-    sft *self = ct_allocate(1, sizeof *self);
-    ct_status status = load(self, options, setup, CT_HAS(info, dropped));
-    if (status != CT_OK) {
-        close_sft(self);
-        return status;
-    }
-    gather(self);
-    info->samples = self->count;
-    info->description = self->description;
-    info->tokenizer = self->tokenizer;
-    if (CT_HAS(info, dropped)) {
-        info->sources = self->listed;
-        info->source_count = self->source_count;
-        info->dropped = 0;
-        for (int i = 0; i < self->source_count; i++)
-            info->dropped += self->sources[i].dropped;
-    }
-    if (CT_HAS(info, unlike_release_1))
-        info->unlike_release_1 = self->changes;
-    *handle = self;
-    return CT_OK;
-}
-
-/* Converts the lines as `open` will, which then finds large inputs in the cache, and reports any
- * fault that this meets. */
-static void try_converting(source_request *request, const char *key) {
-    request->chosen = (selection){.key = key};
-    path_list paths;
-    if (path_list_read(request->options, key, &paths) != CT_OK)
-        return;
-    sft *trial = ct_allocate(1, sizeof *trial);
-    open_sources(trial, request, &paths);
-    close_sft(trial);
-    path_list_free(&paths);
-}
-
-/* Many tokenizers have tokens that their model lacks. That alone must not change a model's shape.
- */
-static bool outgrows_model(const ct_options *options, const ct_data_setup *setup,
-                           sample_rules *rules) {
-    if (!rules->tokenizer || tokenizer_size(rules->tokenizer) <= setup->vocabulary)
-        return false;
-    atomic_bool met = tokenizer_extra_size(rules->tokenizer) > setup->vocabulary;
-    rules->met_larger_token = &met;
-    source_request request = {.options = options, .setup = setup, .rules = rules, .is_trial = true};
-    if (!met)
-        try_converting(&request, "path");
-    if (!met)
-        try_converting(&request, "validation");
-    rules->met_larger_token = NULL;
-    return met;
+    return sample_set_open(&sft_kind, options, setup, info, handle);
 }
 
 static ct_status fit_vocabulary(const ct_options *options, const ct_data_setup *setup,
                                 int64_t *needed) {
-    sample_rules rules;
-    ct_status status = selection_blame(options, "path", sample_rules_open(options, setup, &rules));
-    if (status == CT_OK && outgrows_model(options, setup, &rules))
-        *needed = ct_max(*needed, tokenizer_size(rules.tokenizer));
-    sample_rules_close(&rules);
-    return status;
+    return sample_set_vocabulary(&sft_kind, options, setup, needed);
 }
 
 static ct_status read_sft(void *handle, int64_t index, const ct_sample *sample) {
-    const kept_sample *kept = &((sft *)handle)->samples[index];
+    const kept_sample *kept = &((sample_set *)handle)->samples[index];
     memcpy(sample->inputs, sample_ids(kept->stored), kept->length * sizeof(int32_t));
     memcpy(sample->targets, sample_labels(kept->stored) + 1, (kept->length - 1) * sizeof(int32_t));
     sample->targets[kept->length - 1] = CT_NO_TARGET;
     return CT_OK;
 }
 
-static void measure_sft(void *handle, int64_t index, int64_t *length, int64_t *scored) {
-    const kept_sample *kept = &((sft *)handle)->samples[index];
-    *length = kept->length;
-    *scored = kept->scored;
-}
-
 static const ct_option options[] = {
-    {"path", CT_OPTION_TEXT, NULL,
-     "Files, folders, globs or Hub data sets, with commas between; a weight before each mixes "
-     "them."},
-    SELECTION_OPTIONS,
+    SAMPLE_PATH_OPTIONS,
     {"overlong", CT_OPTION_CHOICE, "drop", "What becomes of a sample that is longer than seq_len.",
      .choices = "drop|cut|error"},
     {"loss", CT_OPTION_CHOICE, "replies", "Which tokens of a chat are scored.",
@@ -201,30 +61,15 @@ static const ct_option options[] = {
      "The data's names for a format's columns, as in instruction: question, output: answer."},
     {"field", CT_OPTION_TEXT, NULL,
      "The field that holds a chat (default: messages or conversations)."},
-    {"tokenizer", CT_OPTION_PATH, NULL,
-     "A tokenizer.json, its folder or hf://owner/name (default: the model's)."},
-    ADDED_TOKENS_OPTIONS,
-    {"chat_template", CT_OPTION_TEXT, NULL,
-     "A Jinja file, or one of " CHAT_BUILT_INS " (default: the tokenizer's)."},
-    {"chat_template_kwargs", CT_OPTION_TEXT, NULL,
-     "The template's arguments, as a JSON object; they are saved with the model."},
-    {"user_start", CT_OPTION_TEXT, NULL,
-     "In place of a template, what precedes a user's message; \\n is a newline."},
-    {"user_end", CT_OPTION_TEXT, NULL, "What follows a user's message."},
-    {"assistant_start", CT_OPTION_TEXT, NULL, "What precedes a reply."},
-    {"assistant_end", CT_OPTION_TEXT, NULL,
-     "What follows a reply (default: the end-of-text token)."},
-    {"system_start", CT_OPTION_TEXT, NULL, "What precedes a system message."},
-    {"system_end", CT_OPTION_TEXT, NULL, "What follows a system message."},
-    CACHE_OPTION,
+    SAMPLE_TOKENIZER_OPTIONS,
     {0},
 };
 
 static const ct_data_ops ops = {.size = sizeof ops,
                                 .open = open_sft,
-                                .close = close_sft,
+                                .close = sample_set_close,
                                 .read = read_sft,
-                                .measure = measure_sft,
+                                .measure = sample_set_measure,
                                 .vocabulary = fit_vocabulary};
 
 CT_PLUGIN(.kind = CT_KIND_DATA, .name = "sft", .version = PACKAGE_VERSION,

@@ -4,19 +4,6 @@
 #include <ctrain/data.h>
 #include <inttypes.h>
 
-static ct_status read_numbers(const json_t *object, const char *key, token_list *list) {
-    const json_t *array = json_object_get(object, key);
-    if (json_array_size(array) == 0)
-        return ct_fail(CT_INVALID, "\"%s\" must be an array of at least one integer", key);
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        const json_t *item = json_array_get(array, i);
-        if (!is_int32(item))
-            return ct_fail(CT_INVALID, "%s[%zu] is not a token number", key, i);
-        token_list_add(list, (int32_t)json_number_value(item));
-    }
-    return CT_OK;
-}
-
 static ct_status check_mask(const json_t *mask, const char *key, chat_sample *sample) {
     if ((int64_t)json_array_size(mask) != sample->ids.count)
         return ct_fail(CT_INVALID, "\"%s\" must be as long as \"input_ids\"", key);
@@ -87,8 +74,8 @@ static void unquote_lists(json_t *object) {
 ct_status token_line_read(json_t *object, chat_sample *sample, token_list *lengths) {
     unquote_lists(object);
     bool labelled = has_field(object, "labels");
-    CT_TRY(read_numbers(object, "input_ids", &sample->ids));
-    CT_TRY(read_numbers(object, labelled ? "labels" : "input_ids", &sample->labels));
+    CT_TRY(token_column_read(object, "input_ids", &sample->ids));
+    CT_TRY(token_column_read(object, labelled ? "labels" : "input_ids", &sample->labels));
     if (sample->ids.count != sample->labels.count)
         return ct_fail(CT_INVALID,
                        "%" PRId64 " input_ids but %" PRId64

@@ -1,5 +1,5 @@
 /* Fields beside a chat that look meant for it, and do not reach it. */
-#include "plugins/data/sft/lines.h"
+#include "lib/samples/lines.h"
 
 static bool is_ungiven_variable(const chat_line *line, const char *key, const json_t *value) {
     static const char *const handled[] = {"messages", "tools", "functions", "system",
@@ -38,7 +38,7 @@ void unused_fields_report(const chat_line *line, json_t *object) {
     }
 }
 
-void unused_inputs_report(json_t *object, chat_sample *sample) {
+void unused_inputs_report(json_t *object, chat_sample *sample, uint64_t finding) {
     static const char *const inputs[] = {"input", "context", "instruction"};
     const char *prompt = json_string_value(json_object_get(object, "prompt")), *key;
     json_t *value;
@@ -49,6 +49,6 @@ void unused_inputs_report(json_t *object, chat_sample *sample) {
             continue;
         for (int i = 0; i < CT_COUNT(inputs); i++)
             if (strcasecmp(key, inputs[i]) == 0)
-                chat_sample_report(sample, LINE_UNUSED_COLUMN, key);
+                chat_sample_report(sample, finding, key);
     }
 }

@@ -1,8 +1,6 @@
 /* Lines that get no chat template: a text, or a prompt and a completion that are strings. They are
  * read as TRL reads them. */
-#include "plugins/data/sft/lines.h"
-
-#include <ctrain/data.h>
+#include "lib/samples/lines.h"
 
 static bool ends_with(const text_buffer *text, const char *end) {
     int64_t length = (int64_t)strlen(end);
@@ -43,36 +41,20 @@ static ct_status count_prompt_tokens(const plain_encoder *with, const json_t *pr
     token_list alone = {0};
     ct_status status =
         encode(with, json_string_value(prompt), (int64_t)json_string_length(prompt), &alone);
-    *count = 0;
-    while (*count < ct_min(alone.count, whole->count) && alone.ids[*count] == whole->ids[*count])
-        ++*count;
+    *count = token_lists_share(&alone, whole);
     free(alone.ids);
     return status;
 }
 
-static void report_unused(const json_t *object, chat_sample *sample) {
+ct_status plain_encode(const plain_encoder *with, const json_t *prompt, const json_t *completion,
+                       token_list *tokens, int64_t *prompt_count) {
+    CT_TRY(encode_whole(with, prompt, completion, tokens));
+    return count_prompt_tokens(with, prompt, tokens, prompt_count);
+}
+
+void plain_report_unused(const json_t *object, chat_sample *sample, uint64_t finding) {
     static const char *const meant_for_chats[] = {"system", "system_prompt", "tools", "history"};
     for (int i = 0; i < CT_COUNT(meant_for_chats); i++)
         if (has_substance(json_object_get(object, meant_for_chats[i])))
-            chat_sample_report(sample, LINE_UNUSED_COLUMN, meant_for_chats[i]);
-}
-
-ct_status plain_line_read(const plain_encoder *with, json_t *object, bool has_prompt,
-                          chat_sample *sample) {
-    json_auto_t *nothing = json_string("");
-    json_t *prompt = nothing, *completion;
-    if (has_prompt)
-        CT_TRY(text_column_read(object, "prompt", &prompt));
-    CT_TRY(text_column_read(object, has_prompt ? "completion" : "text", &completion));
-    report_unused(object, sample);
-    if (!has_substance(prompt) && !has_substance(completion))
-        return CT_OK;
-    if (!has_substance(completion))
-        sample->findings |= LINE_EMPTY_HALF;
-    int64_t unscored = 0;
-    CT_TRY(encode_whole(with, prompt, completion, &sample->ids));
-    CT_TRY(count_prompt_tokens(with, prompt, &sample->ids, &unscored));
-    for (int64_t i = 0; i < sample->ids.count; i++)
-        token_list_add(&sample->labels, i < unscored ? CT_NO_TARGET : sample->ids.ids[i]);
-    return CT_OK;
+            chat_sample_report(sample, finding, meant_for_chats[i]);
 }

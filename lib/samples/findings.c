@@ -1,4 +1,4 @@
-#include "plugins/data/sft/findings.h"
+#include "lib/samples/findings.h"
 
 #include "lib/ingest/records.h"
 
@@ -8,7 +8,7 @@
 #define OTHER_TEMPLATE "set [data] chat_template to one that prints "
 
 static const struct kind {
-    uint32_t bit;
+    uint64_t bit;
     const char *key;            /* in the cache */
     const char *what, *way_out; /* NULL for no warning */
 } kinds[] = {
@@ -76,6 +76,25 @@ static const struct kind {
     {LINE_NULL_COLUMN, "null_column", "a null in a column that they need, and were dropped",
      "fill it in, or remove them"},
     {LINE_MERGED_ROWS, "merged_rows", MERGED_ROWS, MERGED_ROWS_WAY_OUT},
+    {PAIR_UNUSED, "pair_unused", "\"chosen\" and \"rejected\" replies, which are left out",
+     "these are preference pairs, so " PAIRS_WAY_OUT ", or set [data] format to go on without"},
+    {PAIR_NO_REPLY, "no_reply", "a reply that is null or empty, and were dropped",
+     "fill it in, or remove them"},
+    {PAIR_NO_PROMPT, "no_prompt", "an empty prompt, and were dropped",
+     "give them a \"prompt\", or start \"chosen\" and \"rejected\" with the same one"},
+    {PAIR_EQUAL_REPLIES, "equal_replies", "two equal replies",
+     "they are kept but show no preference, so remove them"},
+    {PAIR_SCORED_QUESTION, "scored_question",
+     "a reply that starts with a user or system message, which is scored too",
+     "give the prompt once: in \"prompt\", or alike at the start of both chats"},
+    {PAIR_OTHER_PROMPT, "other_prompt",
+     "a prompt whose tokens change once a reply follows, so scoring starts where they first differ",
+     "to train on the prompt that generation uses, set [data] chat_template or "
+     "chat_template_kwargs"},
+    {PAIR_MARKS, "pair_marks", "marks of what to score in a reply, which are ignored",
+     "all of a reply is scored, so move the rest into the prompt"},
+    {PAIR_UNUSED_COLUMN, "pair_unused_column", "a column that their format leaves out",
+     "to train on it, read them as a chat, with [data] columns = instruction: ..., input: ..."},
     {LINE_RENAMED_COLUMN, "renamed_column"},
     {LINE_ANY_COLUMN, "any_column"},
 };
@@ -84,7 +103,7 @@ static int64_t number_at(const json_t *entry, const char *key) {
     return json_integer_value(json_object_get(entry, key));
 }
 
-void findings_add(json_t *tally, uint32_t findings, int64_t file, int64_t line) {
+void findings_add(json_t *tally, uint64_t findings, int64_t file, int64_t line) {
     for (int i = 0; findings && i < CT_COUNT(kinds); i++) {
         if (!(findings & kinds[i].bit))
             continue;
@@ -98,14 +117,14 @@ void findings_add(json_t *tally, uint32_t findings, int64_t file, int64_t line) 
     }
 }
 
-static json_t *entry_of(const json_t *tally, uint32_t finding) {
+static json_t *entry_of(const json_t *tally, uint64_t finding) {
     for (int i = 0; i < CT_COUNT(kinds); i++)
         if (kinds[i].bit == finding)
             return json_object_get(tally, kinds[i].key);
     return NULL;
 }
 
-const json_t *findings_keys(const json_t *tally, uint32_t finding) {
+const json_t *findings_keys(const json_t *tally, uint64_t finding) {
     return json_object_get(entry_of(tally, finding), "keys");
 }
 
@@ -136,6 +155,14 @@ static char *reasoning_advice(const chat_template *chat) {
     return NULL;
 }
 
+static bool is_table(const found_file *file) {
+    return name_is_parquet(input_name(file)) || name_is_csv(input_name(file));
+}
+
+char *findings_place(const found_file *file, int64_t line) {
+    return ct_format("%s%s%" PRId64, input_name(file), is_table(file) ? ", row " : ":", line);
+}
+
 void findings_warn(json_t *tally, int64_t records, const file_list *files,
                    const chat_template *chat) {
     for (int i = 0; i < CT_COUNT(kinds); i++) {
@@ -146,11 +173,10 @@ void findings_warn(json_t *tally, int64_t records, const file_list *files,
         CT_SCOPED char *advice =
             kinds[i].bit == CHAT_LOST_REASONING ? reasoning_advice(chat) : NULL;
         CT_SCOPED char *keys = list_keys(entry);
-        const char *url = input_name(&files->files[file]);
-        bool table = name_is_parquet(url) || name_is_csv(url);
-        ct_warn("%s%s%" PRId64 ": %" PRId64 " of %" PRId64 " %s, from this one on, have %s%s; %s%s",
-                url, table ? ", row " : ":", number_at(entry, "line"), number_at(entry, "count"),
-                records, table ? "rows" : "lines", kinds[i].what, keys, advice ? advice : "",
-                kinds[i].way_out);
+        CT_SCOPED char *place = findings_place(&files->files[file], number_at(entry, "line"));
+        ct_warn("%s: %" PRId64 " of %" PRId64 " %s, from this one on, have %s%s; %s%s", place,
+                number_at(entry, "count"), records,
+                is_table(&files->files[file]) ? "rows" : "lines", kinds[i].what, keys,
+                advice ? advice : "", kinds[i].way_out);
     }
 }

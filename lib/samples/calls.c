@@ -1,5 +1,5 @@
 /* Tools and their calls, as OpenAI's files and as tables hold them. */
-#include "plugins/data/sft/lines.h"
+#include "lib/samples/lines.h"
 
 void drop_nulls(json_t *object) {
     const char *key;

@@ -1,9 +1,9 @@
-#include "plugins/data/sft/source.h"
+#include "lib/samples/source.h"
 
 #include "lib/dataset/changes.h"
 #include "lib/ingest/documents.h"
-#include "plugins/data/sft/findings.h"
-#include "plugins/data/sft/piped.h"
+#include "lib/samples/kind.h"
+#include "lib/samples/piped.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -33,7 +33,7 @@ static ct_status keep_json_files(const source_request *request, file_list *files
                                      "others, as in FOLDER/*.csv");
 }
 
-static void list_samples(sample_source *self) {
+static void list_samples(sample_source *self, const sample_kind *kind) {
     const int32_t *words = self->store.words;
     self->count = self->store.count;
     self->samples = ct_allocate(self->count, sizeof *self->samples);
@@ -41,58 +41,8 @@ static void list_samples(sample_source *self) {
         const sample_header *header = &self->store.headers[i];
         self->samples[i] =
             (kept_sample){(const sample_header *)words, header->length, header->scored};
-        words += sample_words(header);
+        words += kind->words(header);
     }
-}
-
-typedef struct length_tally {
-    int64_t total, overlong, dropped, longest;
-} length_tally;
-
-/* A sample that is cut before its first scored token would teach nothing, so it is dropped. */
-static length_tally keep_fitting(sample_source *self, int64_t sequence, bool cut) {
-    length_tally tally = {self->count};
-    self->count = 0;
-    for (int64_t i = 0; i < tally.total; i++) {
-        kept_sample sample = self->samples[i];
-        tally.longest = ct_max(tally.longest, sample.length);
-        if (sample.length > sequence) {
-            tally.overlong++;
-            sample.length = (int32_t)sequence;
-            sample.scored = cut ? sample_scored(sample.stored, sequence) : 0;
-            if (sample.scored == 0)
-                continue;
-        }
-        self->samples[self->count++] = sample;
-    }
-    tally.dropped = tally.total - self->count;
-    return tally;
-}
-
-static ct_status fit_lengths(sample_source *self, const source_request *request,
-                             const char *shown) {
-    const ct_options *options = request->options;
-    const ct_data_setup *setup = request->setup;
-    const selection *chosen = &request->chosen;
-    bool cut = ct_option_is(options, "overlong", "cut");
-    length_tally tally = keep_fitting(self, setup->sequence, cut);
-    self->dropped += tally.dropped;
-    if (tally.overlong == 0)
-        return CT_OK;
-    CT_SCOPED char *finding = ct_format(
-        "%s: %" PRId64 " of %" PRId64 " %ssamples are longer than seq_len = %" PRId64
-        " (the longest has %" PRId64 " tokens)",
-        shown, tally.overlong, tally.total,
-        chosen->validation && chosen->split > 0 ? "held-out " : "", setup->sequence, tally.longest);
-    if (self->count == 0 || ct_option_is(options, "overlong", "error"))
-        return ct_fail(CT_INVALID, "%s; raise seq_len%s", finding,
-                       cut ? "" : ", or set [data] overlong = cut");
-    if (cut)
-        ct_warn("%s; cut %" PRId64 ", and dropped %" PRId64 " with no scored token left", finding,
-                tally.overlong - tally.dropped, tally.dropped);
-    else
-        ct_warn("%s and were dropped; raise seq_len, or set [data] overlong = cut", finding);
-    return CT_OK;
 }
 
 /* Numbers the samples in order, giving a repeat its original's number. Returns how many differ. */
@@ -150,8 +100,9 @@ static ct_status add_files(const source_request *request, const char *pattern, f
 }
 
 static ct_status read_files(sample_source *self, const source_request *request,
-                            const path_list *paths, file_list *files) {
+                            const path_list *paths) {
     const selection *chosen = &request->chosen;
+    file_list *files = &self->files;
     for (int i = 0; i < paths->count; i++)
         CT_TRY(add_files(request, paths->entries[i].pattern, files));
     CT_TRY(keep_json_files(request, files));
@@ -162,7 +113,7 @@ static ct_status read_files(sample_source *self, const source_request *request,
         return CT_OK;
     const store_summary *summary = &self->store.summary;
     /* A small set of held-out lines may well have only nulls in a column. */
-    if (columns_check(request->rules->formats.columns, summary->findings, self->name) != CT_OK) {
+    if (columns_check(request->rules->columns, summary->findings, self->name) != CT_OK) {
         if (!chosen->validation)
             return CT_INVALID;
         ct_warn("%s", ct_error());
@@ -217,19 +168,16 @@ ct_status source_open(const source_request *request, const path_list *paths, sam
     const char *shown = weight > 0 || piped_is_named(paths->entries[0].pattern)
                             ? self->name
                             : ct_option_text(options, chosen->key);
-    file_list files = {0};
-    ct_status status = read_files(self, request, paths, &files);
-    file_list_free(&files);
-    CT_TRY(selection_blame(options, chosen->key, status));
+    CT_TRY(selection_blame(options, chosen->key, read_files(self, request, paths)));
     if (request->is_trial)
         return CT_OK;
     if (self->store.count == 0)
         return refuse_empty(self, shown);
-    list_samples(self);
-    status = split(self, options, chosen);
+    list_samples(self, request->rules->kind);
+    ct_status status = split(self, options, chosen);
     if (status != CT_OK)
         return weight > 0 ? ct_fail_in(status, "%s", shown) : status;
-    CT_TRY(fit_lengths(self, request, shown));
+    CT_TRY(request->rules->kind->fit_lengths(self, request, shown));
     sum_up(self, weight, chosen);
     if (self->scored == 0)
         return ct_fail(CT_INVALID, "%s has no token to score: all labels are -100, or masked",
@@ -239,6 +187,7 @@ ct_status source_open(const source_request *request, const path_list *paths, sam
 
 void source_close(sample_source *self) {
     sample_store_close(&self->store);
+    file_list_free(&self->files);
     free(self->samples);
     free(self->name);
 }

@@ -1,5 +1,5 @@
 /* Tools and calls as LLaMA-Factory's files hold them: JSON within strings. */
-#include "plugins/data/sft/lines.h"
+#include "lib/samples/lines.h"
 
 #define CALL_FORM "{\"name\": ..., \"arguments\": {...}}"
 

@@ -1,6 +1,7 @@
-#include "plugins/data/sft/rules.h"
+#include "lib/samples/rules.h"
 
 #include "lib/ingest/choice.h"
+#include "lib/samples/kind.h"
 
 #include <ctrain/storage.h>
 #include <inttypes.h>
@@ -140,8 +141,7 @@ static char *describe_details(const sample_rules *rules) {
 
 static char *summarize(const sample_rules *rules) {
     CT_SCOPED char *source = rules->chat ? chat_template_source(rules->chat) : NULL;
-    CT_SCOPED char *formats = format_rules_describe(&rules->formats);
-    return ct_format("%" PRId64 " %d %s %" PRIx64 " %d %s", rules->vocabulary, rules->loss, formats,
+    return ct_format("%" PRId64 " %s %" PRIx64 " %d %s", rules->vocabulary, rules->settings_summary,
                      rules->tokenizer ? tokenizer_fingerprint(rules->tokenizer) : 0,
                      rules->tokenizer ? tokenizer_eos(rules->tokenizer) : NO_TOKEN,
                      source ? source : "");
@@ -194,13 +194,10 @@ ct_status sample_rules_publish(const sample_rules *rules, const ct_data_setup *s
     return tokenizer_publish(rules->tokenizer, &habits, setup, folder);
 }
 
-ct_status sample_rules_open(const ct_options *options, const ct_data_setup *setup,
-                            sample_rules *rules) {
-    *rules = (sample_rules){.vocabulary = setup->vocabulary,
-                            .loss = ct_option_is(options, "loss", "all")          ? LOSS_ALL
-                                    : ct_option_is(options, "loss", "last_reply") ? LOSS_LAST_REPLY
-                                                                                  : LOSS_REPLIES};
-    CT_TRY(format_rules_read(options, &rules->formats));
+ct_status sample_rules_open(const sample_kind *kind, const ct_options *options,
+                            const ct_data_setup *setup, sample_rules *rules) {
+    *rules = (sample_rules){.kind = kind, .vocabulary = setup->vocabulary};
+    CT_TRY(kind->read_settings(options, rules));
     CT_TRY(open_tokenizer(options, setup, rules));
     rules->summary = summarize(rules);
     rules->details = describe_details(rules);
@@ -211,7 +208,8 @@ void sample_rules_close(sample_rules *rules) {
     chat_template_close(rules->chat);
     tokenizer_close(rules->tokenizer);
     free(rules->no_chat);
-    format_rules_free(&rules->formats);
+    rules->kind->free_settings(rules);
+    free(rules->settings_summary);
     free(rules->summary);
     free(rules->details);
 }

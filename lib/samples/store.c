@@ -1,8 +1,7 @@
 /* In the cache, PREFIX.bin holds the samples, PREFIX.idx their headers, and PREFIX.json the
  * summary. */
 #include "lib/ingest/cache.h"
-#include "plugins/data/sft/findings.h"
-#include "plugins/data/sft/samples.h"
+#include "lib/samples/kind.h"
 
 #include <ctrain/storage.h>
 #include <fcntl.h>
@@ -37,17 +36,18 @@ static void add_report(store_summary *summary, const record_report *report) {
         summary->dropped++;
     else
         summary->hash = XXH3_64bits_withSeed(&report->hash, sizeof report->hash, summary->hash);
-    findings_add(summary->findings, report->findings, report->file, report->line);
+    findings_add(summary->findings, report->findings, report->place.file, report->place.line);
 }
 
 static ct_status keep_samples(void *context, const token_list *output) {
     conversion *work = context;
+    const sample_kind *kind = work->rules->kind;
     for (int64_t at = 0; at < output->count;) {
         record_report report;
         memcpy(&report, output->ids + at, sizeof report);
         add_report(&work->summary, &report);
         const int32_t *samples = output->ids + at + REPORT_WORDS;
-        for (int64_t i = 0; i < report.words; i += sample_words(&work->headers[work->count - 1]))
+        for (int64_t i = 0; i < report.words; i += kind->words(&work->headers[work->count - 1]))
             CT_APPEND(work->headers, work->count, *(const sample_header *)(samples + i));
         token_list_append(&work->words, samples, report.words);
         at += REPORT_WORDS + report.words;
@@ -117,7 +117,7 @@ static ct_status build(void *context, const char *prefix) {
     return ct_storage_write(index, work->headers, work->count * (int64_t)sizeof *work->headers);
 }
 
-static ct_status map_cached(const char *prefix, sample_store *store) {
+static ct_status map_cached(const sample_kind *kind, const char *prefix, sample_store *store) {
     CT_SCOPED char *samples = ct_format("%s.bin", prefix);
     CT_SCOPED char *index = ct_format("%s.idx", prefix);
     char *headers;
@@ -126,7 +126,7 @@ static ct_status map_cached(const char *prefix, sample_store *store) {
     store->headers = (sample_header *)headers;
     store->count = bytes / (int64_t)sizeof *store->headers;
     for (int64_t i = 0; i < store->count; i++)
-        store->word_count += sample_words(&store->headers[i]);
+        store->word_count += kind->words(&store->headers[i]);
     if (file_exists(samples, &bytes) != CT_OK || bytes != store->word_count * 4)
         return ct_fail(CT_INVALID, "the cached %s is damaged; remove %s", samples, index);
     if (bytes == 0)
@@ -144,12 +144,13 @@ static ct_status map_cached(const char *prefix, sample_store *store) {
 
 static ct_status open_cached(const ct_options *options, const ct_data_setup *setup,
                              conversion *work, sample_store *store) {
+    const sample_kind *kind = work->rules->kind;
     /* The settings keep the first release's words, and the true versions go into `version`. So an
      * entry replaces that of any other release, where it would otherwise lie beside it for good. */
-    CT_SCOPED char *settings = ct_format("sft 1 1.0.0 %s", work->rules->summary);
+    CT_SCOPED char *settings = ct_format("%s 1 1.0.0 %s", kind->name, work->rules->summary);
     CT_SCOPED char *version = ct_format("%d.%d %s %s", CACHE_VERSION, READING_VERSION,
                                         PACKAGE_VERSION, work->rules->details);
-    CT_SCOPED char *name = ct_format("sft %s %s", work->rules->summary, work->name);
+    CT_SCOPED char *name = ct_format("%s %s %s", kind->name, work->rules->summary, work->name);
     CT_SCOPED char *prefix = NULL;
     cache_request request = {.files = work->files,
                              .settings = settings,
@@ -163,7 +164,7 @@ static ct_status open_cached(const ct_options *options, const ct_data_setup *set
     json_decref(work->summary.findings);
     CT_TRY(status);
     CT_TRY(read_summary(prefix, &store->summary));
-    return map_cached(prefix, store);
+    return map_cached(kind, prefix, store);
 }
 
 static ct_status open_in_memory(conversion *work, sample_store *store) {

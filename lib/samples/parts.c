@@ -1,5 +1,5 @@
 /* A message's content or reasoning that comes as a list of parts. */
-#include "plugins/data/sft/lines.h"
+#include "lib/samples/lines.h"
 
 static bool is_reasoning(const json_t *part) {
     const char *type = json_string_value(json_object_get(part, "type"));

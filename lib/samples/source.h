@@ -1,9 +1,9 @@
 /* One source of samples: some files, less what is held out or too long. */
-#ifndef SFT_SOURCE_H
-#define SFT_SOURCE_H
+#ifndef LIB_SAMPLES_SOURCE_H
+#define LIB_SAMPLES_SOURCE_H
 
 #include "lib/dataset/selection.h"
-#include "plugins/data/sft/samples.h"
+#include "lib/samples/samples.h"
 
 typedef struct kept_sample {
     const sample_header *stored;
@@ -19,6 +19,7 @@ typedef struct source_request {
 } source_request;
 
 typedef struct sample_source {
+    file_list files;
     sample_store store;
     kept_sample *samples;
     int64_t count, scored, dropped;

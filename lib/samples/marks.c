@@ -1,7 +1,7 @@
 /* The marks by which a data set says what to score in a chat: OpenAI's, Axolotl's, LLaMA-Factory's
  * and InstructLab's. */
 #include "lib/common/utf8.h"
-#include "plugins/data/sft/lines.h"
+#include "lib/samples/lines.h"
 
 /* False if the value is no mark. Spreadsheets write truth values as text. */
 static bool weight_of(const json_t *mark, double *weight) {

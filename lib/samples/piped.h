@@ -1,8 +1,8 @@
 /* Standard input as a file. It can be read only once, while every rank needs all of it, and both
  * sides of a split do too. So one process copies it into the cache, and the others wait for that.
  */
-#ifndef SFT_PIPED_H
-#define SFT_PIPED_H
+#ifndef LIB_SAMPLES_PIPED_H
+#define LIB_SAMPLES_PIPED_H
 
 #include "lib/dataset/paths.h"
 

@@ -1,6 +1,6 @@
 /* What the user should hear about the input: each kind, how often it came, and where first. */
-#ifndef SFT_FINDINGS_H
-#define SFT_FINDINGS_H
+#ifndef LIB_SAMPLES_FINDINGS_H
+#define LIB_SAMPLES_FINDINGS_H
 
 #include "lib/chat/chat.h"
 #include "lib/dataset/paths.h"
@@ -31,15 +31,29 @@ typedef enum line_finding {
     LINE_ANY_COLUMN = 1 << 30,
 } line_finding;
 
+/* These go on from those, and are too large for an enum. They are about preference pairs. */
+#define PAIR_UNUSED (1ULL << 31)    /* in a line that is read as one sample */
+#define PAIR_NO_REPLY (1ULL << 32)  /* dropped; it comes with its keys */
+#define PAIR_NO_PROMPT (1ULL << 33) /* dropped */
+#define PAIR_EQUAL_REPLIES (1ULL << 34)
+#define PAIR_SCORED_QUESTION (1ULL << 35)
+#define PAIR_OTHER_PROMPT (1ULL << 36)
+#define PAIR_MARKS (1ULL << 37)
+#define PAIR_UNUSED_COLUMN (1ULL << 38) /* it comes with its keys */
+
+#define PAIRS_WAY_OUT "train on them with [data] plugin = preference and [objective] plugin = dpo"
+
 /* A tally is JSON, as the cache keeps it: {"KIND": {"count": 2, "file": 0, "line": 7}, ...}. `file`
  * is an index into the source's files. A kind that is about fields also has "keys": ["NAME", ...].
  */
-void findings_add(json_t *tally, uint32_t findings, int64_t file, int64_t line);
+void findings_add(json_t *tally, uint64_t findings, int64_t file, int64_t line);
 /* After findings_add() has counted its kind. */
 void findings_add_key(json_t *tally, const chat_key *key);
 /* The keys of a kind, as an array; or NULL. */
-const json_t *findings_keys(const json_t *tally, uint32_t finding);
+const json_t *findings_keys(const json_t *tally, uint64_t finding);
 void findings_warn(json_t *tally, int64_t records, const file_list *files,
                    const chat_template *chat);
+/* Such as "a.jsonl:7" or "a.csv, row 7". The caller frees it. */
+char *findings_place(const found_file *file, int64_t line);
 
 #endif

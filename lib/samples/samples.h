@@ -1,38 +1,37 @@
 /* Fine-tuning samples, converted from JSON. Small inputs are converted in memory by every rank, and
  * large ones once, into the cache. */
-#ifndef SFT_SAMPLES_H
-#define SFT_SAMPLES_H
+#ifndef LIB_SAMPLES_SAMPLES_H
+#define LIB_SAMPLES_SAMPLES_H
 
 #include "lib/ingest/records.h"
-#include "plugins/data/sft/rules.h"
+#include "lib/samples/rules.h"
 
-/* A sample is a run of int32: this header, its ids, and its labels. */
+/* A sample is a run of int32: this header, its ids, and whatever its kind adds. */
 typedef struct sample_header {
-    int32_t length;
-    int32_t scored; /* labels after the first that are not CT_NO_TARGET */
+    int32_t length, scored;
 } sample_header;
 
-enum { HEADER_WORDS = sizeof(sample_header) / sizeof(int32_t) };
+/* Where a record starts. `file` is an index into the source's files. */
+typedef struct sample_place {
+    int64_t file, line;
+} sample_place;
+
+enum {
+    HEADER_WORDS = sizeof(sample_header) / sizeof(int32_t),
+    PLACE_WORDS = sizeof(sample_place) / sizeof(int32_t),
+};
 
 static inline const int32_t *sample_ids(const sample_header *sample) {
     return (const int32_t *)sample + HEADER_WORDS;
 }
-static inline const int32_t *sample_labels(const sample_header *sample) {
-    return sample_ids(sample) + sample->length;
-}
-static inline int64_t sample_words(const sample_header *sample) {
-    return HEADER_WORDS + 2 * (int64_t)sample->length;
-}
-/* Among the first `length` positions. */
-int32_t sample_scored(const sample_header *sample, int64_t length);
 
 /* What conversion says of a record. Its samples follow, and then its findings' keys. */
 typedef struct record_report {
-    int64_t file, line;
+    sample_place place;
     int64_t words; /* of those samples */
     uint64_t hash; /* of what it holds */
     int64_t key_count;
-    uint32_t findings;
+    uint64_t findings;
     uint32_t changes; /* bits of reading_change */
 } record_report;
 
@@ -40,6 +39,19 @@ enum {
     REPORT_WORDS = sizeof(record_report) / sizeof(int32_t),
     KEY_WORDS = sizeof(chat_key) / sizeof(int32_t),
 };
+
+/* One thread's part in a conversion. */
+typedef struct sample_worker {
+    const sample_rules *rules;
+    token_encoder *encoder; /* NULL with no tokenizer */
+    const file_list *files;
+    int64_t file;       /* of the last record */
+    chat_sample sample; /* empty at each record's start; its findings are the record's */
+    uint32_t changes;   /* the record's bits of reading_change */
+} sample_worker;
+
+/* Checks the tokens of `worker->sample`, and any labels that it has. */
+ct_status sample_check_vocabulary(const sample_worker *worker);
 
 /* The slots of a record_job. */
 void *sample_worker_create(const sample_rules *rules, const file_list *files);

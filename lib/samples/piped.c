@@ -1,4 +1,4 @@
-#include "plugins/data/sft/piped.h"
+#include "lib/samples/piped.h"
 
 #include "lib/ingest/cache.h"
 

@@ -1,5 +1,5 @@
 /* The forms that chats come in: transformers', OpenAI's and ShareGPT's. */
-#include "plugins/data/sft/lines.h"
+#include "lib/samples/lines.h"
 
 /* A misspelt role would leave its replies unscored, so only these pass. */
 static const char *const roles[][2] = {
@@ -17,14 +17,22 @@ static json_t *either(const json_t *object, const char *key, const char *other) 
     return value ? value : json_object_get(object, other);
 }
 
+const char *message_role(const json_t *message) {
+    const char *given =
+        json_string_value(json_object_get(message, has_field(message, "role") ? "role" : "from"));
+    for (int i = 0; given && i < CT_COUNT(roles); i++)
+        if (strcasecmp(given, roles[i][0]) == 0)
+            return roles[i][1];
+    return NULL;
+}
+
 static ct_status settle_role(json_t *message) {
-    const json_t *given = either(message, "role", "from");
-    for (int i = 0; json_is_string(given) && i < CT_COUNT(roles); i++) {
-        if (strcasecmp(json_string_value(given), roles[i][0]) == 0) {
-            json_object_set_new(message, "role", json_string(roles[i][1]));
-            return CT_OK;
-        }
+    const char *role = message_role(message);
+    if (role) {
+        json_object_set_new(message, "role", json_string(role));
+        return CT_OK;
     }
+    const json_t *given = either(message, "role", "from");
     if (!given)
         return ct_fail(CT_INVALID, "has no \"role\"");
     CT_SCOPED char *shown = json_dumps(given, JSON_ENCODE_ANY);
@@ -123,6 +131,17 @@ static bool is_from_factory(const json_t *messages) {
             return true;
     }
     return false;
+}
+
+const char *chat_line_key(const json_t *line) {
+    static const char *const usual[] = {"messages", "conversations", "conversation"};
+    for (int i = 0; i < CT_COUNT(usual); i++)
+        if (has_substance(json_object_get(line, usual[i])))
+            return usual[i];
+    for (int i = 0; i < CT_COUNT(usual); i++)
+        if (json_object_get(line, usual[i]))
+            return usual[i];
+    return NULL;
 }
 
 /* A CSV file holds a chat as JSON within a string. */

@@ -1,5 +1,4 @@
-/* Columns that the data calls by other names: columns = instruction: question, output: answer */
-#include "plugins/data/sft/formats.h"
+#include "lib/samples/columns.h"
 
 /* Cuts the text in place. */
 static char *trim(char *text) {
@@ -49,6 +48,11 @@ json_t *columns_rename(json_t *columns, json_t *given) {
         json_object_set(line, ours, json_object_get(given, json_string_value(theirs)));
     }
     return line;
+}
+
+const char *columns_name(const json_t *columns, const char *ours) {
+    const char *theirs = json_string_value(json_object_get(columns, ours));
+    return theirs ? theirs : ours;
 }
 
 void columns_report(json_t *columns, json_t *given, chat_sample *sample) {
