@@ -5,6 +5,7 @@ conformance_libconformance_la_SOURCES = conformance/adapter.c conformance/checkp
 	conformance/comm_exercises.h conformance/comm_job.c conformance/comm_job.h \
 	conformance/comm_rank.c conformance/comm_special.c conformance/data.c \
 	conformance/device.c conformance/device_streams.c conformance/log.c conformance/model.c \
+	conformance/objective.c conformance/optimizer.c \
 	conformance/schedule.c conformance/storage.c conformance/strategy.c conformance/suite.h \
 	conformance/trial.c conformance/trial.h conformance/trial_plan.c
 conformance_libconformance_la_LIBADD = conformance/libkernels.la lib/comm/libtransfer.la \

@@ -6,22 +6,9 @@
 #include <ctrain/adapter.h>
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 static trial with_subject(const conformance_subject *subject, const char *settings) {
-    trial run = {.program = subject->program,
-                 .folder = subject->scratch,
-                 .data = TRIAL_DOCUMENTS,
-                 .vocabulary = 67,
-                 .sequence = 27,
-                 .samples = 7,
-                 .seed = 1};
-    trial_set(&run, "adapter.plugin=%s", subject->path);
-    for (const char *const *setting = subject->settings; setting && *setting; setting++)
-        trial_set(&run, "adapter.%s", *setting);
-    trial_set_all(&run, settings);
-    return run;
+    return trial_of(subject, TRIAL_DOCUMENTS, settings);
 }
 
 #define CASE(name, settings)                                    \
@@ -38,25 +25,13 @@ CASE(under_cp, "parallel.cp.size=2 train.recompute=selective")
 CASE(under_sharded_dp, "parallel.dp.size=2 parallel.dp.zero=3 train.recompute=full")
 CASE(under_pp, "parallel.pp.size=2 parallel.pp.schedule=zero-bubble model.tie_word_embeddings=true")
 
-/* Runs a command, frees the settings, and reads the loss that it prints last. */
-static ct_status loss_of(trial run, const char *command, double *loss) {
-    CT_SCOPED char *output = NULL;
-    ct_status status = trial_command(&run, command, &output);
-    trial_free_settings(&run);
-    CT_TRY(status);
-    *loss = NAN;
-    for (const char *at = output; (at = strstr(at, "loss ")); at++)
-        *loss = strtod(at + strlen("loss "), NULL);
-    return CT_OK;
-}
-
 static const char training[] = "train.steps=3 optimizer.lr=0.01";
 
 static ct_status train_and_measure(const conformance_subject *subject, double *trained) {
     double fresh, unused;
-    CT_TRY(loss_of(with_subject(subject, training), "eval", &fresh));
-    CT_TRY(loss_of(with_subject(subject, training), "train", &unused));
-    CT_TRY(loss_of(with_subject(subject, training), "eval", trained));
+    CT_TRY(trial_loss(with_subject(subject, training), "eval", &fresh));
+    CT_TRY(trial_loss(with_subject(subject, training), "train", &unused));
+    CT_TRY(trial_loss(with_subject(subject, training), "eval", trained));
     REQUIRE(*trained < fresh - 0.01, "three steps took the loss from %g to %g", fresh, *trained);
     return CT_OK;
 }
@@ -69,7 +44,7 @@ static ct_status merges(const conformance_subject *subject) {
     CT_TRY(train_and_measure(subject, &trained));
     trial run = with_subject(subject, training);
     trial_set(&run, "model.weights=%s/out", subject->scratch);
-    CT_TRY(loss_of(run, "eval", &merged));
+    CT_TRY(trial_loss(run, "eval", &merged));
     REQUIRE(fabs(merged - trained) < 1e-4, "the loss is %.6f with the adapter, and %.6f merged",
             trained, merged);
     return CT_OK;
@@ -78,7 +53,7 @@ static ct_status merges(const conformance_subject *subject) {
 static ct_status opens_under_another_layout(const conformance_subject *subject) {
     double trained, split;
     CT_TRY(train_and_measure(subject, &trained));
-    CT_TRY(loss_of(with_subject(subject, "parallel.tp.size=2"), "eval", &split));
+    CT_TRY(trial_loss(with_subject(subject, "parallel.tp.size=2"), "eval", &split));
     REQUIRE(fabs(split - trained) < 1e-4, "its checkpoint's loss is %.6f, and %.6f under tp",
             trained, split);
     return CT_OK;

@@ -38,7 +38,8 @@ typedef struct conformance_case {
 /* Each ends with a case whose name is NULL. */
 extern const conformance_case conformance_model[], conformance_device[], conformance_comm[],
     conformance_strategy[], conformance_schedule[], conformance_checkpoint[], conformance_data[],
-    conformance_storage[], conformance_log[], conformance_adapter[], conformance_optimizer[], conformance_objective[];
+    conformance_storage[], conformance_log[], conformance_adapter[], conformance_optimizer[],
+    conformance_objective[];
 
 #define REQUIRE(condition, ...)                     \
     do {                                            \

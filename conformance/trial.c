@@ -1,6 +1,9 @@
 #include "conformance/trial.h"
 
+#include "core/base/loader.h"
+
 #include <fcntl.h>
+#include <math.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,6 +32,22 @@ void trial_set_all(trial *run, const char *settings) {
     }
 }
 
+trial trial_of(const conformance_subject *subject, trial_data data, const char *settings) {
+    const char *section = ct_kind_name(subject->plugin->kind);
+    trial run = {.program = subject->program,
+                 .folder = subject->scratch,
+                 .data = data,
+                 .vocabulary = 67,
+                 .sequence = 27,
+                 .samples = 7,
+                 .seed = 1};
+    trial_set(&run, "%s.plugin=%s", section, subject->path);
+    for (const char *const *setting = subject->settings; setting && *setting; setting++)
+        trial_set(&run, "%s.%s", section, *setting);
+    trial_set_all(&run, settings);
+    return run;
+}
+
 void trial_free_settings(trial *run) {
     while (run->setting_count)
         free(run->settings[--run->setting_count]);
@@ -46,18 +65,19 @@ int32_t trial_draw(uint64_t *state, int32_t low, int32_t high) {
 
 /* Weights far larger than usual, so that attention is far from uniform. */
 static void write_config(const trial *run, FILE *file) {
-    bool packed = run->data == TRIAL_PACKED;
+    static const char *const data[] = {[TRIAL_STREAM] = "plugin = tokens\npath = corpus\n",
+                                       [TRIAL_DOCUMENTS] =
+                                           "plugin = tokens\npath = corpus\ndocument_mask = true\n",
+                                       [TRIAL_PACKED] = "plugin = sft\npath = samples.jsonl\n",
+                                       [TRIAL_PAIRS] = "plugin = preference\npath = pairs.jsonl\n"};
     fprintf(file,
             "[run]\ndevice = cpu\noutput = out\nseed = %u\n"
             "[model]\nvocab_size = %d\nhidden_size = 32\nintermediate_size = 44\n"
             "num_hidden_layers = 4\nnum_attention_heads = 8\nnum_key_value_heads = 4\n"
             "head_dim = 8\ninitializer_range = 0.15\n"
-            "[data]\nplugin = %s\npath = %s\n%s"
+            "[data]\n%s"
             "[train]\nsteps = 1\nseq_len = %d\nglobal_batch = %d\nmicro_batch = 1\n",
-            (unsigned)run->seed, run->vocabulary, packed ? "sft" : "tokens",
-            packed ? "samples.jsonl" : "corpus",
-            run->data == TRIAL_DOCUMENTS ? "document_mask = true\n" : "", run->sequence,
-            run->samples);
+            (unsigned)run->seed, run->vocabulary, data[run->data], run->sequence, run->samples);
 }
 
 static void write_samples(const trial *run, FILE *file) {
@@ -76,6 +96,24 @@ static void write_samples(const trial *run, FILE *file) {
                 fprintf(file, "%s%d", t ? ", " : "",
                         labels && t < sample.length - sample.scored ? -100 : token);
             }
+        }
+        fputs("]}\n", file);
+    }
+}
+
+static void write_pairs(const trial *run, FILE *file) {
+    static const char *const starts[] = {"{\"prompt_ids\": [", "], \"chosen_ids\": [",
+                                         "], \"rejected_ids\": ["};
+    uint64_t state = run->seed;
+    for (int32_t i = 0; i < run->samples; i++) {
+        int32_t prompt = trial_draw(&state, 1, run->sequence - 1);
+        for (int part = 0; part < CT_COUNT(starts); part++) {
+            int32_t length = part ? trial_draw(&state, 1, run->sequence - prompt) : prompt;
+            fputs(starts[part], file);
+            /* The replies start with tokens of their own, so they are never equal. */
+            fprintf(file, "%d", part ? part : trial_draw(&state, 0, run->vocabulary - 1));
+            for (int32_t t = 1; t < length; t++)
+                fprintf(file, ", %d", trial_draw(&state, 0, run->vocabulary - 1));
         }
         fputs("]}\n", file);
     }
@@ -122,6 +160,8 @@ ct_status trial_write(const trial *run) {
     CT_TRY(write_file(run, "run.ini", write_config));
     if (run->data == TRIAL_PACKED)
         return write_file(run, "samples.jsonl", write_samples);
+    if (run->data == TRIAL_PAIRS)
+        return write_file(run, "pairs.jsonl", write_pairs);
     CT_TRY(write_file(run, "corpus.bin", write_tokens));
     return write_file(run, "corpus.idx", write_index);
 }
@@ -170,4 +210,38 @@ ct_status trial_verify(trial *run) {
     ct_status status = trial_command(run, "verify", NULL);
     trial_free_settings(run);
     return status;
+}
+
+ct_status trial_loss(trial run, const char *command, double *loss) {
+    CT_SCOPED char *output = NULL;
+    ct_status status = trial_command(&run, command, &output);
+    trial_free_settings(&run);
+    CT_TRY(status);
+    *loss = NAN;
+    for (const char *at = output; (at = strstr(at, "loss ")); at++)
+        if (at == output || at[-1] == ' ' || at[-1] == '\n')
+            *loss = strtod(at + strlen("loss "), NULL);
+    return CT_OK;
+}
+
+ct_status trial_learns_and_resumes(const conformance_subject *subject, trial_data data) {
+    static const char straight[] = "train.steps=3 optimizer.lr=0.003";
+    static const char *const legs[] = {
+        "train.stop_at_step=1 parallel.tp.size=2 checkpoint.format=flat",
+        "train.stop_at_step=2 parallel.dp.size=2 parallel.dp.zero=1 checkpoint.format=hf", ""};
+    double fresh, trained, resumed, unused;
+    CT_SCOPED char *unbroken = ct_format("%s run.output=%s/straight", straight, subject->scratch);
+    CT_TRY(trial_loss(trial_of(subject, data, unbroken), "eval", &fresh));
+    CT_TRY(trial_loss(trial_of(subject, data, unbroken), "train", &unused));
+    CT_TRY(trial_loss(trial_of(subject, data, unbroken), "eval", &trained));
+    REQUIRE(trained < fresh, "three steps took the loss from %g to %g", fresh, trained);
+    for (int i = 0; i < CT_COUNT(legs); i++) {
+        CT_SCOPED char *leg = ct_format("%s %s", straight, legs[i]);
+        CT_TRY(trial_loss(trial_of(subject, data, leg), "train", &unused));
+    }
+    CT_TRY(trial_loss(trial_of(subject, data, straight), "eval", &resumed));
+    REQUIRE(fabs(resumed - trained) < 1e-3 * (fresh - trained) + 2e-6,
+            "three steps took the loss from %.6f to %.6f, and with resumes to %.6f", fresh, trained,
+            resumed);
+    return CT_OK;
 }

@@ -2,12 +2,13 @@
 #ifndef CONFORMANCE_TRIAL_H
 #define CONFORMANCE_TRIAL_H
 
-#include <ctrain/base.h>
+#include "conformance/suite.h"
 
 typedef enum trial_data {
     TRIAL_STREAM,    /* whole sequences */
     TRIAL_DOCUMENTS, /* the same, with document_mask */
     TRIAL_PACKED,    /* samples of any length, with labels */
+    TRIAL_PAIRS,     /* prompts of any length, with a chosen and a rejected reply */
 } trial_data;
 
 /* One sample with labels: `length` tokens, of which the last `scored` have a loss. */
@@ -25,6 +26,9 @@ typedef struct trial {
     int setting_count;
 } trial;
 
+/* A trial of a plugin whose INI section has its kind's name, with further settings. */
+trial trial_of(const conformance_subject *subject, trial_data data, const char *settings);
+
 void trial_set(trial *run, const char *format, ...) CT_PRINTF(2, 3);
 /* Adds several settings, with spaces between. */
 void trial_set_all(trial *run, const char *settings);
@@ -36,6 +40,11 @@ ct_status trial_verify(trial *run);
 /* Writes the trial and runs another command on it, which must succeed. `output`, unless it is NULL,
  * gets the end of what that printed, for the caller to free. */
 ct_status trial_command(const trial *run, const char *command, char **output);
+/* The same, but it frees the settings, and reads the loss that the command prints last. */
+ct_status trial_loss(trial run, const char *command, double *loss);
+/* Checks that three steps lower the loss, and by as much when each has another layout and format.
+ */
+ct_status trial_learns_and_resumes(const conformance_subject *subject, trial_data data);
 /* Writes the trial and plans each of its ranks in this process. CT_INVALID if all of them refuse
  * it, and CT_FAILED if only some do, or if one fails in another way. */
 ct_status trial_plan(const trial *run);

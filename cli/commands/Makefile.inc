@@ -1,5 +1,5 @@
 ctrain_SOURCES += cli/commands/check_comm.c cli/commands/convert_config.c cli/commands/eval.c \
-	cli/commands/export.c \
+	cli/commands/eval.h cli/commands/export.c cli/commands/figures.c cli/commands/figures.h \
 	cli/commands/inspect.c cli/commands/list.c cli/commands/options.c cli/commands/options.h \
 	cli/commands/picotron_config.c cli/commands/picotron_config.h cli/commands/plugins.c \
 	cli/commands/marked_text.c cli/commands/marked_text.h cli/commands/preview.c \
@@ -8,5 +8,6 @@ ctrain_SOURCES += cli/commands/check_comm.c cli/commands/convert_config.c cli/co
 if WITH_TOKENIZER
 ctrain_SOURCES += cli/commands/generate.c cli/commands/sampler.c cli/commands/sampler.h \
 	cli/commands/continuation.c cli/commands/continuation.h cli/commands/conversation.c \
-	cli/commands/conversation.h cli/commands/tokenize.c
+	cli/commands/conversation.h cli/commands/tokenize.c \
+	cli/commands/choices.c cli/commands/questions.c cli/commands/questions.h
 endif

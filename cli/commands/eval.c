@@ -1,7 +1,7 @@
 /* ctrain eval */
-#include "cli/commands/figures.h"
-#include "cli/run.h"
+#include "cli/commands/eval.h"
 
+#include "cli/commands/figures.h"
 #include "core/plan/adapter.h"
 #include "core/run/evaluations.h"
 #include "core/run/experiment.h"
@@ -50,7 +50,7 @@ static ct_status load_own(ct_job *job, ct_origin *origin) {
     return ct_rank_initialize(job->rank, job->comm);
 }
 
-static ct_status plan(ct_job *job) {
+ct_status eval_plan(ct_job *job) {
     /* The run's own weights have its adapter in them already. */
     if (ct_weights_are_own(job->spec)) {
         ct_adapter_spec_free(&job->spec->adapter);
@@ -59,11 +59,11 @@ static ct_status plan(ct_job *job) {
     return ct_job_plan(job);
 }
 
-static ct_status start(ct_job *job, evaluation *e) {
-    CT_TRY(ct_job_start(job, e->feed));
-    CT_TRY(ct_weights_are_own(job->spec) ? load_own(job, &e->origin)
-                                         : ct_rank_restore(job->rank, job->comm, 0, &e->origin));
-    const char *weights = e->origin.resumed ? e->origin.resumed : job->spec->weights;
+ct_status eval_start(ct_job *job, ct_feed *feed, ct_origin *origin) {
+    CT_TRY(ct_job_start(job, feed));
+    CT_TRY(ct_weights_are_own(job->spec) ? load_own(job, origin)
+                                         : ct_rank_restore(job->rank, job->comm, 0, origin));
+    const char *weights = origin->resumed ? origin->resumed : job->spec->weights;
     ct_note("weights: %s", weights ? weights : "fresh, from the seed");
     return CT_OK;
 }
@@ -86,7 +86,7 @@ static ct_status complete_reference(ct_job *job, evaluation *e) {
 static ct_status measure(ct_job *job, evaluation *e) {
     bool first = job->comm->world.rank == 0;
     CT_TRY(ct_comm_agree(job->comm, check_reference_differs(job->spec)));
-    CT_TRY(plan(job));
+    CT_TRY(eval_plan(job));
     const ct_layout *layout = job->rank->layout;
     ct_status status = ct_feed_open(layout, CT_FEED_VALIDATION, &e->feed);
     bool held_out = status != CT_NOT_FOUND;
@@ -94,7 +94,7 @@ static ct_status measure(ct_job *job, evaluation *e) {
         status = ct_feed_open(layout, CT_FEED_TRAINING_IN_ORDER, &e->feed);
     CT_TRY(ct_comm_agree(job->comm, status));
     ct_measured measured = ct_measured_of(first ? e->feed : NULL, held_out);
-    CT_TRY(start(job, e));
+    CT_TRY(eval_start(job, e->feed, &e->origin));
     CT_TRY(complete_reference(job, e));
     ct_job_set_timeout(job, CT_STEP_TIMEOUT);
     CT_TRY(ct_validate(job, e->feed, &e->result));
@@ -113,7 +113,12 @@ static ct_status measure(ct_job *job, evaluation *e) {
 }
 
 static ct_status evaluate(ct_job *job, cli_arguments *arguments) {
+#ifdef WITH_TOKENIZER
+    if (cli_value(arguments, "choices"))
+        return eval_choices(job, arguments);
+#else
     (void)arguments;
+#endif
     evaluation e = {0};
     ct_status status = measure(job, &e);
     ct_feed_close(e.feed);
@@ -123,8 +128,19 @@ static ct_status evaluate(ct_job *job, cli_arguments *arguments) {
 }
 
 static ct_status run(cli_arguments *arguments) {
+    if (!cli_value(arguments, "choices") &&
+        (cli_value(arguments, "scores") || cli_value(arguments, "tokenizer")))
+        return ct_fail(CT_INVALID, "--scores and --tokenizer go with --choices");
     return cli_run_on_ranks(arguments, &(cli_work){CT_FOR_INFERENCE, evaluate});
 }
+
+static const cli_flag flags[] = {
+#ifdef WITH_TOKENIZER
+    {"choices", "FILE", "measure accuracy instead, on lines of context, choices and answer"},
+    {"scores", "FILE", "with --choices: write each choice's log-probability to this new file"},
+    {"tokenizer", "DIR", "with --choices: in place of the checkpoint's, the data's or the model's"},
+#endif
+    {0}};
 
 const cli_command cli_eval_command = {
     "eval",
@@ -133,4 +149,4 @@ const cli_command cli_eval_command = {
                "checkpoint,\nor else model.weights. checkpoint.resume names another.\nAdds a "
                "val_loss line to the metrics, which names the data unless that is the "
                "run's\nvalidation set.",
-    .takes_config = true, .run = run};
+    .takes_config = true, .flags = flags, .run = run};

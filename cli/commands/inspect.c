@@ -62,7 +62,8 @@ static void print_text(const ct_checkpoint *c, bool verified) {
         print_base(c);
     const char *optimizer = c->files.manifest.optimizer;
     CT_SCOPED char *yes = optimizer ? ct_format("yes, %s", optimizer) : ct_format("yes");
-    printf("optimizer   %s\nsize        %s in %d files\n\n", contents.has_optimizer ? text_make_printable(yes, '?') : "no",
+    printf("optimizer   %s\nsize        %s in %d files\n\n",
+           contents.has_optimizer ? text_make_printable(yes, '?') : "no",
            ct_figure_bytes((double)contents.bytes).text, c->files.count);
     for (int64_t i = 0; i < c->tensor_count && c->tensors[i].pieces->piece.state == CT_WEIGHT;
          i++) {

@@ -12,12 +12,18 @@
 #include <string.h>
 
 static const conformance_case *const suites[CT_KIND_COUNT] = {
-    [CT_KIND_MODEL] = conformance_model,       [CT_KIND_DEVICE] = conformance_device,
-    [CT_KIND_COMM] = conformance_comm,         [CT_KIND_STRATEGY] = conformance_strategy,
-    [CT_KIND_SCHEDULE] = conformance_schedule, [CT_KIND_CHECKPOINT] = conformance_checkpoint,
-    [CT_KIND_DATA] = conformance_data,         [CT_KIND_STORAGE] = conformance_storage,
-    [CT_KIND_LOG] = conformance_log,           [CT_KIND_ADAPTER] = conformance_adapter,
-[CT_KIND_OPTIMIZER] = conformance_optimizer, [CT_KIND_OBJECTIVE] = conformance_objective};
+    [CT_KIND_MODEL] = conformance_model,
+    [CT_KIND_DEVICE] = conformance_device,
+    [CT_KIND_COMM] = conformance_comm,
+    [CT_KIND_STRATEGY] = conformance_strategy,
+    [CT_KIND_SCHEDULE] = conformance_schedule,
+    [CT_KIND_CHECKPOINT] = conformance_checkpoint,
+    [CT_KIND_DATA] = conformance_data,
+    [CT_KIND_STORAGE] = conformance_storage,
+    [CT_KIND_LOG] = conformance_log,
+    [CT_KIND_ADAPTER] = conformance_adapter,
+    [CT_KIND_OPTIMIZER] = conformance_optimizer,
+    [CT_KIND_OBJECTIVE] = conformance_objective};
 
 static void list(void) {
     for (int kind = 1; kind < CT_KIND_COUNT; kind++) {

@@ -102,7 +102,8 @@ static void print_step(const ct_trainer *t, const ct_step_report *step, const ch
     snprintf(fields[count++], FIELD_BYTES, "  %s tok/s",
              ct_figure_count((double)step->tokens / step->seconds).text);
     snprintf(fields[count++], FIELD_BYTES, "  mfu %.1f%%", 100 * step->mfu);
-    snprintf(fields[count++], FIELD_BYTES, "  %s seen", ct_figure_count((double)t->position.tokens).text);
+    snprintf(fields[count++], FIELD_BYTES, "  %s seen",
+             ct_figure_count((double)t->position.tokens).text);
     CT_SCOPED char *start = ct_format("step %lld/%lld  loss %s", (long long)t->position.step,
                                       (long long)t->steps, cli_decimals(step->loss, 4).text);
     text_buffer line = {0};
@@ -141,8 +142,8 @@ static void validated(const ct_trainer *t, const ct_validation *result) {
         else if (!source)
             more = cli_objective_metrics(spec, result);
         console_line("step %lld/%lld  validation loss %s%s%s%s", (long long)t->position.step,
-                     (long long)t->steps, cli_decimals(loss->value, 4).text, more ? more : "", source ? "  on " : "",
-                     source ? source + 1 : "");
+                     (long long)t->steps, cli_decimals(loss->value, 4).text, more ? more : "",
+                     source ? "  on " : "", source ? source + 1 : "");
     }
 }
 

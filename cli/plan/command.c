@@ -167,7 +167,8 @@ static void print_run(const forecast *f) {
         return;
     }
     double seconds = (double)steps * f->time.step;
-    double tokens = (double)steps * (double)spec->global_batch * (double)ct_spec_sample_tokens(spec);
+    double tokens =
+        (double)steps * (double)spec->global_batch * (double)ct_spec_sample_tokens(spec);
     printf("  %s for %lld step%s and %s tokens: %s GPU-hours\n", run_duration(seconds).text,
            (long long)steps, steps == 1 ? "" : "s", ct_figure_count(tokens).text,
            ct_figure_count(seconds / 3600 * spec->ranks).text);

@@ -33,7 +33,8 @@ static double arithmetic_seconds(const ct_rank *rank, const ct_options *hardware
     double flops = ct_plan_token_flops(plan),
            head = ct_unit_token_flops(plan->units[plan->unit_count - 1]);
     /* An objective that judges samples runs the head's forward pass twice. */
-    double again = rank->layout->spec->objective.judge ? plan->units[plan->unit_count - 1]->flops : 0;
+    double again =
+        rank->layout->spec->objective.judge ? plan->units[plan->unit_count - 1]->flops : 0;
     double blocks = (flops - head) * (plan->recompute == CT_RECOMPUTE_FULL ? 4.0 / 3 : 1);
     double attention =
         6.0 * (plan->unit_count - 2) * plan->heads * plan->head_size * (double)plan->sequence;
@@ -101,8 +102,8 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
     double bandwidth = ct_option_real(hardware, "memory_bandwidth");
     double tokens = (double)spec->global_batch * (double)ct_spec_sample_tokens(spec);
     /* A step lasts as long as the ranks with the most samples take. */
-    double paced =
-        (double)ct_round_up(spec->global_batch, plan->sample_parts) * (double)ct_spec_sample_tokens(spec);
+    double paced = (double)ct_round_up(spec->global_batch, plan->sample_parts) *
+                   (double)ct_spec_sample_tokens(spec);
     estimate e = {arithmetic_seconds(rank, hardware, paced),
                   plan->micro_batches * micro_batch_bytes(plan) / bandwidth};
     e.quantization = quantization_bytes(rank) / bandwidth;
@@ -127,7 +128,8 @@ estimate estimate_step(const ct_rank *rank, const ct_options *hardware) {
 int64_t estimate_steps(const ct_spec *spec) {
     int64_t steps = ct_spec_limit(spec, "steps"), tokens = ct_spec_limit(spec, "max_tokens");
     if (tokens < INT64_MAX)
-        steps = ct_min(steps, ct_divide_up(tokens, spec->global_batch * ct_spec_sample_tokens(spec)));
+        steps =
+            ct_min(steps, ct_divide_up(tokens, spec->global_batch * ct_spec_sample_tokens(spec)));
     return steps < INT64_MAX ? steps : 0;
 }
 

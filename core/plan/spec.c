@@ -119,8 +119,9 @@ static void choose_precision(ct_spec *spec) {
 }
 
 static ct_status read_spec(ct_spec *spec) {
-    ct_options **sections[] = {&spec->run,       &spec->model,      &spec->data, &spec->train, &spec->objective.options,
-                               &spec->optimizer, &spec->checkpoint, &spec->log};
+    ct_options **sections[] = {
+        &spec->run,       &spec->model,      &spec->data, &spec->train, &spec->objective.options,
+        &spec->optimizer, &spec->checkpoint, &spec->log};
     for (int i = 0; i < CT_COUNT(sections); i++) {
         *sections[i] = ct_config_section(spec->config, ct_core_sections[i].name);
         CT_TRY(ct_options_bind(*sections[i], ct_core_sections[i].options));

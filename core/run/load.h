@@ -35,7 +35,8 @@ ct_status ct_name_weights(const ct_state_table *state, ct_comm *comm, const char
  * is NULL, from where `*base` says. Checks them against that record, and brings it up to date. */
 ct_status ct_load_base(const ct_state_table *state, ct_comm *comm, const char *url,
                        const char *moved, json_t **base);
-/* Collective. All that the checkpoint holds. Fills the origin, unless that is NULL, on the first rank at least. */
+/* Collective. All that the checkpoint holds. Fills the origin, unless that is NULL, on the first
+ * rank at least. */
 ct_status ct_load_to_resume(const ct_state_table *state, ct_comm *comm, const char *url,
                             ct_origin *origin);
 

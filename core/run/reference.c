@@ -21,15 +21,17 @@ static void name_start(ct_reference *r) {
     const ct_layout *layout = r->job->rank->layout;
     const ct_adapter *adapter = &layout->adapter;
     r->weights = r->origin->initial_weights;
-    CT_SCOPED char *all = ct_format(
-        "%s\n%s\n%s\n%s", r->weights.text, ct_spec_precision(layout->spec),
-        ct_model_identity(layout->model), adapter->opened ? adapter->ops->identity(adapter->self) : "");
+    CT_SCOPED char *all =
+        ct_format("%s\n%s\n%s\n%s", r->weights.text, ct_spec_precision(layout->spec),
+                  ct_model_identity(layout->model),
+                  adapter->opened ? adapter->ops->identity(adapter->self) : "");
     snprintf(r->key, sizeof r->key, "%016llx", (unsigned long long)XXH3_64bits(all, strlen(all)));
 }
 
 static ct_status take_record(ct_reference *r) {
     const char *weights, *key;
-    if (json_unpack(r->origin->progress, "{s{ss ss}}", "reference", "weights", &weights, "key", &key))
+    if (json_unpack(r->origin->progress, "{s{ss ss}}", "reference", "weights", &weights, "key",
+                    &key))
         return ct_fail(CT_INVALID,
                        "%s was not trained against a reference, and the %s objective needs one; to "
                        "start from its weights, name it in model.weights and choose another "

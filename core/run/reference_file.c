@@ -54,7 +54,8 @@ ct_status ct_reference_file_read(ct_job *job, const char *key) {
     CT_SCOPED char *shared = NULL;
     CT_SCOPED int64_t *ends = ct_allocate(job->comm->world.size, sizeof *ends);
     int64_t bytes = job->comm->world.rank == 0 ? read_scores(job, key, &file) : 0;
-    CT_TRY(ct_host_gather(job->comm, -1, bytes ? file + sizeof(header) : NULL, bytes, &shared, ends));
+    CT_TRY(
+        ct_host_gather(job->comm, -1, bytes ? file + sizeof(header) : NULL, bytes, &shared, ends));
     for (int64_t i = 0; i < ends[0] / (int64_t)sizeof(ct_score); i++)
         CT_APPEND(scores->all, scores->count, ((const ct_score *)shared)[i]);
     ct_scores_sort(scores);

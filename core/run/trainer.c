@@ -110,13 +110,14 @@ static void report(ct_trainer *t, ct_step_report *step) {
     double peak = ct_device_describe(job->device)->peak_flops * job->spec->ranks;
     step->mfu = peak > 0 ? speed * ct_plan_token_flops(job->rank->plan) / peak : 0;
     enum { OWN_METRICS = 7 };
-    ct_metric metrics[OWN_METRICS + CT_MOST_OBJECTIVE_METRICS] = {{"loss", step->loss},
-                           {"grad_norm", step->norm},
-                           {"lr", step->rate},
-                           {"tokens", (double)t->position.tokens, true},
-                           {"tokens_per_s", speed},
-                           {"mfu", step->mfu},
-                           {"memory_bytes", (double)job->peak_bytes, true}};
+    ct_metric metrics[OWN_METRICS + CT_MOST_OBJECTIVE_METRICS] = {
+        {"loss", step->loss},
+        {"grad_norm", step->norm},
+        {"lr", step->rate},
+        {"tokens", (double)t->position.tokens, true},
+        {"tokens_per_s", speed},
+        {"mfu", step->mfu},
+        {"memory_bytes", (double)job->peak_bytes, true}};
     const ct_objective *objective = &job->spec->objective;
     for (int32_t i = 0; i < objective->metric_count; i++)
         metrics[OWN_METRICS + i] = (ct_metric){objective->info.metrics[i], step->metrics[i]};

@@ -11,7 +11,7 @@
 
 typedef struct ct_step_report {
     double loss, norm, rate, seconds, mfu;
-    int64_t tokens; /* in this step */
+    int64_t tokens;                            /* in this step */
     double metrics[CT_MOST_OBJECTIVE_METRICS]; /* the objective's */
 } ct_step_report;
 

@@ -102,7 +102,7 @@ static ct_status write_manifest(const ct_save_setup *setup, const ct_layout *lay
                             .progress = setup->progress,
                             .base = base,
                             .adapter = adapter,
-.optimizer = other_optimizer ? setup->optimizer : NULL,
+                            .optimizer = other_optimizer ? setup->optimizer : NULL,
                             .layout = sizes,
                             .files = files};
     return ct_manifest_write(setup->url, &manifest);

@@ -81,7 +81,8 @@ typedef enum direction { TO_ASSEMBLER, TO_HOLDERS } direction;
 /* Between a piece's own memory and its place in the whole. */
 static ct_status copy_piece(const ct_plan *plan, const piece *at, ct_matrix whole, direction way) {
     ct_box boxes[CT_MOST_BOXES];
-    int count = ct_piece_boxes(&(ct_piece){.box = at->holders->box, .range = at->holders->owned}, boxes);
+    int count =
+        ct_piece_boxes(&(ct_piece){.box = at->holders->box, .range = at->holders->owned}, boxes);
     void *data = at->data;
     for (const ct_box *box = boxes; box < boxes + count; box++) {
         ct_matrix part = ct_matrix_of(data, box->rows.count, box->columns.count, plan->state_dtype);
@@ -150,7 +151,8 @@ static ct_status move_pieces(const ct_assembly *assembly, const ct_dealt_matrix 
     CT_SCOPED ct_transfer *transfers = moves.transfers;
     if (!moves.count)
         return CT_OK;
-    return ct_group_transfer(assembly->group, assembly->layout->plan.stream, transfers, moves.count);
+    return ct_group_transfer(assembly->group, assembly->layout->plan.stream, transfers,
+                             moves.count);
 }
 
 ct_status ct_assembly_run(const ct_assembly *assembly) {

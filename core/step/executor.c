@@ -302,7 +302,8 @@ static ct_status dry_run(ct_executor *e, bool training) {
     return run_table(e, NULL);
 }
 
-ct_status ct_executor_reserve(ct_layout *layout, ct_batches *batches, ct_judge *judge, ct_executor **executor) {
+ct_status ct_executor_reserve(ct_layout *layout, ct_batches *batches, ct_judge *judge,
+                              ct_executor **executor) {
     ct_plan *plan = &layout->plan;
     ct_executor *e = *executor = ct_allocate(1, sizeof *e);
     e->layout = layout;

@@ -8,7 +8,8 @@ typedef struct ct_executor ct_executor;
 
 /* Runs the rank's tables without computing, and reserves the memory that they held. Close the
  * executor even after a failure. */
-ct_status ct_executor_reserve(ct_layout *layout, ct_batches *batches, ct_judge *judge, ct_executor **executor);
+ct_status ct_executor_reserve(ct_layout *layout, ct_batches *batches, ct_judge *judge,
+                              ct_executor **executor);
 ct_status ct_executor_start(ct_executor *executor);
 void ct_executor_close(ct_executor *executor); /* takes NULL */
 

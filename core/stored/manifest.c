@@ -65,9 +65,10 @@ static ct_status unpack(const char *url, ct_manifest *m) {
     CT_TRY(unpack_count(url, m->json, "updates", &m->position.updates));
     CT_TRY(unpack_count(url, m->json, "parameters", &m->parameters));
     json_error_t error;
-    if (json_unpack_ex(m->json, &error, 0, "{ss ss ss ss ss so so s?s}", "format", &m->format, "run",
-                       &m->run, "model_identity", &m->identity, "model_config", &m->model_config,
-                       "config", &m->config, "layout", &m->layout, "files", &m->files, "optimizer", &m->optimizer))
+    if (json_unpack_ex(m->json, &error, 0, "{ss ss ss ss ss so so s?s}", "format", &m->format,
+                       "run", &m->run, "model_identity", &m->identity, "model_config",
+                       &m->model_config, "config", &m->config, "layout", &m->layout, "files",
+                       &m->files, "optimizer", &m->optimizer))
         return ct_fail(CT_INVALID, "%s: %s", url, error.text);
     /* A format with a slash would be a path to load code from. */
     if (strchr(m->format, '/') || m->run[strspn(m->run, "0123456789abcdef")] ||
@@ -134,8 +135,8 @@ json_t *ct_json_text(const char *text) {
 ct_status ct_manifest_write(const char *folder, const ct_manifest *m) {
     json_auto_t *json = json_pack(
         "{si ss ss sI ss sI sI sI sI sI sI sI sO so so so sO* sO* sO* ss* sO}", "version",
-        m->base || m->optimizer ? CT_MANIFEST_VERSION : 1, "writer", PACKAGE_STRING, "format", m->format,
-        "format_version", (json_int_t)m->format_version, "run", m->run, "serial",
+        m->base || m->optimizer ? CT_MANIFEST_VERSION : 1, "writer", PACKAGE_STRING, "format",
+        m->format, "format_version", (json_int_t)m->format_version, "run", m->run, "serial",
         (json_int_t)m->serial, "time", (json_int_t)m->time, "step", (json_int_t)m->position.step,
         "tokens", (json_int_t)m->position.tokens, "samples", (json_int_t)m->position.samples,
         "updates", (json_int_t)m->position.updates, "parameters", (json_int_t)m->parameters,

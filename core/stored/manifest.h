@@ -32,7 +32,8 @@ typedef struct ct_manifest {
     json_t *layout; /* axis name to size */
     json_t *files;  /* name to {"bytes", "block", "xxh3"}, and "companion" if no format reads it */
     /* What a resume needs beyond the position, with a version of its own; NULL before release 2.
-     * Any of "initial_weights", "data", "decay_start", "precision", "best" and "reference" may be absent. */
+     * Any of "initial_weights", "data", "decay_start", "precision", "best" and "reference" may be
+     * absent. */
     json_t *progress;
     /* NULL unless frozen weights are left out. They come from "weights", a URL, or else "seed", and
      * have this "checksum". "freeze" has the run's patterns, and "trained" a hash of the names that
@@ -40,8 +41,8 @@ typedef struct ct_manifest {
     json_t *base;
     json_t *adapter; /* or NULL: its "plugin", "config", "identity", and the "options" given */
     const char *optimizer; /* the plugin whose moments it holds; NULL for the default, or none */
-    json_t *json;    /* owns the rest, in a manifest that was parsed */
-    bool newer;      /* parsing failed because a later version wrote it */
+    json_t *json;          /* owns the rest, in a manifest that was parsed */
+    bool newer;            /* parsing failed because a later version wrote it */
 } ct_manifest;
 
 ct_status ct_manifest_parse(const char *text, int64_t bytes, const char *url,

@@ -7,7 +7,7 @@ PLUGINS = $(patsubst %.c,%.so,$(wildcard *.c))
 all: $(PLUGINS)
 
 %.so: %.c
-	$(CC) $(CFLAGS) -shared -fPIC -fvisibility=hidden -o $@ $< $$(pkg-config --cflags --libs ctrain)
+	$(CC) $(CFLAGS) -shared -fPIC -fvisibility=hidden -o $@ $< $$(pkg-config --cflags --libs ctrain) -lm
 
 install: all
 	install -m 755 $(PLUGINS) "$$(pkg-config --variable=plugindir ctrain)"

@@ -92,14 +92,15 @@ static ct_status iterate(const muon *m, ct_stream *stream, ct_matrix x, double s
     ct_matrix gram = ct_matrix_of(m->gram, side, side, x.dtype);
     ct_matrix polynomial = ct_matrix_of(m->polynomial, side, side, x.dtype);
     /* gram = B S / A */
-    CT_TRY(ct_gemm(stream, CT_ARGS(ct_gemm_args, .a = x, .b = x, .transpose_a = tall,
-                                   .transpose_b = !tall, .out = gram,
-                                   .scale = (float)(B / A * scale * scale))));
+    CT_TRY(ct_gemm(stream,
+                   CT_ARGS(ct_gemm_args, .a = x, .b = x, .transpose_a = tall, .transpose_b = !tall,
+                           .out = gram, .scale = (float)(B / A * scale * scale))));
     /* polynomial = (B S + C S S) / A */
     CT_TRY(ct_gemm(stream, CT_ARGS(ct_gemm_args, .a = gram, .b = gram, .out = polynomial,
                                    .addend = gram, .scale = (float)(C * A / (B * B)))));
-    return ct_gemm(stream, CT_ARGS(ct_gemm_args, .a = tall ? x : polynomial,
-                                   .b = tall ? polynomial : x, .out = out, .addend = x, .scale = 1));
+    return ct_gemm(stream,
+                   CT_ARGS(ct_gemm_args, .a = tall ? x : polynomial, .b = tall ? polynomial : x,
+                           .out = out, .addend = x, .scale = 1));
 }
 
 static ct_status muon_transform(void *self, ct_stream *stream, const ct_parameter *parameter,
@@ -110,9 +111,9 @@ static ct_status muon_transform(void *self, ct_stream *stream, const ct_paramete
     ct_matrix other = ct_matrix_of(m->other, whole.rows, whole.columns, whole.dtype);
     double scale = pow(A, -ITERATIONS); /* so that it ends as 1 */
     CT_TRY(ct_zero(stream, m->squares, sizeof(double)));
-    CT_TRY(ct_sum_squares(stream, CT_ARGS(ct_sum_squares_args, .x = whole.data,
-                                          .dtype = whole.dtype, .count = count,
-                                          .total = m->squares)));
+    CT_TRY(
+        ct_sum_squares(stream, CT_ARGS(ct_sum_squares_args, .x = whole.data, .dtype = whole.dtype,
+                                       .count = count, .total = m->squares)));
     CT_TRY(ct_blend(stream, CT_ARGS(ct_blend_args, .count = count, .dtype = whole.dtype,
                                     .x = whole.data, .out = other.data, .squares = m->squares,
                                     .a = 1 / scale, .epsilon = LEAST_NORM)));
@@ -129,7 +130,8 @@ static ct_status muon_finish(void *self, const ct_update *update) {
     double decay = ct_option_real(m->options, "weight_decay");
     for (int32_t i = 0; i < update->count; i++) {
         const ct_owned *owned = update->owned[i];
-        double factor = 0.2 * sqrt((double)ct_max(owned->parameter->rows, owned->parameter->columns));
+        double factor =
+            0.2 * sqrt((double)ct_max(owned->parameter->rows, owned->parameter->columns));
         CT_TRY(ct_blend(update->stream,
                         CT_ARGS(ct_blend_args, .count = owned->count, .dtype = update->dtype,
                                 .x = owned->gradient, .y = owned->master, .out = owned->master,

@@ -34,9 +34,9 @@ typedef struct ct_objective_info {
 typedef struct ct_judgement {
     size_t size;
     const double *log_probabilities; /* summed over the scored tokens */
-    const double *references;  /* the same from the model as it was before step 1; or NULL */
-    const double *scored;      /* how many tokens that is; it may be 0 */
-    const double *mean_scored; /* the mean of that over the step's samples */
+    const double *references;        /* the same from the model as it was before step 1; or NULL */
+    const double *scored;            /* how many tokens that is; it may be 0 */
+    const double *mean_scored;       /* the mean of that over the step's samples */
 
     /* For `judge` to set; they arrive zeroed. */
     double loss;

@@ -17,9 +17,9 @@ typedef struct ct_owned {
     size_t size;
     const ct_parameter *parameter;
     int64_t count;
-    void *master;   /* the weights to update */
-    void *rounded;  /* NULL, or BF16 weights that must receive the new ones */
-    void *gradient; /* not yet clipped; it may be overwritten */
+    void *master;                   /* the weights to update */
+    void *rounded;                  /* NULL, or BF16 weights that must receive the new ones */
+    void *gradient;                 /* not yet clipped; it may be overwritten */
     void *moments[CT_MOST_MOMENTS]; /* parameter->moments of them, which start as zeros */
     /* For stochastic rounding: the same on all ranks that own these elements, so that they stay
      * alike, and new in each step. Add 1 for each further array that is rounded. */
