@@ -94,7 +94,8 @@ static const struct kind {
     {PAIR_MARKS, "pair_marks", "marks of what to score in a reply, which are ignored",
      "all of a reply is scored, so move the rest into the prompt"},
     {PAIR_UNUSED_COLUMN, "pair_unused_column", "a column that their format leaves out",
-     "to train on it, read them as a chat, with [data] columns = instruction: ..., input: ..."},
+     "to train on it, choose another [data] format, or read them as a chat with columns = "
+     "instruction: ..., input: ..."},
     {LINE_RENAMED_COLUMN, "renamed_column"},
     {LINE_ANY_COLUMN, "any_column"},
 };

@@ -11,6 +11,16 @@ check_PROGRAMS += tests/data_formats_test
 tests_data_formats_test_SOURCES = tests/data/chats.h tests/data/data_formats_test.c
 tests_data_formats_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
 
+check_PROGRAMS += tests/data_preference_test
+tests_data_preference_test_SOURCES = tests/data/chats.h tests/data/pairs.h \
+	tests/data/data_preference_test.c tests/data/tables.h
+tests_data_preference_test_LDADD = lib/chat/libchat.la $(INGEST_LIBS) $(TEST_LIBS)
+
+check_PROGRAMS += tests/data_pair_formats_test
+tests_data_pair_formats_test_SOURCES = tests/data/chats.h tests/data/pairs.h \
+	tests/data/data_pair_formats_test.c
+tests_data_pair_formats_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)
+
 check_PROGRAMS += tests/added_tokens_test
 tests_added_tokens_test_SOURCES = tests/data/chats.h tests/data/added_tokens_test.c
 tests_added_tokens_test_LDADD = $(CHAT_LIBS) $(TEST_LIBS)

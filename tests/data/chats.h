@@ -10,6 +10,11 @@
 #define CHAT(messages) "{'messages': [" messages "]}\n"
 #define EXCHANGE MESSAGE("user", "hi") ", " MESSAGE("assistant", "hello")
 
+/* JSON within a string. */
+#define Q(text) "\\'" text "\\'"
+#define QUOTED_MESSAGE(role, content) \
+    "{" Q("role") ": " Q(role) ", " Q("content") ": " Q(content) "}"
+
 static char warning[1024]; /* the last */
 
 static inline void hear(bool is_warning, const char *text) {

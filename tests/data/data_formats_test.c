@@ -7,10 +7,6 @@
     "{% for c in m.tool_calls %}!{{ c.function.name }}{{ c.function.arguments | tojson }}" \
     "{% endfor %}</s>{% endfor %}{{ '[a]' if add_generation_prompt }}"
 
-/* JSON within a string. */
-#define Q(text) "\\'" text "\\'"
-#define QUOTED_MESSAGE(role, content) \
-    "{" Q("role") ": " Q(role) ", " Q("content") ": " Q(content) "}"
 #define QUOTED_CALL(name) "{" Q("name") ": " Q(name) ", " Q("arguments") ": {" Q("n") ": null}}"
 #define QUOTED_TOOLS "'tools': '[{" Q("name") ": " Q("f") "}]'"
 #define TURN(from, value) "{'from': '" from "', 'value': '" value "'}"

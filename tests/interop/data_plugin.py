@@ -33,7 +33,7 @@ Plugin = sized(
 
 
 def read_samples(name: str, settings: list[str], output: Path) -> tuple[list[dict[str, Any]], str]:
-    """Every sample's inputs and targets, and the tokenizer's folder. Run it in the build folder."""
+    """Every sample's three arrays, and the tokenizer's folder. Run it in the build folder."""
     library = ctypes.CDLL(str(Path("core/.libs/libctrain.so").resolve()))
     library.ct_error.restype = c_char_p
 
@@ -54,7 +54,7 @@ def read_samples(name: str, settings: list[str], output: Path) -> tuple[list[dic
         ops.measure(handle, index, byref(length), byref(c_int64()))
         arrays = [(kind * length.value)() for kind in (c_int32, c_int32, c_bool)]
         check(ops.read(handle, index, byref(Sample(ctypes.sizeof(Sample), *arrays))))
-        samples.append({"inputs": list(arrays[0]), "targets": list(arrays[1])})
+        samples.append(dict(zip(("inputs", "targets", "restarts"), map(list, arrays), strict=True)))
     folder = info.tokenizer.decode()
     ops.close(handle)
     library.ct_options_destroy(options)

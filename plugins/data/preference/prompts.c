@@ -83,6 +83,16 @@ static ct_status read_alpaca(json_t *line, chat_sample *sample, json_t **prompt)
     return alpaca_read_prompt(line, *prompt, sample, PAIR_UNUSED_COLUMN);
 }
 
+/* Earlier turns beside a "prompt" do not reach the model. */
+static void report_unused_turns(const json_t *line, const json_t *prompt, chat_sample *sample) {
+    const char *keys[] = {chat_line_key(line), "history"};
+    for (int i = 0; i < CT_COUNT(keys); i++) {
+        const json_t *turns = keys[i] ? json_object_get(line, keys[i]) : NULL;
+        if (has_substance(turns) && !json_equal(turns, prompt))
+            chat_sample_report(sample, PAIR_UNUSED_COLUMN, keys[i]);
+    }
+}
+
 static ct_status read_prompt(json_t *line, pair_format format, chat_sample *sample,
                              json_t **prompt) {
     if (format == FORMAT_MESSAGES)
@@ -92,6 +102,7 @@ static ct_status read_prompt(json_t *line, pair_format format, chat_sample *samp
     json_t *given;
     CT_TRY(read_column(line, "prompt", &given));
     unused_inputs_report(line, sample, PAIR_UNUSED_COLUMN);
+    report_unused_turns(line, given, sample);
     *prompt = json_incref(given);
     return CT_OK;
 }
