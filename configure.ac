@@ -32,7 +32,7 @@ AC_SUBST([WARNINGS])
 CT_PACKAGE_FEATURE([openblas], [the cpu device], [openblas], [OpenBLAS])
 CT_CUDA
 CT_PACKAGE_FEATURE([mpi], [the mpi comm plugin], [ompi-c], [Open MPI])
-CT_PACKAGE_FEATURE([tokenizer], [the tokenizer, with the text and sft data plugins],
+CT_PACKAGE_FEATURE([tokenizer], [the tokenizer, with the text, sft and preference data plugins],
                    [libpcre2-8 libutf8proc zlib libzstd], [PCRE2, utf8proc, zlib and zstd])
 CT_PACKAGE_FEATURE([libzip], [the torch checkpoint format], [libzip], [libzip])
 CT_PACKAGE_FEATURE([curl], [hf storage], [libcurl >= 7.75], [libcurl 7.75])

@@ -17,6 +17,8 @@ include tests/strategy/Makefile.inc
 include tests/comm/Makefile.inc
 include tests/scripts/Makefile.inc
 include tests/adapter/Makefile.inc
+include tests/optimizer/Makefile.inc
+include tests/objective/Makefile.inc
 include tests/core/Makefile.inc
 include tests/storage/Makefile.inc
 include tests/cli/Makefile.inc

@@ -13,7 +13,8 @@ static bool plugin_is(const trial *t, const char *name) {
 
 /* Where another plugin's data lies, only it knows. */
 static bool has_paths(const trial *t) {
-    return plugin_is(t, "tokens") || plugin_is(t, "text") || plugin_is(t, "sft");
+    return plugin_is(t, "tokens") || plugin_is(t, "text") || plugin_is(t, "sft") ||
+           plugin_is(t, "preference");
 }
 
 /* What `data.path` names, with the prefixes of Megatron's files. */

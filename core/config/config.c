@@ -63,6 +63,7 @@ void ct_options_put(ct_options *options, const char *key, const char *value, con
                       ct_format("%s", folder)};
     ct_entry *old = ct_options_entry(options, entry.key);
     if (old) {
+        entry.withdraws = !*value;
         free_entry(old);
         *old = entry;
     } else {
@@ -108,6 +109,7 @@ void ct_config_merge(ct_config *to, const ct_config *from) {
         for (int j = 0; j < given->entry_count; j++) {
             const ct_entry *e = &given->entries[j];
             ct_options_put(section, e->key, e->value, e->place, e->folder);
+            ct_options_entry(section, e->key)->withdraws |= e->withdraws;
         }
     }
 }

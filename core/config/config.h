@@ -10,6 +10,7 @@ typedef struct ct_entry {
     char *key, *value; /* an empty value asks for the default */
     char *place;       /* "run.ini:14" or "--set" */
     char *folder;      /* what a relative path starts from */
+    bool withdraws;    /* it is empty, and took the place of an earlier one */
 } ct_entry;
 
 typedef struct ct_value {

@@ -194,7 +194,7 @@ static ct_status unknown_key(const ct_options *options, const ct_entry *entry,
 
 ct_status ct_options_check(const ct_options *options, const ct_config *others) {
     for (int i = 0; i < options->entry_count; i++)
-        if (!find_value(options, options->entries[i].key))
+        if (!find_value(options, options->entries[i].key) && !options->entries[i].withdraws)
             return unknown_key(options, &options->entries[i], others);
     return CT_OK;
 }

@@ -186,6 +186,31 @@ START_TEST(an_adapter_runs_or_is_refused) {
 }
 END_TEST
 
+static const struct {
+    const char *name, *settings, *slot;
+} newer_maths[] = {{"muon", "", "\"blend\""},
+                   {"dpo", "", "\"row_loss\""},
+                   {"llama", "objective.z_loss=1e-4", "\"row_loss\""}};
+
+START_TEST(the_device_is_refused_for_newer_maths) {
+    use_frozen("cpu");
+    assert_says(test_ctrain("train", newer_maths[_i].name, newer_maths[_i].settings), 2,
+                newer_maths[_i].slot);
+    assert_exit(test_shell("test ! -e out"), 0);
+}
+END_TEST
+
+START_TEST(the_others_serve_muon_and_dpo) {
+    const char *name = _i ? "dpo" : "muon";
+    const char *settings =
+        "parallel.tp.size=2 parallel.dp.size=2 parallel.dp.zero=3 checkpoint.format=npy";
+    use_frozen("llama tp dp npy");
+    assert_exit(test_ctrain("train", name, test_format("%s train.stop_at_step=3", settings)), 0);
+    assert_exit(test_ctrain("train", name, settings), 0);
+    test_matches_reference(name, "out", false);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("frozen");
     TCase *sources = test_case(suite, "sources");
@@ -197,5 +222,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(training, fp8_follows_todays_bf16, 0, CT_COUNT(in_fp8));
     tcase_add_loop_test(training, a_run_resumes, 0, CT_COUNT(resumes));
     tcase_add_loop_test(training, an_adapter_runs_or_is_refused, 0, CT_COUNT(with_lora));
+    tcase_add_loop_test(training, the_device_is_refused_for_newer_maths, 0, CT_COUNT(newer_maths));
+    tcase_add_loop_test(training, the_others_serve_muon_and_dpo, 0, 2);
     return suite;
 }

@@ -6,11 +6,6 @@
 
 #include <stdlib.h>
 
-static inline void assert_says(test_result run, int status, const char *part) {
-    assert_exit(run, status);
-    assert_contains(run.err, part);
-}
-
 /* What `ctrain eval` measures. */
 static inline double loss_of(const char *name, const char *settings) {
     test_result run = test_ctrain("eval", name, settings);

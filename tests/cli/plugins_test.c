@@ -23,6 +23,10 @@ static const struct fault {
     {"file", "find-no-store", "FAILED   files of any size read back: no such store"},
     {"jsonl", "stay-off-on-resuming", "off for a resumed one"},
     {"cpu", "find-no-memory", "FAILED   memory: "},
+    {"adamw", "count-own-steps", "FAILED   it lowers the loss, and resumes"},
+    {"adamw", "scale-by-shard", "FAILED   under ZeRO 3"},
+    {"dpo", "halve-a-slope", "FAILED   its slopes are its loss's derivatives: slopes[1]"},
+    {"dpo", "overflow", "FAILED   it stays finite"},
 };
 
 static test_result check_broken(const char *plugin, const char *fault) {

@@ -12,11 +12,6 @@ static const char *manifest_line(const char *folder, const char *key) {
     return test_shell("grep -m1 '^  \"%s\"' %s/ctrain.json", key, folder).out;
 }
 
-static void assert_says(test_result run, int status, const char *part) {
-    assert_exit(run, status);
-    assert_contains(run.err, part);
-}
-
 static void assert_no_warning(test_result run) {
     assert_exit(run, 0);
     ck_assert_msg(!strstr(run.err, "warning"), "%s", run.err);

@@ -64,7 +64,10 @@ START_TEST(rates_follow_their_schedules) {
     ct_options *options;
     const char *settings[] = {"lr=1", "warmup_steps=10", "decay_steps=20", expected[_i].schedule,
                               NULL};
-    assert_ok(ct_options_create(ct_core_sections[4].options, settings, &options));
+    const ct_core_section *section = ct_core_sections;
+    while (strcmp(section->name, "optimizer") != 0)
+        section++;
+    assert_ok(ct_options_create(section->options, settings, &options));
     for (int i = 0; i < 4; i++)
         ck_assert_double_eq_tol(ct_learning_rate(options, (int[]){5, 10, 95, 110}[i], 110),
                                 expected[_i].at[i], 1e-9);

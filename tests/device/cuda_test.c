@@ -17,8 +17,10 @@ START_TEST(conforms_on_the_emulator) {
 }
 END_TEST
 
-/* The second has frozen and packed weights, an adapter, and samples with unscored rows. */
-static const char *const trained_cases[] = {"qwen3/run.ini", "lora/run.ini --set adapter.base=nf4"};
+/* The second has frozen and packed weights, an adapter, and samples with unscored rows. The third
+ * has the kernels for objectives and optimizers. */
+static const char *const trained_cases[] = {"qwen3/run.ini", "lora/run.ini --set adapter.base=nf4",
+                                            "dpo/run.ini --set optimizer.plugin=muon"};
 
 START_TEST(a_model_trains_on_the_emulator) {
     for (int emulated = 0; emulated < 2; emulated++)

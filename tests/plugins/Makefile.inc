@@ -40,3 +40,7 @@ tests_plugins_far_writable_la_SOURCES = tests/plugins/far.c
 tests_plugins_far_writable_la_CPPFLAGS = $(AM_CPPFLAGS) -DWRITABLE
 tests_plugins_far_writable_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
 tests_plugins_far_writable_la_LIBADD = $(LIBCTRAIN)
+
+check_LTLIBRARIES += tests/plugins/wholes.la
+tests_plugins_wholes_la_LDFLAGS = $(TEST_PLUGIN_LDFLAGS)
+tests_plugins_wholes_la_LIBADD = $(LIBCTRAIN)

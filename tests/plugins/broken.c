@@ -6,9 +6,12 @@
 #include <ctrain/device.h>
 #include <ctrain/log.h>
 #include <ctrain/model.h>
+#include <ctrain/objective.h>
+#include <ctrain/optimizer.h>
 #include <ctrain/storage.h>
 #include <ctrain/strategy.h>
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +23,8 @@ typedef union any_ops {
     ct_data_ops data;
     ct_storage_ops storage;
     ct_log_ops log;
+    ct_optimizer_ops optimizer;
+    ct_objective_ops objective;
     ct_comm_ops comm;
     ct_device_ops device;
 } any_ops;
@@ -119,6 +124,32 @@ static ct_status find_no_memory(void *self, int64_t bytes, bool host, void **mem
     return ct_fail(CT_NOT_FOUND, "no such memory");
 }
 
+/* State of its own, which no checkpoint has. */
+static ct_status count_own_steps(void *self, const ct_update *update) {
+    static int64_t steps;
+    ct_update own = *update;
+    own.step = ++steps;
+    return working.optimizer.update(self, &own);
+}
+
+static ct_status scale_by_shard(void *self, const ct_update *update) {
+    ct_update own = *update;
+    const ct_owned *first = update->owned[0];
+    own.rate *= (double)first->count / (double)ct_box_count(first->parameter->box);
+    return working.optimizer.update(self, &own);
+}
+
+static void halve_a_slope(void *self, ct_judgement *sample) {
+    working.objective.judge(self, sample);
+    sample->slopes[1] /= 2;
+}
+
+static void overflow(void *self, ct_judgement *sample) {
+    working.objective.judge(self, sample);
+    if (sample->loss > 710)
+        sample->loss = INFINITY;
+}
+
 /* ---- Putting it together ---- */
 
 static void add_fault(const char *fault) {
@@ -142,6 +173,14 @@ static void add_fault(const char *fault) {
         broken.comm.transfer = refuse_transfers;
     else if (strcmp(fault, "find-no-memory") == 0)
         broken.device.allocate = find_no_memory;
+    else if (strcmp(fault, "count-own-steps") == 0)
+        broken.optimizer.update = count_own_steps;
+    else if (strcmp(fault, "scale-by-shard") == 0)
+        broken.optimizer.update = scale_by_shard;
+    else if (strcmp(fault, "halve-a-slope") == 0)
+        broken.objective.judge = halve_a_slope;
+    else if (strcmp(fault, "overflow") == 0)
+        broken.objective.judge = overflow;
     else if (strcmp(fault, "open-exclusively") == 0) {
         broken.data.open = open_exclusively;
         broken.data.close = close_exclusively;
@@ -151,7 +190,7 @@ static void add_fault(const char *fault) {
 
 static const ct_plugin *load_of_any_kind(const char *name) {
     const ct_plugin *plugin;
-    for (ct_kind kind = CT_KIND_MODEL; kind <= CT_KIND_LOG; kind++)
+    for (ct_kind kind = CT_KIND_MODEL; kind <= CT_KIND_OBJECTIVE; kind++)
         if (ct_plugin_load(kind, name, &plugin) == CT_OK)
             return plugin;
     abort();

@@ -91,6 +91,11 @@ static void *keep_segments(ct_attention_args *args) {
     return (void *)args->segments;
 }
 
+static void *keep_loss(ct_row_loss_args *args) {
+    args->loss = copy_of(args->loss, sizeof *args->loss);
+    return (void *)args->loss;
+}
+
 #define KERNEL(slot, type, keep)                                                                \
     static ct_status run_##slot(void *argument) {                                               \
         job *queued = argument;                                                                 \
@@ -118,6 +123,8 @@ KERNEL(loss, ct_loss_args, keep_nothing)
 KERNEL(sum_squares, ct_sum_squares_args, keep_nothing)
 KERNEL(adamw, ct_adamw_args, keep_nothing)
 KERNEL(quantize, ct_quantize_args, keep_nothing)
+KERNEL(row_loss, ct_row_loss_args, keep_loss)
+KERNEL(blend, ct_blend_args, keep_nothing)
 
 /* The other slots are the cpu's. */
 #define PASS(slot, parameters, self, ...) \
@@ -177,6 +184,8 @@ static const ct_device_ops ops = {
     SLOT(sum_squares),
     SLOT(adamw),
     SLOT(quantize),
+    SLOT(row_loss),
+    SLOT(blend),
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "lagging", .version = PACKAGE_VERSION,

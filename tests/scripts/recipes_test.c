@@ -148,6 +148,31 @@ START_TEST(a_base_model_learns_to_reply_and_stop) {
 }
 END_TEST
 
+START_TEST(dpo_comes_to_prefer_the_chosen_replies) {
+    publish_model("instruct", 1, INSTRUCT);
+    assert_contains(run_with(recipe("DPO"), ""), "reward_accuracy");
+    ck_assert_double_eq_tol(test_metric("out/dpo", "loss").values[0], log(2), 1e-9);
+    ck_assert_double_gt(last("out/dpo", "val_reward_accuracy"), 0.7);
+}
+END_TEST
+
+START_TEST(hellaswag_becomes_questions) {
+    publish_model("base", 1, BASE);
+    test_write(
+        "hellaswag_val.jsonl",
+        "{\"activity_label\": \"Rowing\", \"ctx_a\": \"A boat leaves.\", \"ctx_b\": \"the man\", "
+        "\"endings\": [\"rows.\", \"sings.\"], \"label\": 0}\n"
+        "{\"activity_label\": \"Home\", \"ctx_a\": \"[header] How to nap [title] Lie down.\", "
+        "\"ctx_b\": \"\", \"endings\": [\"Run.\", \"Rest. [step] Sleep.\"], \"label\": 1}\n");
+    assert_contains(run_with(recipe("HellaSwag"), ""), "(2 questions, step 0)");
+    ck_assert_str_eq(test_read("hellaswag.jsonl"),
+                     "{\"context\":\"Rowing: A boat leaves. The man\",\"choices\":[\" rows.\",\" "
+                     "sings.\"],\"answer\":0}\n"
+                     "{\"context\":\"Home: How to nap. Lie down.\",\"choices\":[\" Run.\",\" Rest. "
+                     "Sleep.\"],\"answer\":1}\n");
+}
+END_TEST
+
 START_TEST(an_anneal_decays_on_other_data) {
     publish_model("base", 1, BASE);
     run("mkdir web maths held-out; cp \"$SOURCE/LICENSE\" web/licence.txt\n"
@@ -253,6 +278,8 @@ Suite *test_suite(void) {
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_test(tests, lora_and_qlora_teach_a_voice);
     tcase_add_test(tests, a_base_model_learns_to_reply_and_stop);
+    tcase_add_test(tests, dpo_comes_to_prefer_the_chosen_replies);
+    tcase_add_test(tests, hellaswag_becomes_questions);
     tcase_add_test(tests, an_anneal_decays_on_other_data);
     tcase_add_test(tests, a_longer_context_reaches_the_export);
     tcase_add_test(tests, a_sweep_compares_rates_and_repeats_no_run);

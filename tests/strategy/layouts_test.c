@@ -281,6 +281,20 @@ static void draw_what_trains(trial *run) {
     }
 }
 
+static void draw_method(trial *run) {
+    static const char *const losses[] = {"sigmoid", "ipo"};
+    if (draw(0, 1))
+        trial_set_all(run, "optimizer.plugin=muon optimizer.lr=0.003");
+    if (draw(0, 2) == 0) {
+        run->data = TRIAL_PAIRS;
+        trial_set(run, "objective.plugin=dpo");
+        trial_set(run, "objective.loss=%s", PICK(losses));
+        trial_set(run, "objective.cross_entropy=%g", 0.5 * draw(0, 1));
+    } else if (draw(0, 3) == 0) {
+        trial_set(run, "objective.z_loss=0.01");
+    }
+}
+
 START_TEST(random_runs_agree_with_one_rank) {
     int64_t seed = from_environment("CTRAIN_TEST_SEED", 1) + _i;
     state = (uint64_t)seed;
@@ -296,6 +310,7 @@ START_TEST(random_runs_agree_with_one_rank) {
     draw_family(&run);
     draw_shape(&run, m);
     draw_what_trains(&run);
+    draw_method(&run);
     const char *settings = "";
     for (int i = 0; i < run.setting_count; i++)
         settings = test_format("%s %s", settings, run.settings[i]);

@@ -39,6 +39,13 @@ typedef struct {
 test_result test_shell(const char *format, ...) CT_PRINTF(1, 2);
 #define assert_exit(result, expected) test_assert_exit(__FILE__, __LINE__, result, expected)
 void test_assert_exit(const char *file, int line, test_result result, int expected);
+/* The same, and its standard error has `part`. */
+#define assert_says(result, expected, part) \
+    do {                                    \
+        test_result said_ = result;         \
+        assert_exit(said_, expected);       \
+        assert_contains(said_.err, part);   \
+    } while (0)
 
 /* Runs one conformance case on a plugin, which must pass it. `settings` and `url` may be NULL. Use
  * it in a loop test from 0 to test_case_count(cases). */
