@@ -13,6 +13,8 @@
 const report_metric report_metrics[REPORT_METRIC_COUNT] = {
     [REPORT_LOSS] = {"loss", "Loss"},
     [REPORT_VAL_LOSS] = {"val_loss", "Validation loss"},
+    {"reward_margin", "Reward margin"},
+    {"reward_accuracy", "Reward accuracy", UNIT_SHARE, .from_zero = true},
     {"grad_norm", "Gradient norm"},
     {"lr", "Learning rate", UNIT_PLAIN, .from_zero = true},
     {"tokens_per_s", "Tokens per second", UNIT_COUNT, .from_zero = true},

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 /* The metrics that the page shows, in its order. */
-enum { REPORT_LOSS, REPORT_VAL_LOSS, REPORT_METRIC_COUNT = 7 };
+enum { REPORT_LOSS, REPORT_VAL_LOSS, REPORT_METRIC_COUNT = 9 };
 
 typedef enum report_unit { UNIT_PLAIN, UNIT_COUNT, UNIT_BYTES, UNIT_SHARE } report_unit;
 

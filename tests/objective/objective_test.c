@@ -22,8 +22,8 @@ static const char *const layouts[] = {
     "parallel.pp.size=2 parallel.pp.schedule=afab parallel.tp.size=2",
     "parallel.pp.size=2 parallel.pp.schedule=interleaved parallel.dp.size=2",
     "parallel.pp.size=2 parallel.pp.schedule=zero-bubble parallel.pp.chunks=2 parallel.cp.size=2",
-    "parallel.tp.size=2 parallel.cp.size=2 parallel.pp.size=2 parallel.dp.size=2 "
-    "parallel.dp.zero=3",
+    ("parallel.tp.size=2 parallel.cp.size=2 parallel.pp.size=2 parallel.dp.size=2 "
+    "parallel.dp.zero=3"),
     "run.precision=bf16 parallel.tp.size=2",
 };
 
@@ -45,6 +45,7 @@ START_TEST(the_metrics_are_the_rewards) {
     test_series accuracy = test_metric("out", "reward_accuracy");
     test_series chosen = test_metric("out", "reward_chosen");
     test_series rejected = test_metric("out", "reward_rejected");
+    assert_contains(test_shell("ctrain report out && cat out/report.html").out, "Reward margin");
     ck_assert_int_eq(margin.count, 8);
     ck_assert(margin.values[0] == 0 && margin.values[7] != 0);
     for (int i = 0; i < margin.count; i++) {
