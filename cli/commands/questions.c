@@ -20,14 +20,15 @@ static ct_status take_question(json_t *object, question *taken) {
     json_t *context = json_object_get(object, "context");
     json_t *choices = json_object_get(object, "choices");
     const json_t *answer = json_object_get(object, "answer");
-    if (!json_is_string(context) || !choices || !answer) {
+    if (!context || !choices || !answer) {
         CT_SCOPED char *keys = record_keys(object);
-        return ct_fail(
-            CT_INVALID,
-            "a question needs the text \"context\", \"choices\" and \"answer\", and this "
-            "one has %s",
-            keys);
+        return ct_fail(CT_INVALID,
+                       "a question needs \"context\", \"choices\" and \"answer\", and this "
+                       "one has %s",
+                       keys);
     }
+    if (!json_is_string(context))
+        return ct_fail(CT_INVALID, "\"context\" must be a text, which may be empty");
     CT_TRY(check_choices(choices));
     double index = json_number_value(answer);
     if (!json_is_number(answer) || index < 0 || index >= (double)json_array_size(choices) ||
@@ -178,7 +179,7 @@ ct_status questions_encode(const questions *read, const char *const *tokenizers,
     for (int i = 0; i < count && status == CT_NOT_FOUND; i++)
         if (tokenizers[i])
             status = tokenizer_open(tokenizers[i], &e.tokenizer);
-    if (status == CT_NOT_FOUND)
+    if (status == CT_NOT_FOUND && count > 1)
         return ct_fail(CT_INVALID, "--choices needs a tokenizer, and the weights have none; name "
                                    "one with --tokenizer");
     for (int64_t i = 0; i < read->count && status == CT_OK; i++) {

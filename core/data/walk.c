@@ -115,7 +115,7 @@ int64_t ct_walk_after(const ct_walk *walk, int64_t cursor, int64_t steps) {
 }
 
 uint64_t ct_walk_fingerprint(const ct_walk *walk) {
-    uint64_t sum = 0;
+    uint64_t sum = ct_objective_fingerprint(&walk->spec->objective);
     for (int32_t i = 0; i < walk->order.count; i++) {
         const ct_strand *strand = &walk->order.strands[i];
         uint64_t probed = ct_dataset_probe(&walk->data, (ct_range){strand->first, strand->samples});

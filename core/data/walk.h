@@ -33,8 +33,8 @@ int64_t ct_walk_steps(const ct_walk *walk, int64_t cursor, int64_t tokens, int64
 /* The cursor after that many more steps. */
 int64_t ct_walk_after(const ct_walk *walk, int64_t cursor, int64_t steps);
 
-/* Of the samples that a pass for measuring takes, in whatever order their sources are listed. It
- * reads some, so no feed may be reading ahead. */
+/* Of the samples that a pass for measuring takes, in whatever order their sources are listed, and
+ * of the objective that measures them. It reads some, so no feed may be reading ahead. */
 uint64_t ct_walk_fingerprint(const ct_walk *walk);
 
 #endif

@@ -1,10 +1,24 @@
 #include "core/plan/objective.h"
 
+#include "core/config/config.h"
+
 #include <ctrain/data.h>
 
 #include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
 
 enum { MOST_DOCUMENTS = 1024 };
+
+static ct_status check_metric(const ct_objective *objective, const char *name) {
+    static const char *const taken[] = {"step",         "loss", "grad_norm",    "lr",  "tokens",
+                                        "tokens_per_s", "mfu",  "memory_bytes", "data"};
+    for (int i = 0; i < CT_COUNT(taken); i++)
+        if (!strcmp(name, taken[i]))
+            return ct_fail(CT_INVALID, "the %s objective has a metric \"%s\", as the core does",
+                           objective->plugin->name, name);
+    return CT_OK;
+}
 
 ct_status ct_objective_open(ct_objective *objective) {
     static const char *const z_metrics[] = {"z_loss", NULL};
@@ -21,7 +35,7 @@ ct_status ct_objective_open(ct_objective *objective) {
         info->metrics = z_metrics;
     objective->metric_count = 0;
     while (info->metrics && info->metrics[objective->metric_count])
-        objective->metric_count++;
+        CT_TRY(check_metric(objective, info->metrics[objective->metric_count++]));
     if (ops->judge ? info->z != 0 : asks_to_judge)
         return ct_fail(CT_INVALID, "the %s objective sets fields that go only %s `judge`",
                        objective->plugin->name, ops->judge ? "without" : "with");
@@ -35,6 +49,21 @@ void ct_objective_close(ct_objective *objective) {
     if (objective->opened)
         ((const ct_objective_ops *)objective->plugin->ops)->close(objective->self);
     objective->opened = false;
+}
+
+uint64_t ct_objective_fingerprint(const ct_objective *objective) {
+    if (!objective->judge)
+        return 0;
+    const ct_options *options = objective->options;
+    uint64_t hash = XXH3_64bits(objective->plugin->name, strlen(objective->plugin->name));
+    for (const ct_value *v = options->values; v < options->values + options->value_count; v++) {
+        ct_option_type type = v->option->type;
+        if (v->text && (type == CT_OPTION_CHOICE || type == CT_OPTION_TEXT))
+            hash = XXH3_64bits_withSeed(v->text, strlen(v->text), hash);
+        double numbers[] = {v->real, (double)v->integer};
+        hash = XXH3_64bits_withSeed(numbers, sizeof numbers, hash);
+    }
+    return hash;
 }
 
 /* The caller frees it. */

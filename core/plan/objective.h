@@ -20,6 +20,9 @@ typedef struct ct_objective {
 ct_status ct_objective_open(ct_objective *objective);
 void ct_objective_close(ct_objective *objective);
 
+/* Of its name and options. It is 0 if its loss is the plain cross-entropy. */
+uint64_t ct_objective_fingerprint(const ct_objective *objective);
+
 /* Fails unless the data plugin's samples have as many documents as the objective takes. */
 ct_status ct_objective_check_data(const ct_objective *objective, const ct_plugin *data);
 

@@ -34,7 +34,9 @@ static void resume(ct_best *best, const json_t *progress, bool trains) {
         ct_warn(
             "step %lld was the best checkpoint, and %s; it stays, but is no longer what the run "
             "exports",
-            step, best->kept ? "the validation samples have changed" : "keep_best is now off");
+            step,
+            best->kept ? "the validation samples or their objective have changed"
+                       : "keep_best is now off");
 }
 
 ct_status ct_best_start(ct_best *best, const ct_spec *spec, const ct_origin *origin,

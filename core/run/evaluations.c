@@ -120,7 +120,8 @@ bool ct_evaluations_begin(ct_output *output, const ct_layout *layout, const ct_o
     }
 
     if (validation_changed(layout->spec, run, origin, validation))
-        ct_warn("the validation samples have changed, so losses after step %lld do not compare "
+        ct_warn("the validation samples have changed, or their objective, so losses after step "
+                "%lld do not compare "
                 "with those before",
                 (long long)origin->position.step);
     bool goes_on = has(run, "name", origin->run);

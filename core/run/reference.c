@@ -17,40 +17,58 @@ static int64_t count_documents(const ct_job *job, const ct_step_data *data) {
 
 /* ---- Which weights ---- */
 
-static void name_start(ct_reference *r) {
-    const ct_layout *layout = r->job->rank->layout;
-    const ct_adapter *adapter = &layout->adapter;
-    r->weights = r->origin->initial_weights;
-    CT_SCOPED char *all =
-        ct_format("%s\n%s\n%s\n%s", r->weights.text, ct_spec_precision(layout->spec),
-                  ct_model_identity(layout->model),
-                  adapter->opened ? adapter->ops->identity(adapter->self) : "");
-    snprintf(r->key, sizeof r->key, "%016llx", (unsigned long long)XXH3_64bits(all, strlen(all)));
+static ct_hash_text text_of(uint64_t hash) {
+    ct_hash_text made;
+    snprintf(made.text, sizeof made.text, "%016llx", (unsigned long long)hash);
+    return made;
 }
 
+/* A seed's weights also depend on their distributions. */
+static ct_hash_text hash_start(const ct_plan *plan, const char *name) {
+    uint64_t hash = XXH3_64bits(name, strlen(name));
+    bool from_seed = !strncmp(name, "seed", strlen("seed"));
+    for (int32_t i = 0; from_seed && i < plan->parameter_count; i++) {
+        float distribution[] = {plan->parameters[i]->mean, plan->parameters[i]->deviation};
+        hash = XXH3_64bits_withSeed(distribution, sizeof distribution, hash);
+    }
+    return text_of(hash);
+}
+
+/* With all else that decides the scores, so that a file never has those of two settings. */
+static ct_hash_text hash_scores(const ct_layout *layout, ct_hash_text start) {
+    const ct_adapter *adapter = &layout->adapter;
+    CT_SCOPED char *all = ct_format("%s\n%s\n%s\n%s", start.text, ct_spec_precision(layout->spec),
+                                    ct_model_identity(layout->model),
+                                    adapter->opened ? adapter->ops->identity(adapter->self) : "");
+    return text_of(XXH3_64bits(all, strlen(all)));
+}
+
+/* What `ctrain seed` wrote records no reference, and is itself the start. */
 static ct_status take_record(ct_reference *r) {
-    const char *weights, *key;
-    if (json_unpack(r->origin->progress, "{s{ss ss}}", "reference", "weights", &weights, "key",
-                    &key))
+    const ct_origin *origin = r->origin;
+    const char *recorded = json_string_value(json_object_get(origin->progress, "reference"));
+    const char *initial = json_string_value(json_object_get(origin->progress, "initial_weights"));
+    r->on_device = !recorded && initial && origin->position.step == 0;
+    if (recorded)
+        snprintf(r->start.text, sizeof r->start.text, "%s", recorded);
+    else if (r->on_device)
+        r->start = hash_start(r->job->rank->plan, initial);
+    else
         return ct_fail(CT_INVALID,
                        "%s was not trained against a reference, and the %s objective needs one; to "
                        "start from its weights, name it in model.weights and choose another "
                        "run.output",
-                       r->origin->resumed, r->job->spec->objective.plugin->name);
-    snprintf(r->weights.text, sizeof r->weights.text, "%s", weights);
-    snprintf(r->key, sizeof r->key, "%s", key);
+                       origin->resumed, r->job->spec->objective.plugin->name);
     return CT_OK;
 }
 
 void ct_reference_record(const ct_reference *reference, json_t *progress) {
-    if (*reference->key)
-        json_object_set_new(progress, "reference",
-                            json_pack("{so so}", "weights", ct_json_text(reference->weights.text),
-                                      "key", ct_json_text(reference->key)));
+    if (*reference->start.text)
+        json_object_set_new(progress, "reference", ct_json_text(reference->start.text));
 }
 
-static ct_status check_same_start(const ct_reference *r, ct_weights_name start) {
-    if (!strcmp(start.text, r->weights.text))
+static ct_status check_same_start(const ct_reference *r, ct_weights_name loaded) {
+    if (!strcmp(hash_start(r->job->rank->plan, loaded.text).text, r->start.text))
         return CT_OK;
     return ct_fail(CT_INVALID,
                    "the reference has yet to score some samples, and it is the model that the run "
@@ -80,8 +98,12 @@ ct_status ct_reference_open(ct_reference *reference, ct_job *job, const ct_origi
     if (origin->resumed)
         CT_TRY(ct_comm_agree(job->comm, take_record(reference)));
     else
-        name_start(reference);
-    return ct_reference_file_read(job, reference->key);
+        reference->start = hash_start(job->rank->plan, origin->initial_weights.text);
+    if (job->spec->fp8)
+        ct_warn("in FP8 a sample's score depends on those packed with it, by enough to hide small "
+                "changes from the reference; prefer run.precision = bf16");
+    reference->key = hash_scores(job->rank->layout, reference->start);
+    return ct_reference_file_read(job, reference->key.text);
 }
 
 /* ---- Scoring ---- */
@@ -111,7 +133,7 @@ ct_status ct_reference_add(ct_job *job, const ct_step_data *data) {
 static void save(ct_reference *r) {
     ct_scores_sort(&r->job->rank->judge.references);
     if (r->job->rank->plan->training && r->job->comm->world.rank == 0)
-        ct_reference_file_write(r->job, r->key);
+        ct_reference_file_write(r->job, r->key.text);
     r->saved = ct_now();
 }
 

@@ -9,6 +9,10 @@
 #include "core/run/job.h"
 #include "core/run/load.h"
 
+typedef struct ct_hash_text {
+    char text[17];
+} ct_hash_text;
+
 /* Starts zeroed but for the first two fields. The functions are collective, and do nothing unless
  * the objective needs a reference. */
 typedef struct ct_reference {
@@ -17,9 +21,9 @@ typedef struct ct_reference {
 
     ct_job *job;
     const ct_origin *origin;
-    ct_weights_name weights;
-    char key[17];   /* names those weights, with the settings that they were first run with */
-    bool on_device; /* they are what the ranks hold now */
+    ct_hash_text start; /* of its weights */
+    ct_hash_text key;   /* of those, and the settings that they run with */
+    bool on_device;     /* the weights are what the ranks hold now */
     bool stopped;
     int64_t added; /* samples that have been scored */
     double began, saved;

@@ -68,6 +68,7 @@ static const struct {
     int status;
     const char *message;
 } faults[] = {
+    {"{\"context\": null, \"choices\": [], \"answer\": 0}", 2, "must be a text"},
     {"", 2, "has no questions"},
     {"\n{\"ctx\": \"a\", \"endings\": []}", 2, "questions.jsonl:2: a question needs"},
     {"{\"context\": \"a\", \"choices\": [\" b\"], \"answer\": 0}", 2, "two or more texts"},
@@ -86,6 +87,8 @@ END_TEST
 
 START_TEST(it_needs_a_tokenizer_and_overwrites_nothing) {
     assert_says(ask(QUESTIONS, "data.tokenizer="), 2, "name one with --tokenizer");
+    assert_says(test_shell("ctrain eval -c run.ini --choices questions.jsonl --tokenizer nowhere"),
+                2, "nowhere");
     assert_says(
         test_shell("ctrain eval -c run.ini --choices questions.jsonl --scores questions.jsonl"), 2,
         "already exists");

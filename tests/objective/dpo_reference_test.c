@@ -54,6 +54,44 @@ START_TEST(a_longer_run_scores_only_its_new_pairs) {
 }
 END_TEST
 
+START_TEST(scores_under_other_settings_never_mix) {
+    assert_exit(train("train.steps=4"), 0);
+    assert_says(train(_i ? "run.precision=bf16" : "model.rope_theta=100"), 0, SCORES " 24 samples");
+    test_reference("dpo", "");
+}
+END_TEST
+
+START_TEST(a_seeds_distribution_is_part_of_it) {
+    const char *fresh =
+        test_format("model.weights= model.config=%s", test_source("tests/cases/dpo/model"));
+    const char *wider = test_format("%s model.initializer_range=0.3", fresh);
+    assert_exit(train(test_format("%s train.stop_at_step=2", fresh)), 0);
+    assert_exit(test_shell("cp -r out copy; rm copy/reference.bin"), 0);
+    assert_says(train(test_format("%s run.output=copy", wider)), 2, "it is the model that the run");
+    assert_exit(train(test_format("%s checkpoint.resume=never", wider)), 0);
+    ck_assert_double_eq_tol(test_metric("out", "loss").values[0], log(2), 1e-12);
+}
+END_TEST
+
+START_TEST(a_seeded_run_starts_from_its_seed) {
+    assert_exit(test_ctrain("seed", "dpo", ""), 0);
+    assert_says(train("train.stop_at_step=3"), 0, "at step 0");
+    assert_exit(test_shell("rm out/reference.bin"), 0);
+    assert_exit(train(""), 0);
+    test_matches_reference("dpo", "out", false);
+}
+END_TEST
+
+START_TEST(losses_of_two_objectives_are_never_compared) {
+    const char *patient = "data.validation_split=0.25 train.validate_every=1 train.patience=2";
+    assert_exit(train(test_format("%s train.stop_at_step=3", patient)), 0);
+    loss_of("dpo", test_format("%s objective.loss=ipo", patient));
+    assert_contains(test_shell("tail -n 1 out/metrics.jsonl").out, "\"data\"");
+    assert_says(train(test_format("%s objective.loss=ipo", patient)), 0, "or their objective");
+    ck_assert_int_gt(test_metric("out", "loss").count, 5);
+}
+END_TEST
+
 START_TEST(trained_weights_never_stand_in) {
     assert_exit(train("train.stop_at_step=3"), 0);
     assert_exit(test_shell("rm out/reference.bin"), 0);
@@ -127,6 +165,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, later_epochs_are_not_scored_again);
     tcase_add_loop_test(tests, lost_scores_come_from_the_starting_weights, 0, CT_COUNT(accidents));
     tcase_add_test(tests, a_longer_run_scores_only_its_new_pairs);
+    tcase_add_loop_test(tests, scores_under_other_settings_never_mix, 0, 2);
+    tcase_add_test(tests, a_seeds_distribution_is_part_of_it);
+    tcase_add_test(tests, a_seeded_run_starts_from_its_seed);
+    tcase_add_test(tests, losses_of_two_objectives_are_never_compared);
     tcase_add_test(tests, trained_weights_never_stand_in);
     tcase_add_test(tests, a_checkpoint_with_no_reference_is_refused);
     tcase_add_test(tests, a_starting_adapter_is_part_of_the_reference);

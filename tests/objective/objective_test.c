@@ -23,7 +23,7 @@ static const char *const layouts[] = {
     "parallel.pp.size=2 parallel.pp.schedule=interleaved parallel.dp.size=2",
     "parallel.pp.size=2 parallel.pp.schedule=zero-bubble parallel.pp.chunks=2 parallel.cp.size=2",
     ("parallel.tp.size=2 parallel.cp.size=2 parallel.pp.size=2 parallel.dp.size=2 "
-    "parallel.dp.zero=3"),
+     "parallel.dp.zero=3"),
     "run.precision=bf16 parallel.tp.size=2",
 };
 

@@ -24,7 +24,7 @@ static const char *const layouts[] = {
     "parallel.dp.size=4 parallel.dp.zero=2 parallel.dp.shard_size=2",
     "parallel.pp.size=3 parallel.pp.split=0,3,0 parallel.cp.size=2",
     ("parallel.tp.size=2 parallel.cp.size=2 parallel.pp.size=2 parallel.dp.size=2 "
-    "parallel.dp.zero=3"),
+     "parallel.dp.zero=3"),
     "run.precision=bf16 parallel.tp.size=2 parallel.dp.size=2 parallel.dp.zero=0",
     "run.precision=bf16 optimizer.state=bf16 parallel.dp.size=2 parallel.dp.zero=0",
 };
