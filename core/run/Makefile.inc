@@ -9,5 +9,5 @@ core_libctrain_la_SOURCES += \
 	core/run/best.c core/run/best.h core/run/resumable.c core/run/resumable.h \
 	core/run/reference.c core/run/reference.h \
 	core/run/reference_file.c core/run/reference_file.h \
-	core/run/setup.c core/run/setup.h \
+	core/run/setup.c core/run/setup.h core/run/tracing.c core/run/tracing.h \
 	core/run/trainer.c core/run/trainer.h core/run/validation.c core/run/validation.h

@@ -5,6 +5,7 @@
 #include "core/run/export.h"
 #include "core/run/rate.h"
 #include "core/run/setup.h"
+#include "core/run/tracing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -47,32 +48,10 @@ static ct_status export_weights(ct_trainer *t) {
     return ct_exports_write(t, t->position, progress);
 }
 
-static ct_status write_trace(ct_trainer *t) {
-    ct_job *job = t->job;
-    CT_SCOPED char *mine = NULL;
-    CT_SCOPED char *all = NULL;
-    CT_TRY(ct_trace_stop(job->device, job->comm->world.rank, &mine));
-    CT_TRY(ct_host_gather(job->comm, 0, mine, (int64_t)strlen(mine), &all, NULL));
-    if (!all)
-        return CT_OK;
-    CT_SCOPED char *path = ct_format("%s/trace.json", ct_option_text(job->spec->run, "output"));
-    CT_SCOPED char *text =
-        ct_format("{\"traceEvents\": [\n%.*s\n]}\n", (int)(strlen(all) - strlen(",\n")), all);
-    if (ct_storage_write(path, text, (int64_t)strlen(text)) == CT_OK)
-        ct_note("wrote %s, for Perfetto", path);
-    else
-        ct_warn("the trace was not written: %s", ct_error());
-    return CT_OK;
-}
-
-/* Starts or ends the trace, before the next step or after the last. */
+/* Before the next step, or after the last. */
 static ct_status follow_trace(ct_trainer *t, bool ending) {
-    bool wanted = !ending && ct_range_overlap(t->traced, (ct_range){t->position.step, 1}).count;
-    if (wanted && !t->job->device->trace) {
-        CT_TRY(ct_comm_agree(t->job->comm, CT_OK));
-        return ct_trace_start(t->job->device);
-    }
-    return !wanted && t->job->device->trace ? write_trace(t) : CT_OK;
+    bool covers_next = ct_range_overlap(t->traced, (ct_range){t->position.step, 1}).count;
+    return ct_job_trace(t->job, covers_next && !ending);
 }
 
 /* Whether the time limit leaves room for another step, with a margin, and the saves. */
