@@ -6,13 +6,17 @@ import math
 import os
 import random
 import shutil
+import statistics
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIAN_WORDS, SPREAD = {"user": 25, "assistant": 80}, 0.8
+LOSS_TOLERANCE = 1e-3
+MIB = 2**20
 
 
 @dataclass
@@ -35,9 +39,24 @@ class Writer:
         return {"role": role, "content": " ".join(self.draws.choices(self.words, k=count))}
 
 
-def print_row(label: object, row: list[float], decimals: int = 0) -> None:
+def print_row(label: object, row: list[float], decimals: int) -> None:
     """Two rates and their ratio, and then two sizes and theirs."""
     print("{1:>6} {2:9.{0}f} {3:9.{0}f} {4:6.2f} {5:9.0f} {6:9.0f} {7:6.2f}".format(decimals, label, *row), flush=True)
+
+
+def print_rounds(rounds: Iterable[tuple[Measured, Measured]], rate: Callable[[Measured], float], decimals: int = 0) -> None:
+    """A row for each round of the baseline and ctrain, whose losses must agree, and then the medians."""
+    rows = []
+    for number, (theirs, ours) in enumerate(rounds, 1):
+        apart = max(abs(a - b) for a, b in zip(ours.losses, theirs.losses, strict=True))
+        if not apart < LOSS_TOLERANCE:
+            sys.exit(f"the losses differ: {ours.losses} in ctrain, and {theirs.losses} in the baseline")
+        rates = rate(ours), rate(theirs)
+        peaks = ours.peak_bytes / MIB, theirs.peak_bytes / MIB
+        rows.append([*rates, rates[0] / rates[1], *peaks, peaks[0] / peaks[1]])
+        print_row(number, rows[-1], decimals)
+    print_row("median", [statistics.median(column) for column in zip(*rows, strict=True)], decimals)
+    print(f"the loss went from {ours.losses[0]:.4f} to {ours.losses[-1]:.4f}, within {apart:.1e} of the baseline's")
 
 
 def parse_with_baseline(options: argparse.ArgumentParser, packages: str) -> argparse.Namespace:

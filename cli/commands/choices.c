@@ -3,6 +3,7 @@
  */
 #include "cli/commands/eval.h"
 #include "cli/commands/questions.h"
+#include "lib/dataset/paths.h"
 
 #include <ctrain/storage.h>
 
@@ -170,11 +171,9 @@ static ct_status report(const exam *e, const char *scores_url) {
 }
 
 static ct_status check_scores_file(const char *url) {
-    ct_reader *reader = NULL;
-    bool exists = url && ct_reader_open(url, &reader) == CT_OK;
-    ct_reader_close(reader);
-    return exists ? ct_fail(CT_INVALID, "--scores %s already exists, and is never overwritten", url)
-                  : CT_OK;
+    if (url && file_exists(url, NULL) == CT_OK)
+        return ct_fail(CT_INVALID, "--scores %s already exists, and is never overwritten", url);
+    return CT_OK;
 }
 
 static ct_status sit(ct_job *job, const cli_arguments *arguments, exam *e) {

@@ -162,10 +162,7 @@ static ct_status add_question(encoding *e, const question *q, token_list *lists)
     int64_t shared = context->count;
     for (size_t c = 0; c < count; c++) {
         CT_TRY(encode_whole(e, q, json_array_get(q->choices, c), &lists[c]));
-        int64_t same = 0;
-        while (same < ct_min(shared, lists[c].count) && lists[c].ids[same] == context->ids[same])
-            same++;
-        shared = same;
+        shared = ct_min(shared, token_lists_share(context, &lists[c]));
     }
     for (size_t c = 0; c < count; c++)
         CT_TRY(add_choice(e, q, &lists[c], shared));

@@ -145,8 +145,10 @@ static ct_status read_samples(const ct_feed *feed, const selection *chosen, ct_s
     const ct_plan *plan = &feed->layout->plan;
     const ct_objective *objective = &feed->layout->spec->objective;
     CT_SCOPED int64_t *used = ct_allocate(data->micro_batch_count, sizeof *used);
-    if (objective->judge)
-        data->judged = ct_allocate(chosen->count * objective->info.documents, sizeof *data->judged);
+    if (objective->judge) {
+        data->judged_count = chosen->count * objective->info.documents;
+        data->judged = ct_allocate(data->judged_count, sizeof *data->judged);
+    }
     for (int64_t i = 0; i < chosen->count; i++) {
         int64_t m = chosen->bins[i] / plan->sample_parts;
         if (chosen->bins[i] % plan->sample_parts == plan->sample_part) {

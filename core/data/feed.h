@@ -33,6 +33,7 @@ typedef struct ct_step_data {
     int64_t samples;
     /* If the objective judges samples: the documents of all of them, in order. Otherwise NULL. */
     ct_judged *judged;
+    int64_t judged_count;
 } ct_step_data;
 
 /* How many terms the step's loss is the mean of. */

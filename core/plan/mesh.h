@@ -20,6 +20,13 @@ typedef struct ct_mesh {
     int group_count;
 } ct_mesh;
 
+static inline ct_ranks ct_all_ranks(const ct_plan *plan) {
+    ct_ranks ranks = ct_plan_self(plan);
+    for (int32_t i = 0; i < plan->axis_count; i++)
+        ranks.axes[i] = ct_axis_all(plan->axes[i]);
+    return ranks;
+}
+
 /* Opens the strategies that take part. Close the mesh even after a failure. */
 ct_status ct_mesh_open(ct_mesh *mesh, const ct_spec *spec, int32_t rank);
 /* As ct_plan_group. */

@@ -1,5 +1,7 @@
 #include "core/plan/parameters.h"
 
+#include "core/plan/mesh.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,9 +29,8 @@ ct_parameter *ct_plan_add_parameter(ct_plan *plan, ct_unit *unit, const ct_param
     parameter->name = ct_format("%s", declared->name);
     parameter->index = plan->parameter_count;
     parameter->box = (ct_box){{0, parameter->rows}, {0, parameter->columns}};
-    parameter->duplicated = parameter->partial = ct_plan_self(plan);
-    for (int i = 0; i < plan->axis_count; i++)
-        parameter->duplicated.axes[i] = ct_axis_all(plan->axes[i]);
+    parameter->duplicated = ct_all_ranks(plan);
+    parameter->partial = ct_plan_self(plan);
     CT_APPEND(plan->parameters, plan->parameter_count, parameter);
     ct_plan_tie_parameter(unit, parameter);
     return parameter;

@@ -56,7 +56,7 @@ static ct_status name_unrecorded(const ct_state_table *state, ct_comm *comm, con
 }
 
 static ct_status refuse(const ct_spec *spec, const ct_origin *origin, ct_weights_name theirs) {
-    bool from_seed = !strncmp(theirs.text, "seed", strlen("seed"));
+    bool from_seed = ct_weights_name_is_of_seed(theirs.text);
     CT_SCOPED char *ours = spec->weights ? ct_format("%s", spec->weights)
                                          : ct_format("seed %s", ct_option_text(spec->run, "seed"));
     const char *adapter = !spec->adapter.plugin   ? ""

@@ -259,7 +259,7 @@ ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
 
 ct_status ct_job_score(ct_job *job, const ct_step_data *data, double **log_probabilities) {
     const ct_judge *judge = &job->rank->judge;
-    int64_t bytes = data->samples * job->spec->objective.info.documents * (int64_t)sizeof(double);
+    int64_t bytes = data->judged_count * (int64_t)sizeof(double);
     *log_probabilities = NULL;
     CT_TRY(ct_rank_compute(job->rank, job->comm, data, CT_SWEEP_SCORES));
     CT_TRY(ct_stream_finish(job->rank->plan->stream));

@@ -11,10 +11,6 @@ enum { SECONDS_BETWEEN_SAVES = 120 };
 
 static bool is_needed(const ct_job *job) { return job->spec->objective.info.needs_reference; }
 
-static int64_t count_documents(const ct_job *job, const ct_step_data *data) {
-    return data->samples * job->spec->objective.info.documents;
-}
-
 /* ---- Which weights ---- */
 
 static ct_hash_text text_of(uint64_t hash) {
@@ -26,7 +22,7 @@ static ct_hash_text text_of(uint64_t hash) {
 /* A seed's weights also depend on their distributions. */
 static ct_hash_text hash_start(const ct_plan *plan, const char *name) {
     uint64_t hash = XXH3_64bits(name, strlen(name));
-    bool from_seed = !strncmp(name, "seed", strlen("seed"));
+    bool from_seed = ct_weights_name_is_of_seed(name);
     for (int32_t i = 0; from_seed && i < plan->parameter_count; i++) {
         float distribution[] = {plan->parameters[i]->mean, plan->parameters[i]->deviation};
         hash = XXH3_64bits_withSeed(distribution, sizeof distribution, hash);
@@ -113,7 +109,7 @@ static ct_status add_scores(ct_job *job, const ct_step_data *data) {
     CT_SCOPED double *found = NULL;
     CT_TRY(ct_job_score(job, data, &found));
     ct_status status = CT_OK;
-    for (int64_t d = 0; d < count_documents(job, data) && status == CT_OK; d++) {
+    for (int64_t d = 0; d < data->judged_count && status == CT_OK; d++) {
         if (!isfinite(found[d]))
             status = ct_fail(CT_FAILED, "the reference's score of sample %lld is not finite",
                              (long long)data->judged[d].sample);
@@ -170,10 +166,10 @@ typedef struct visits {
 /* Marks the step's samples, and says whether any needs scoring. */
 static bool visit(const ct_job *job, const ct_step_data *data, visits *v) {
     bool unknown = false;
-    for (int64_t d = 0; d < count_documents(job, data); d++)
+    for (int64_t d = 0; d < data->judged_count; d++)
         unknown |= !v->made[data->judged[d].sample] &&
                    !ct_scores_find(&job->rank->judge.references, data->judged[d].key);
-    for (int64_t d = 0; d < count_documents(job, data); d++) {
+    for (int64_t d = 0; d < data->judged_count; d++) {
         v->left -= !v->made[data->judged[d].sample];
         v->made[data->judged[d].sample] = true;
     }

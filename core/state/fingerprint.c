@@ -36,3 +36,5 @@ ct_weights_name ct_weights_name_of_seed(int64_t seed) {
     snprintf(name.text, sizeof name.text, "seed %lld", (long long)seed);
     return name;
 }
+
+bool ct_weights_name_is_of_seed(const char *text) { return !strncmp(text, "seed", strlen("seed")); }

@@ -28,5 +28,6 @@ ct_status ct_hasher_add(ct_hasher *hasher, const ct_parameter *p, int64_t rows);
 
 ct_weights_name ct_weights_name_of_hash(ct_weights_hash hash);
 ct_weights_name ct_weights_name_of_seed(int64_t seed);
+bool ct_weights_name_is_of_seed(const char *text);
 
 #endif

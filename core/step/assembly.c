@@ -10,21 +10,20 @@
 void ct_assembly_reserve(ct_assembly *assembly, ct_layout *layout) {
     ct_plan *plan = &layout->plan;
     int64_t largest = 0, largest_split = 0;
+    bool wanted = false; /* by any rank */
     assembly->layout = layout;
     for (int32_t i = 0; i < plan->parameter_count; i++) {
         const ct_parameter *p = plan->parameters[i];
-        assembly->wanted |= p->assembly_flops > 0;
+        wanted |= p->assembly_flops > 0;
         if (!ct_is_assembled_here(p))
             continue;
         largest = ct_max(largest, p->rows * p->columns);
         if (p->owned.count < p->rows * p->columns)
             largest_split = ct_max(largest_split, p->rows * p->columns);
     }
-    if (!assembly->wanted)
+    if (!wanted)
         return;
-    ct_ranks all = ct_plan_self(plan);
-    for (int32_t i = 0; i < plan->axis_count; i++)
-        all.axes[i] = ct_axis_all(plan->axes[i]);
+    ct_ranks all = ct_all_ranks(plan);
     assembly->group = ct_plan_group(plan, "the optimizer's whole matrices", &all);
     ct_plan_reserve(plan, CT_MEMORY_OPTIMIZER, largest * ct_dtype_size(plan->dtype),
                     &assembly->whole);
@@ -33,7 +32,7 @@ void ct_assembly_reserve(ct_assembly *assembly, ct_layout *layout) {
 }
 
 ct_status ct_assembly_start(ct_assembly *assembly, ct_comm *comm) {
-    if (!assembly->wanted)
+    if (!assembly->group)
         return CT_OK;
     return ct_comm_agree(comm, ct_deal_matrices(&assembly->layout->plan, comm, &assembly->deal));
 }

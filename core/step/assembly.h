@@ -9,8 +9,7 @@
 /* Starts zeroed. */
 typedef struct ct_assembly {
     const ct_layout *layout;
-    bool wanted;     /* by any rank */
-    ct_group *group; /* all ranks */
+    ct_group *group; /* all ranks; NULL if the optimizer asks for no whole matrix */
     void *whole;     /* the largest local matrix, as plan->dtype */
     void *staging;   /* the same as plan->state_dtype, for the pieces that other ranks own */
     ct_deal deal;

@@ -50,16 +50,16 @@ void ct_judge_begin(ct_judge *judge, const ct_step_data *data, bool only_scores)
     judge->data = data;
     judge->only_scores = only_scores;
     memset(judge->totals, 0, sizeof judge->totals);
-    memset(judge->slopes, 0, data->samples * each * sizeof(double));
+    memset(judge->slopes, 0, data->judged_count * sizeof(double));
     memset(judge->mean_scored, 0, each * sizeof(double));
-    for (int64_t d = 0; d < data->samples * each; d++)
+    for (int64_t d = 0; d < data->judged_count; d++)
         judge->mean_scored[d % each] += (double)data->judged[d].scored / (double)data->samples;
 }
 
 /* Into `sums`, which stay 0 for the documents of other micro-batches. */
 static ct_status sum_documents(ct_judge *judge, const ct_scored_rows *rows) {
     ct_stream *stream = judge->layout->plan.stream;
-    int64_t count = judge->data->samples * judge->objective->info.documents;
+    int64_t count = judge->data->judged_count;
     int64_t bytes = count * (int64_t)sizeof(double);
     CT_TRY(ct_copy(stream, rows->on_host, rows->losses, rows->count * (int64_t)sizeof(float)));
     CT_TRY(ct_stream_finish(stream));
@@ -117,7 +117,7 @@ ct_status ct_judge_micro_batch(ct_judge *judge, int32_t micro_batch, const ct_sc
     const ct_step_data *data = judge->data;
     int64_t each = judge->objective->info.documents;
     CT_TRY(sum_documents(judge, rows));
-    for (int64_t first = 0; first < data->samples * each; first += each) {
+    for (int64_t first = 0; first < data->judged_count; first += each) {
         if (data->judged[first].micro_batch != micro_batch)
             continue;
         memcpy(judge->log_probabilities + first, judge->sums + first, each * sizeof(double));

@@ -63,4 +63,12 @@ static inline void token_list_append(token_list *list, const int32_t *ids, int64
     list->count += count;
 }
 
+/* How many tokens the two start with alike. */
+static inline int64_t token_lists_share(const token_list *a, const token_list *b) {
+    int64_t count = 0;
+    while (count < ct_min(a->count, b->count) && a->ids[count] == b->ids[count])
+        count++;
+    return count;
+}
+
 #endif

@@ -31,14 +31,6 @@ static inline bool has_substance(const json_t *value) {
     return json_string_length(value) || json_array_size(value) || json_object_size(value);
 }
 
-/* How many tokens the two start with alike. */
-static inline int64_t token_lists_share(const token_list *a, const token_list *b) {
-    int64_t count = 0;
-    while (count < ct_min(a->count, b->count) && a->ids[count] == b->ids[count])
-        count++;
-    return count;
-}
-
 /* Tables turn a column of integers into reals if it has a gap, so 6.0 counts. */
 static inline bool is_int32(const json_t *number) {
     double value = json_number_value(number);
