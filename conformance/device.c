@@ -76,6 +76,7 @@ EVERY_FORM(adamw)
 EVERY_FORM(sum_squares_many)
 EVERY_FORM(adamw_many)
 EVERY_FORM(largest)
+EVERY_FORM(epilogues)
 EVERY_FORM(unpack_nf4)
 EVERY_FORM(row_loss)
 ONCE(row_loss_bits)
@@ -129,6 +130,7 @@ const conformance_case conformance_device[] = {
     {"sum_squares of many tensors", run_every_sum_squares_many},
     {"adamw on many tensors", run_every_adamw_many},
     {"the largest magnitude, alone and from its producers", run_every_largest},
+    {"GEMMs with an epilogue", run_every_epilogues},
     {"unpack_nf4", run_every_unpack_nf4_if_offered},
     {"row_loss", run_every_row_loss_if_offered},
     {"row_loss gives the same bits on every run", run_row_loss_bits_if_offered},

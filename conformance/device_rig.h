@@ -99,7 +99,8 @@ void check_gemm(rig *r), check_fp8_gemm(rig *r), check_quantize(rig *r), check_c
     check_row_loss(rig *r), check_blend(rig *r);
 
 /* The optional slots, against the plain ones that they stand for. */
-void check_sum_squares_many(rig *r), check_adamw_many(rig *r), check_largest(rig *r);
+void check_sum_squares_many(rig *r), check_adamw_many(rig *r), check_largest(rig *r),
+    check_epilogues(rig *r);
 
 /* One GEMM, which is FP8 if its operands are not of the rig's type. */
 typedef enum addend_kind { NO_ADDEND, OWN_ADDEND, ADD_TO_OUT } addend_kind;
@@ -116,6 +117,15 @@ typedef struct gemm_case {
     bool sliced_a, sliced_b, sliced_out;
 } gemm_case;
 void try_gemm(rig *r, gemm_case c, ct_dtype a_dtype, ct_dtype b_dtype);
+
+/* One GEMM with an epilogue. `columns` is SwiGLU's width, or else the GEMM's. */
+typedef struct epilogue_case {
+    ct_epilogue_kind kind;
+    int64_t rows, columns, terms, head_size;
+    bool fp8, bias;
+    bool extras; /* RoPE leaves the last head alone; SwiGLU gives `largest`, or `activated` */
+} epilogue_case;
+void try_epilogue(rig *r, epilogue_case c);
 
 /* Run once. */
 void check_attention_differences(rig *r), check_accumulation(rig *r),

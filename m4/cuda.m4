@@ -6,7 +6,9 @@ AC_DEFUN([CT_CUDA], [
   : "${NVCCFLAGS=-O2 -lineinfo}" "${CUDA_ARCHS:=80 90}"
   CUDA_TARGETS=
   for ct_arch in $(echo "$CUDA_ARCHS" | sed 's/sm_//g; s/\.//g; s/[[,;]]/ /g'); do
-    CUDA_TARGETS="$CUDA_TARGETS -gencode=arch=compute_$ct_arch,code=sm_$ct_arch"
+    # Only the target 90a has Hopper's own matrix instructions.
+    AS_CASE([$ct_arch], [90], [ct_target=90a], [ct_target=$ct_arch])
+    CUDA_TARGETS="$CUDA_TARGETS -gencode=arch=compute_$ct_target,code=sm_$ct_target"
   done
   CUDA_TARGETS="$CUDA_TARGETS -gencode=arch=compute_$ct_arch,code=compute_$ct_arch"
   CT_FEATURE([cuda], [the cuda device], [

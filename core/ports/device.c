@@ -192,6 +192,27 @@ ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args) {
                                              : ct_gemm(stream, args);
 }
 
+ct_status ct_run_epilogue(ct_stream *stream, const ct_epilogue *epilogue) {
+    if (epilogue->kind == CT_THEN_ROPE)
+        return ct_rope(stream, epilogue->rope);
+    if (epilogue->kind == CT_THEN_SWIGLU)
+        return ct_swiglu(stream, epilogue->swiglu);
+    if (epilogue->activated.data)
+        CT_TRY(ct_swiglu(stream, CT_ARGS(ct_swiglu_args, .gate_up = epilogue->swiglu->gate_up,
+                                         .out = epilogue->activated)));
+    return ct_swiglu_backward(stream, epilogue->swiglu);
+}
+
+ct_status ct_gemm_then(ct_stream *stream, const ct_gemm_args *gemm, const ct_epilogue *then) {
+    bool done = false;
+    if (stream->device->ops->fused_gemm)
+        CT_TRY(ON_STREAM(fused_gemm, gemm, then, &done));
+    if (done)
+        return CT_OK;
+    CT_TRY((then->kind == CT_THEN_SWIGLU_BACKWARD ? ct_gemm : ct_forward_gemm)(stream, gemm));
+    return ct_run_epilogue(stream, then);
+}
+
 ct_status ct_sum_squares_many(ct_stream *stream, const ct_sum_squares_args *each, int32_t count) {
     if (stream->device->ops->sum_squares_many)
         return ON_STREAM(sum_squares_many, each, count);

@@ -21,14 +21,14 @@ static ct_status embed_backward(void *self, const ct_seam *inner, const ct_embed
 
 static ct_status project(void *self, const ct_seam *inner, const ct_linear *linear) {
     (void)inner;
-    return ct_linear_forward(&((ct_defaults *)self)->fp8, linear);
+    return ct_linear_forward(&((ct_defaults *)self)->fp8, linear, NULL, NULL);
 }
 
 static ct_status project_backward(void *self, const ct_seam *inner, const ct_linear *linear) {
     (void)inner;
     const ct_defaults *defaults = self;
     return defaults->has_frozen ? ct_linear_backward_of_trained(&defaults->fp8, linear)
-                                : ct_linear_backward(&defaults->fp8, linear, NULL);
+                                : ct_linear_backward(&defaults->fp8, linear, NULL, NULL);
 }
 
 static ct_status head(void *self, const ct_seam *inner, const ct_head *args) {
@@ -62,26 +62,31 @@ void ct_defaults_install(ct_defaults *defaults, ct_layout *layout, const ct_batc
 
 void ct_defaults_free(ct_defaults *defaults) { ct_fp8_free(&defaults->fp8); }
 
-/* ---- A model's shortcut past the seams, which saves the input in FP8 ---- */
+/* ---- A model's way past the seams ---- */
 
 static const ct_fp8 *fp8_of(const ct_plan *plan) {
     const ct_defaults *defaults = ct_layout_of(plan)->chain.innermost.self;
     return &defaults->fp8;
 }
 
+bool ct_linear_is_direct(const ct_plan *plan) {
+    return !ct_chain_wraps_projections(&ct_layout_of(plan)->chain) &&
+           !ct_plan_has_feature(plan, CT_FEATURE_FROZEN);
+}
+
 int64_t ct_linear_saved_bytes(const ct_plan *plan, int64_t rows, int64_t weight_rows,
                               int64_t weight_columns) {
-    if (!plan->training || !ct_fits_fp8(plan, rows, weight_rows, weight_columns) ||
-        ct_chain_wraps_projections(&ct_layout_of(plan)->chain) ||
-        ct_plan_has_feature(plan, CT_FEATURE_FROZEN))
-        return 0;
-    return ct_fp8_saved_bytes(rows, weight_columns);
+    bool saves = plan->training && ct_fits_fp8(plan, rows, weight_rows, weight_columns) &&
+                 ct_linear_is_direct(plan);
+    return saves ? ct_fp8_saved_bytes(rows, weight_columns) : 0;
 }
 
-ct_status ct_linear_and_save(const ct_plan *plan, const ct_linear *linear, char *saved) {
-    return ct_linear_forward_saving(fp8_of(plan), linear, saved);
+ct_status ct_linear_direct(const ct_plan *plan, const ct_linear *linear, const ct_epilogue *then,
+                           char *saved) {
+    return ct_linear_forward(fp8_of(plan), linear, then, saved);
 }
 
-ct_status ct_linear_backward_from(const ct_plan *plan, const ct_linear *linear, const char *saved) {
-    return ct_linear_backward(fp8_of(plan), linear, saved);
+ct_status ct_linear_direct_backward(const ct_plan *plan, const ct_linear *linear,
+                                    const ct_epilogue *then, const char *saved) {
+    return ct_linear_backward(fp8_of(plan), linear, then, saved);
 }

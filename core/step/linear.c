@@ -16,7 +16,8 @@ static void use_fp8(ct_gemm_args *gemm, ct_matrix a, const float *a_scale, ct_ma
 }
 
 /* y = scale * (x weight^T + bias) + addend. `x` is its FP8 form, or NULL. */
-static ct_status multiply(const ct_fp8 *fp8, const ct_linear *linear, const ct_fp8_operand *x) {
+static ct_status multiply(const ct_fp8 *fp8, const ct_linear *linear, const ct_fp8_operand *x,
+                          const ct_epilogue *then) {
     ct_gemm_args gemm = {.size = sizeof gemm,
                          .a = linear->x,
                          .b = linear->weight,
@@ -30,28 +31,25 @@ static ct_status multiply(const ct_fp8 *fp8, const ct_linear *linear, const ct_f
         CT_TRY(ct_fp8_weight(fp8, linear->weight, CT_PLAIN, &weight));
         use_fp8(&gemm, x->plain, x->scale, weight.plain, weight.scale);
     }
-    return ct_forward_gemm(fp8->plan->stream, &gemm);
+    ct_stream *stream = fp8->plan->stream;
+    return then ? ct_gemm_then(stream, &gemm, then) : ct_forward_gemm(stream, &gemm);
 }
 
-ct_status ct_linear_forward(const ct_fp8 *fp8, const ct_linear *linear) {
+ct_status ct_linear_forward(const ct_fp8 *fp8, const ct_linear *linear, const ct_epilogue *then,
+                            char *saved) {
     if (!in_fp8(fp8, linear))
-        return multiply(fp8, linear, NULL);
-    ct_fp8_operand x = ct_fp8_left(fp8, linear->x, CT_PLAIN);
-    CT_TRY(ct_fp8_fill(fp8, linear->x, linear->largest, x));
-    return multiply(fp8, linear, &x);
-}
-
-ct_status ct_linear_forward_saving(const ct_fp8 *fp8, const ct_linear *linear, char *saved) {
-    ct_fp8_operand x = ct_fp8_saved(linear->x, saved);
+        return multiply(fp8, linear, NULL, then);
+    ct_fp8_operand in_scratch = ct_fp8_left(fp8, linear->x, CT_PLAIN);
+    ct_fp8_operand x = saved ? ct_fp8_saved(linear->x, saved) : in_scratch;
     if (linear->y.data)
-        x.plain = ct_fp8_left(fp8, linear->x, CT_PLAIN).plain;
+        x.plain = in_scratch.plain;
     CT_TRY(ct_fp8_fill(fp8, linear->x, linear->largest, x));
-    return linear->y.data ? multiply(fp8, linear, &x) : CT_OK;
+    return linear->y.data ? multiply(fp8, linear, &x, then) : CT_OK;
 }
 
 /* d_x = scale * d_y weight. `d_y` is its FP8 form, or NULL. */
 static ct_status input_gradient(const ct_fp8 *fp8, const ct_linear *linear,
-                                const ct_fp8_operand *d_y) {
+                                const ct_fp8_operand *d_y, const ct_epilogue *then) {
     ct_gemm_args gemm = {.size = sizeof gemm,
                          .a = linear->d_y,
                          .b = linear->weight,
@@ -62,7 +60,8 @@ static ct_status input_gradient(const ct_fp8 *fp8, const ct_linear *linear,
         CT_TRY(ct_fp8_weight(fp8, linear->weight, CT_TRANSPOSED, &weight));
         use_fp8(&gemm, d_y->plain, d_y->scale, weight.transposed, weight.scale);
     }
-    return ct_gemm(fp8->plan->stream, &gemm);
+    ct_stream *stream = fp8->plan->stream;
+    return then ? ct_gemm_then(stream, &gemm, then) : ct_gemm(stream, &gemm);
 }
 
 /* d_weight += scale * d_y^T x. `saved` has x's FP8 transpose, or is NULL. */
@@ -90,7 +89,8 @@ static ct_status weight_gradient(const ct_fp8 *fp8, const ct_linear *linear,
                                  .scale = linear->scale));
 }
 
-ct_status ct_linear_backward(const ct_fp8 *fp8, const ct_linear *linear, const char *saved) {
+ct_status ct_linear_backward(const ct_fp8 *fp8, const ct_linear *linear, const ct_epilogue *then,
+                             const char *saved) {
     bool input = linear->parts & CT_INPUT_GRADIENT, weight = linear->parts & CT_WEIGHT_GRADIENT;
     ct_fp8_operand quantized, *d_y = NULL;
     if (in_fp8(fp8, linear)) {
@@ -100,7 +100,7 @@ ct_status ct_linear_backward(const ct_fp8 *fp8, const ct_linear *linear, const c
         d_y = &quantized;
     }
     if (input)
-        CT_TRY(input_gradient(fp8, linear, d_y));
+        CT_TRY(input_gradient(fp8, linear, d_y, then));
     return weight ? weight_gradient(fp8, linear, d_y, saved) : CT_OK;
 }
 
@@ -135,7 +135,7 @@ static ct_status add_each_gradient(const ct_fp8 *fp8, const ct_linear *linear, c
                                                        .gradient = d_bias, .scale = one.scale)));
         } else {
             one.d_weight = ct_matrix_of(p->gradient, rows, one.weight.columns, plan->state_dtype);
-            CT_TRY(ct_linear_backward(fp8, &one, NULL));
+            CT_TRY(ct_linear_backward(fp8, &one, NULL, NULL));
         }
     }
     return CT_OK;
@@ -143,7 +143,7 @@ static ct_status add_each_gradient(const ct_fp8 *fp8, const ct_linear *linear, c
 
 ct_status ct_linear_backward_of_trained(const ct_fp8 *fp8, const ct_linear *linear) {
     if (!(linear->parts & CT_WEIGHT_GRADIENT))
-        return ct_linear_backward(fp8, linear, NULL);
+        return ct_linear_backward(fp8, linear, NULL, NULL);
     ct_joined weights = ct_plan_joined(fp8->plan, linear->weight);
     ct_joined biases = ct_plan_joined(fp8->plan, linear->bias);
     if (!weights.count || (linear->bias.data && !biases.count))
@@ -151,11 +151,11 @@ ct_status ct_linear_backward_of_trained(const ct_fp8 *fp8, const ct_linear *line
                        "a wrapper passed a projection inward with other weights than the "
                        "model's, which cannot be told from frozen ones");
     if (all_train(weights) && all_train(biases))
-        return ct_linear_backward(fp8, linear, NULL);
+        return ct_linear_backward(fp8, linear, NULL, NULL);
     ct_linear input = *linear;
     input.parts = CT_INPUT_GRADIENT;
     if (linear->parts & CT_INPUT_GRADIENT)
-        CT_TRY(ct_linear_backward(fp8, &input, NULL));
+        CT_TRY(ct_linear_backward(fp8, &input, NULL, NULL));
     CT_TRY(add_each_gradient(fp8, linear, weights));
     return add_each_gradient(fp8, linear, biases);
 }

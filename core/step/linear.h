@@ -6,11 +6,11 @@
 
 #include <ctrain/seams.h>
 
-ct_status ct_linear_forward(const ct_fp8 *fp8, const ct_linear *linear);
-/* In FP8 only. It also leaves the input's transpose in `saved`; with `y` absent, only that. */
-ct_status ct_linear_forward_saving(const ct_fp8 *fp8, const ct_linear *linear, char *saved);
-/* `saved` has that transpose, or is NULL. */
-ct_status ct_linear_backward(const ct_fp8 *fp8, const ct_linear *linear, const char *saved);
+/* `then` and `saved` are as in seams.h, and may be NULL. */
+ct_status ct_linear_forward(const ct_fp8 *fp8, const ct_linear *linear, const ct_epilogue *then,
+                            char *saved);
+ct_status ct_linear_backward(const ct_fp8 *fp8, const ct_linear *linear, const ct_epilogue *then,
+                             const char *saved);
 /* The same for a plan with frozen parameters, which get no gradient. */
 ct_status ct_linear_backward_of_trained(const ct_fp8 *fp8, const ct_linear *linear);
 

@@ -62,12 +62,14 @@ list_resume() {
 }
 
 list_shapes() {
-    local width=2
+    local width=2 fused=device.fusion=always
+    [ "$device" != cpu ] || fused=''
     quick "dense" through_cudnn like_cpu llama
     quick "fp8" needs_fp8 like_cpu llama run.precision=fp8
     quick "packed samples" through_cudnn like_cpu packed
     quick "window" through_cudnn like_cpu mistral model.sliding_window=200
     quick "odd vocabulary" like_cpu llama model.vocab_size=1027
+    quick "fused GEMMs" like_cpu qwen2 "$fused" train.recompute=selective
     quick "heads of 128" through_cudnn like_cpu qwen3 model.head_dim=128
     width=4 quick "cp 2" through_cudnn like_cpu llama parallel.cp.size=2
     full "fp32" like_cpu llama run.precision=fp32
@@ -75,6 +77,7 @@ list_shapes() {
     full "packed, deterministic" through_cudnn like_cpu packed run.deterministic=true
     full "heads of 256" through_cudnn like_cpu llama model.head_dim=256
     full "built-in attention" like_cpu llama "$([ "$device" = cpu ] || echo device.attention=builtin)"
+    full "fp8, fused GEMMs" needs_fp8 like_cpu llama run.precision=fp8 "$fused"
     full "fp8, bias, odd vocabulary" needs_fp8 like_cpu qwen2 run.precision=fp8 model.vocab_size=1027
     quick "LoRA, packed" like_cpu packed adapter.rank=16
     full "LoRA over NF4, an odd rank" like_cpu llama adapter.rank=5 adapter.base=nf4

@@ -5,7 +5,8 @@ EMULATOR_PARTS = \
 	tests/cuda_emulator/cublas.cc \
 	tests/cuda_emulator/cudnn.cc \
 	tests/cuda_emulator/runtime.cc
-EMULATOR_INCLUDES = tests/cuda_emulator/cuda_runtime.h tests/cuda_emulator/mma.h
+EMULATOR_INCLUDES = tests/cuda_emulator/cuda_runtime.h tests/cuda_emulator/hopper.h \
+	tests/cuda_emulator/mma.h
 
 if WITH_CUDNN
 # Under the sanitizers it takes minutes. To check the kernels with them, in a build that has them:

@@ -13,6 +13,8 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <mutex>
+#include <numeric>
 #include <typeinfo>
 
 #undef __shared__
@@ -41,6 +43,19 @@ int capability();
 /* As after an illegal address: every later wait for a stream fails. */
 void crash();
 uint64_t shuffle(uint64_t bits, int step);
+
+/* For clusters, whose two blocks run side by side. */
+inline std::mutex barriers;
+char *shared_memory_of(int block);
+void meet_cluster();
+void let_others_run();
+
+/* What a CUtensorMap holds here. */
+struct TensorMap {
+    const char *data;
+    int64_t rows, row_bytes, stride;
+    int element, box_rows;
+};
 
 inline bool aligned(const void *pointer, int bytes) { return (uintptr_t)pointer % bytes == 0; }
 
@@ -86,6 +101,12 @@ inline void __stwb(uint4 *to, uint4 value) {
 
 template <class... P> cudaError_t cudaFuncSetAttribute(void (*kernel)(P...), int, int bytes) {
     emulator::allow_shared((const void *)kernel, bytes);
+    return cudaSuccess;
+}
+
+template <class... P>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, void (*)(P...)) {
+    attributes->numRegs = 255;
     return cudaSuccess;
 }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdarg>
+#include <cuda.h>
 #include <deque>
 #include <future>
 #include <thread>
@@ -134,6 +135,29 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
     return later(stream, [=] { memset(to, value, bytes); });
+}
+
+static CUresult encode_tensor_map(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
+                                  void *data, const cuuint64_t *extents, const cuuint64_t *strides,
+                                  const cuuint32_t *box, const cuuint32_t *, CUtensorMapInterleave,
+                                  CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
+                                  CUtensorMapFloatOOBfill) {
+    int element = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : 2;
+    if (rank != 2 || !emulator::aligned(data, 16) || strides[0] % 16 || !extents[0] ||
+        !extents[1] || box[0] * element != 128 || box[1] > 256 ||
+        swizzle != CU_TENSOR_MAP_SWIZZLE_128B)
+        return CUDA_ERROR_INVALID_VALUE;
+    *map = same_bits<CUtensorMap>(emulator::TensorMap{(const char *)data, (int64_t)extents[1],
+                                                      (int64_t)extents[0] * element,
+                                                      (int64_t)strides[0], element, (int)box[1]});
+    return CUDA_SUCCESS;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult *) {
+    emulator::require(!strcmp(name, "cuTensorMapEncodeTiled"), "the driver's function is emulated");
+    return answer(function, (void *)encode_tensor_map);
 }
 
 /* ---- Streams ---- */

@@ -141,6 +141,11 @@ typedef struct ct_device_ops {
     ct_status (*row_loss)(void *self, void *stream, const ct_row_loss_args *args);
     /* Optional; optimizers other than AdamW need it. */
     ct_status (*blend)(void *self, void *stream, const ct_blend_args *args);
+    /* Optional, and only for speed: a GEMM and its epilogue in one kernel. The GEMM is a
+     * `forward_gemm` unless the epilogue is a backward one. It sets `done`; where that is false, as
+     * for a kind that it does not know, it has queued nothing. */
+    ct_status (*fused_gemm)(void *self, void *stream, const ct_gemm_args *gemm,
+                            const ct_epilogue *then, bool *done);
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */
@@ -197,6 +202,9 @@ ct_status ct_row_loss(ct_stream *stream, const ct_row_loss_args *args);
 ct_status ct_blend(ct_stream *stream, const ct_blend_args *args);
 
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args);
+/* The two as one kernel if the device can, and else in turn; and an epilogue alone. */
+ct_status ct_gemm_then(ct_stream *stream, const ct_gemm_args *gemm, const ct_epilogue *then);
+ct_status ct_run_epilogue(ct_stream *stream, const ct_epilogue *epilogue);
 ct_status ct_sum_squares_many(ct_stream *stream, const ct_sum_squares_args *each, int32_t count);
 ct_status ct_adamw_many(ct_stream *stream, const ct_adamw_args *each, int32_t count);
 /* Whether the device has `raise_largest`. The next three need it, unless `largest` is NULL, which

@@ -155,6 +155,23 @@ typedef struct ct_swiglu_args {
     float *largest; /* optional: set to the largest magnitude written */
 } ct_swiglu_args;
 
+/* A kernel that takes a GEMM's `out`, of the activations' type, as its input. */
+typedef enum ct_epilogue_kind {
+    CT_THEN_ROPE = 0,   /* rope->x is the first columns of `out` */
+    CT_THEN_SWIGLU = 1, /* swiglu->gate_up is `out` */
+    /* swiglu->out is `out`, whose contents are undefined afterwards. */
+    CT_THEN_SWIGLU_BACKWARD = 2,
+} ct_epilogue_kind;
+
+typedef struct ct_epilogue {
+    size_t size;
+    ct_epilogue_kind kind;
+    const ct_rope_args *rope;     /* host */
+    const ct_swiglu_args *swiglu; /* host */
+    /* Optional, with SwiGLU's backward: receives its forward result again. It is not `out`. */
+    ct_matrix activated;
+} ct_epilogue;
+
 /* A run of query rows, and the run of key rows that it attends to. Positions count up by one from
  * the first. Either run may be empty. Frozen. */
 typedef struct ct_segment {

@@ -143,19 +143,26 @@ ct_status ct_seam_attend_backward(const ct_seam *seam, const ct_attend *args);
 ct_status ct_seam_head(const ct_seam *seam, const ct_head *args);
 ct_status ct_seam_loss(const ct_seam *seam, const ct_loss_args *args);
 
-/* ---- A model's shortcut for FP8 ----
+/* ---- A model's way past the seams ----
  *
- * A weight's gradient needs the input's FP8 transpose. While no wrapper could want `x` itself, the
- * forward pass can write that as it quantises, and the model can save it in place of `x`. */
+ * While no wrapper stands around the projections and no parameter is frozen, a model may call their
+ * default directly, and ask more of it. Both of these are optional:
+ *
+ *     then    the kernel that takes y, or d_x, which a device may run inside the GEMM
+ *     saved   for FP8: the forward pass leaves the input's transpose here as it quantises, and the
+ *             weight's gradient reads that in place of `x` */
 
-/* What to save for `rows` rows and a weight of this shape, aligned to 256. It is 0 where the
- * projection must go through the seams, with `x` kept. For `reserve` and later. */
+bool ct_linear_is_direct(const ct_plan *plan); /* for `reserve` and later, like the next */
+/* The size of `saved` for `rows` rows and a weight of this shape, aligned to 256. It is 0 where `x`
+ * itself must be kept. */
 int64_t ct_linear_saved_bytes(const ct_plan *plan, int64_t rows, int64_t weight_rows,
                               int64_t weight_columns);
-/* In place of a fan-out or a fan-in. With `y` absent, it only saves. */
-ct_status ct_linear_and_save(const ct_plan *plan, const ct_linear *linear, char *saved);
-/* In place of their backward. Only the shape of `x` is read. */
-ct_status ct_linear_backward_from(const ct_plan *plan, const ct_linear *linear, const char *saved);
+/* In place of a fan-out or a fan-in. With `saved` and no `y`, it only saves. */
+ct_status ct_linear_direct(const ct_plan *plan, const ct_linear *linear, const ct_epilogue *then,
+                           char *saved);
+/* In place of their backward. `then` comes before the weight part, and so may make `x`. */
+ct_status ct_linear_direct_backward(const ct_plan *plan, const ct_linear *linear,
+                                    const ct_epilogue *then, const char *saved);
 
 CT_END_DECLARATIONS
 #endif

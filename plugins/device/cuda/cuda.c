@@ -12,6 +12,10 @@ static const ct_option options_table[] = {
      "sequences; "
      "cudnn for those short ones too; builtin for none.",
      .choices = "auto|cudnn|builtin"},
+    {"fusion", CT_OPTION_CHOICE, "auto",
+     "On sm_90, auto runs RoPE and SwiGLU inside the GEMMs that feed them where those fill the "
+     "card; always does so at any size.",
+     .choices = "auto|always|never"},
     {"self_check", CT_OPTION_BOOL, "true",
      "Test each kernel and library form against float64 when this card first needs it."},
     {"tune", CT_OPTION_BOOL, "true",
@@ -60,6 +64,7 @@ static ct_status start(gpu *device, const ct_options *options, const ct_device_s
                        ct_device_info *info) {
     CT_TRY(gpu_open_card(device, setup));
     CT_TRY(lt_open(device, options));
+    fusion_open(device, options);
     CT_TRY(fused_open(device, options));
     if (ct_option_bool(options, "self_check"))
         self_check_open(device, &ops, ct_option_text(options, "tuning_cache"), fused_version());
@@ -86,6 +91,7 @@ static ct_status open_device(const ct_options *options, const ct_device_setup *s
                              ct_device_info *info, void **self) {
     gpu *device = ct_allocate(1, sizeof *device);
     device->deterministic = setup->deterministic;
+    device->fast_fp8 = ct_option_bool(options, "fast_fp8");
     ct_status status = start(device, options, setup, info);
     if (status == CT_OK)
         *self = device;
@@ -155,6 +161,7 @@ static const ct_device_ops ops = {
     .unpack_nf4 = gpu_unpack_nf4,
     .row_loss = gpu_row_loss,
     .blend = gpu_blend,
+    .fused_gemm = gpu_fused_gemm,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,

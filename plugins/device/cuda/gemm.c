@@ -5,6 +5,14 @@
 /* An extent this long that 8 does not divide, as a vocabulary may be, is worth a second call. */
 enum { LONG_EXTENT = 1024 };
 
+/* Fast FP8 sums keep about 14 bits, so their error grows with their length. */
+enum { LONGEST_FAST_SUM = 4096 };
+
+bool gpu_allows_fast_sums(const gpu *device, const ct_gemm_args *args) {
+    return device->fast_fp8 && args->a.dtype == CT_E4M3 && args->b.dtype == CT_E4M3 &&
+           args->out.dtype == CT_BF16 && inner_extent(args) <= LONGEST_FAST_SUM;
+}
+
 static ct_status run_plain(gpu *device, cudaStream_t stream, const ct_gemm_args *args) {
     return gpu_check(device, launch_plain_gemm(stream, args), "GEMM");
 }

@@ -14,13 +14,17 @@ typedef struct self_checker self_checker;
 /* The optional slots that a workload does not announce, so that each is tested at its first use. */
 typedef enum late_kernel { LATE_NF4, LATE_ROW_LOSS, LATE_BLEND, LATE_KERNELS } late_kernel;
 
+/* The values of `device.fusion`. */
+typedef enum fusion { FUSE_NEVER, FUSE_IF_FASTER, FUSE_ALWAYS } fusion;
+
 typedef struct gpu {
     int index;
     char *name;
     int capability; /* 90 for sm_90 */
     gpu_limits limits;
     double peak_flops;
-    bool deterministic, warned_of_gemm;
+    bool deterministic, fast_fp8, warned_of_gemm;
+    fusion fusion;
     int64_t sequence; /* the longest segment, from `prepare`; or 0 */
 
     cudaStream_t compute;
@@ -108,6 +112,15 @@ enum {
 
 ct_status gpu_gemm(void *self, void *stream, const ct_gemm_args *args);
 ct_status gpu_forward_gemm(void *self, void *stream, const ct_gemm_args *args);
+
+/* Whether a forward GEMM of FP8 operands may use the tensor cores' fast sums. */
+bool gpu_allows_fast_sums(const gpu *device, const ct_gemm_args *args);
+
+/* ---- fusion.c ---- */
+
+void fusion_open(gpu *device, const ct_options *options);
+ct_status gpu_fused_gemm(void *self, void *stream, const ct_gemm_args *gemm,
+                         const ct_epilogue *then, bool *done);
 
 /* ---- attention.c ---- */
 

@@ -9,9 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Fast FP8 sums keep about 14 bits, so their error grows with their length. */
-enum { LONGEST_FAST_SUM = 4096 };
-
 enum { LT_A, LT_B, LT_C, LT_D, OPERANDS };
 
 /* All that an algorithm depends on. It has no padding, and is compared as bytes. */
@@ -37,7 +34,6 @@ typedef struct gemm_plan {
 struct gemm_planner {
     cublasLtHandle_t library;
     notebook *winners; /* NULL without tuning */
-    bool fast_fp8;
     gemm_plan **plans; /* the latest used first */
     int plan_count;
     const gemm_plan *last_run; /* for the self-check */
@@ -50,7 +46,6 @@ ct_status lt_open(gpu *device, const ct_options *options) {
         planner->library = NULL;
         return ct_fail(CT_FAILED, "cannot start cuBLASLt: %s", cublasLtGetStatusString(status));
     }
-    planner->fast_fp8 = ct_option_bool(options, "fast_fp8");
     CT_SCOPED char *name = ct_format("gemm-v2-%s-%zu", device->name, cublasLtGetVersion());
     if (ct_option_bool(options, "tune") && !device->deterministic)
         planner->winners = notebook_open(ct_option_text(options, "tuning_cache"), name);
@@ -315,9 +310,7 @@ static ct_status try_form(gpu *device, cudaStream_t stream, const ct_gemm_args *
 
 ct_status lt_gemm(gpu *device, cudaStream_t stream, const ct_gemm_args *args, bool forward,
                   lt_outcome *outcome) {
-    if (forward && device->gemms->fast_fp8 && args->a.dtype == CT_E4M3 &&
-        args->b.dtype == CT_E4M3 && args->out.dtype == CT_BF16 &&
-        inner_extent(args) <= LONGEST_FAST_SUM) {
+    if (forward && gpu_allows_fast_sums(device, args)) {
         CT_TRY(try_form(device, stream, args, true, outcome));
         if (*outcome == LT_DONE)
             return CT_OK;

@@ -43,26 +43,29 @@ static bool saves(const tensors *t) {
     return t->pass->training && !rerun_follows;
 }
 
-/* With `y` absent, it does only what the backward pass needs. */
-static ct_status project(const tensors *t, const projection *p, projection_input input,
-                         ct_matrix y) {
+/* With `y` absent, it does only what the backward pass needs. `then` may be NULL. */
+static ct_status project(const tensors *t, const projection *p, projection_input input, ct_matrix y,
+                         const ct_epilogue *then) {
     ct_linear linear = linear_of(t, p, input.x);
     linear.y = y;
     linear.largest = p == &t->block->out ? NULL : t->model->largest;
     if (p == &t->block->down)
         linear.addend = t->middle;
-    if (input.saved && saves(t))
-        return ct_linear_and_save(t->model->plan, &linear, input.saved);
-    if (!y.data)
+    char *saved = saves(t) ? input.saved : NULL;
+    if (!y.data && !saved)
         return CT_OK;
-    return p->weight->row_role == CT_ROLE_HIDDEN ? ct_seam_fan_in(t->seams, &linear)
-                                                 : ct_seam_fan_out(t->seams, &linear);
+    if (t->model->direct)
+        return ct_linear_direct(t->model->plan, &linear, then, saved);
+    CT_TRY(p->weight->row_role == CT_ROLE_HIDDEN ? ct_seam_fan_in(t->seams, &linear)
+                                                 : ct_seam_fan_out(t->seams, &linear));
+    return then ? ct_run_epilogue(t->stream, then) : CT_OK;
 }
 
 /* The input's gradient goes to scratch: the inner one behind a fan-in, else the hidden one.
  * `largest` is max|d_y|, or NULL. */
 static ct_status project_backward(const tensors *t, const projection *p, projection_input input,
-                                  ct_matrix d_y, const float *largest, ct_parts parts) {
+                                  ct_matrix d_y, const float *largest, ct_parts parts,
+                                  const ct_epilogue *then) {
     bool fans_in = p->weight->row_role == CT_ROLE_HIDDEN;
     ct_linear linear = linear_of(t, p, input.x);
     linear.parts = p->needs_weight_part ? parts : parts & CT_INPUT_GRADIENT;
@@ -71,10 +74,11 @@ static ct_status project_backward(const tensors *t, const projection *p, project
     linear.d_y = d_y;
     linear.d_x = shaped_like(input.x, fans_in ? t->model->inner_scratch : t->model->hidden_scratch);
     linear.largest = largest;
-    if (input.saved)
-        return ct_linear_backward_from(t->model->plan, &linear, input.saved);
-    return fans_in ? ct_seam_fan_in_backward(t->seams, &linear)
-                   : ct_seam_fan_out_backward(t->seams, &linear);
+    if (t->model->direct)
+        return ct_linear_direct_backward(t->model->plan, &linear, then, input.saved);
+    CT_TRY(fans_in ? ct_seam_fan_in_backward(t->seams, &linear)
+                   : ct_seam_fan_out_backward(t->seams, &linear));
+    return then ? ct_run_epilogue(t->stream, then) : CT_OK;
 }
 
 /* With a `sum`, which arrives holding a branch, x is added to it and the sum is normalised. */
@@ -108,13 +112,15 @@ static ct_status norm_backward(const tensors *t, int index, ct_parts parts, grad
     return ct_norm_backward_largest(t->stream, &args, largest_in(t->model, which));
 }
 
-static ct_status rope(const tensors *t, ct_matrix x, bool inverse, float *largest) {
+static ct_rope_args rope_of(const tensors *t, ct_matrix x, bool inverse) {
     const ct_plan *plan = t->model->plan;
     ct_matrix table = ct_matrix_of(t->model->rope_table, plan->sequence, plan->head_size, CT_F32);
-    return ct_rope_largest(t->stream,
-                           CT_ARGS(ct_rope_args, .x = x, .table = table,
-                                   .positions = t->pass->batch->positions, .inverse = inverse),
-                           largest);
+    return (ct_rope_args){sizeof(ct_rope_args), .x = x, .table = table,
+                          .positions = t->pass->batch->positions, .inverse = inverse};
+}
+
+static ct_swiglu_args swiglu_of(const tensors *t, ct_matrix out) {
+    return (ct_swiglu_args){sizeof(ct_swiglu_args), t->gate_up, out, t->model->largest};
 }
 
 static ct_status attend(const tensors *t, bool backward) {
@@ -142,14 +148,21 @@ static ct_status attend(const tensors *t, bool backward) {
     return ct_seam_attend_backward(t->seams, &call);
 }
 
-static ct_status activate(const tensors *t) {
-    return ct_swiglu(t->stream, CT_ARGS(ct_swiglu_args, .gate_up = t->gate_up,
-                                        .out = t->activated.x, .largest = t->model->largest));
-}
-
 /* ---- The block ---- */
 
 static const ct_matrix none;
+
+static ct_status heads_forward(const tensors *t) {
+    const block *b = t->block;
+    ct_rope_args rope = rope_of(t, t->rotated, false);
+    if (!b->q_norm)
+        return project(t, &b->qkv, t->attention_input, t->qkv,
+                       CT_ARGS(ct_epilogue, .kind = CT_THEN_ROPE, .rope = &rope));
+    CT_TRY(project(t, &b->qkv, t->attention_input, t->qkv, NULL));
+    CT_TRY(norm(t, b->q_norm, q_of(t, t->qkv), none, t->q_rms, q_of(t, t->rotated)));
+    CT_TRY(norm(t, b->k_norm, k_of(t, t->qkv), none, t->k_rms, k_of(t, t->rotated)));
+    return ct_rope(t->stream, &rope);
+}
 
 ct_status block_forward(const llama *model, const ct_pass *pass) {
     tensors all = tensors_of(model, pass), *t = &all;
@@ -159,40 +172,38 @@ ct_status block_forward(const llama *model, const ct_pass *pass) {
         t->activated.x.data = model->inner_scratch;
     }
     CT_TRY(norm(t, b->attention_norm, pass->input, none, t->attention_rms, t->attention_input.x));
-    CT_TRY(project(t, &b->qkv, t->attention_input, t->qkv));
-    if (b->q_norm) {
-        CT_TRY(norm(t, b->q_norm, q_of(t, t->qkv), none, t->q_rms, q_of(t, t->rotated)));
-        CT_TRY(norm(t, b->k_norm, k_of(t, t->qkv), none, t->k_rms, k_of(t, t->rotated)));
-    }
-    CT_TRY(rope(t, t->rotated, false, NULL));
+    CT_TRY(heads_forward(t));
     CT_TRY(attend(t, false));
-    CT_TRY(project(t, &b->out, t->attended, t->middle));
+    CT_TRY(project(t, &b->out, t->attended, t->middle, NULL));
 
     CT_TRY(norm(t, b->mlp_norm, pass->input, t->middle, t->mlp_rms, t->mlp_input.x));
-    CT_TRY(project(t, &b->gate_up, t->mlp_input, t->gate_up));
-    CT_TRY(activate(t));
-    return project(t, &b->down, t->activated, pass->output);
+    ct_swiglu_args swiglu = swiglu_of(t, t->activated.x);
+    CT_TRY(project(t, &b->gate_up, t->mlp_input, t->gate_up,
+                   CT_ARGS(ct_epilogue, .kind = CT_THEN_SWIGLU, .swiglu = &swiglu)));
+    return project(t, &b->down, t->activated, pass->output, NULL);
 }
 
+/* With direct projections, SwiGLU's backward makes its forward result again instead. */
 static ct_status recompute(const tensors *t) {
     const block *b = t->block;
     CT_TRY(
         norm(t, b->attention_norm, t->pass->input, none, t->attention_rms, t->attention_input.x));
     CT_TRY(norm(t, b->mlp_norm, t->middle, none, t->mlp_rms, t->mlp_input.x));
-    return activate(t);
+    ct_swiglu_args swiglu = swiglu_of(t, t->activated.x);
+    return t->model->direct ? CT_OK : ct_swiglu(t->stream, &swiglu);
 }
 
 static ct_status mlp_backward(const tensors *t, ct_parts parts) {
     const llama *model = t->model;
     const block *b = t->block;
+    ct_swiglu_args swiglu = swiglu_of(t, shaped_like(t->activated.x, model->inner_scratch));
+    ct_epilogue then = {sizeof then, CT_THEN_SWIGLU_BACKWARD, .swiglu = &swiglu};
+    if (recomputes(model) && model->direct)
+        then.activated = t->activated.x;
     CT_TRY(project_backward(t, &b->down, t->activated, t->pass->d_output,
-                            largest_in_d_output(model, t->pass), parts));
+                            largest_in_d_output(model, t->pass), parts, &then));
     CT_TRY(clear_gradient_maxima(model));
-    CT_TRY(ct_swiglu_backward(t->stream,
-                              CT_ARGS(ct_swiglu_args, .gate_up = t->gate_up,
-                                      .out = shaped_like(t->activated.x, model->inner_scratch),
-                                      .largest = model->largest)));
-    CT_TRY(project_backward(t, &b->gate_up, t->mlp_input, t->gate_up, model->largest, parts));
+    CT_TRY(project_backward(t, &b->gate_up, t->mlp_input, t->gate_up, model->largest, parts, NULL));
     return norm_backward(
         t, MLP_NORM, parts, D_MIDDLE,
         (ct_norm_backward_args){.x = t->middle,
@@ -207,11 +218,11 @@ static ct_status mlp_backward(const tensors *t, ct_parts parts) {
 static ct_status heads_backward(const tensors *t, ct_parts parts) {
     float *largest = largest_in(t->model, D_QKV);
     ct_matrix d_q = q_of(t, t->d_qkv), d_k = k_of(t, t->d_qkv), d_v = v_of(t, t->d_qkv);
-    ct_matrix d_rotated = ct_matrix_columns(t->d_qkv, 0, t->rotated.columns);
+    ct_rope_args rope = rope_of(t, ct_matrix_columns(t->d_qkv, 0, t->rotated.columns), true);
     CT_TRY(ct_raise_largest(t->stream, &d_v, largest));
     if (!t->block->q_norm)
-        return rope(t, d_rotated, true, largest);
-    CT_TRY(rope(t, d_rotated, true, NULL));
+        return ct_rope_largest(t->stream, &rope, largest);
+    CT_TRY(ct_rope(t->stream, &rope));
     CT_TRY(norm_backward(
         t, Q_NORM, parts, D_QKV,
         (ct_norm_backward_args){
@@ -225,12 +236,12 @@ static ct_status heads_backward(const tensors *t, ct_parts parts) {
 static ct_status attention_backward(const tensors *t, ct_parts parts) {
     const llama *model = t->model;
     const block *b = t->block;
-    CT_TRY(
-        project_backward(t, &b->out, t->attended, t->d_middle, largest_in(model, D_MIDDLE), parts));
+    CT_TRY(project_backward(t, &b->out, t->attended, t->d_middle, largest_in(model, D_MIDDLE),
+                            parts, NULL));
     CT_TRY(attend(t, true));
     CT_TRY(heads_backward(t, parts));
     CT_TRY(project_backward(t, &b->qkv, t->attention_input, t->d_qkv, largest_in(model, D_QKV),
-                            parts));
+                            parts, NULL));
     return norm_backward(
         t, ATTENTION_NORM, parts, D_INPUT,
         (ct_norm_backward_args){.x = t->pass->input,
@@ -240,14 +251,18 @@ static ct_status attention_backward(const tensors *t, ct_parts parts) {
                                 .d_x = t->pass->d_input});
 }
 
+static ct_status add_weight_gradient(const tensors *t, const projection *p, projection_input input,
+                                     ct_matrix d_y) {
+    return project_backward(t, p, input, d_y, NULL, CT_WEIGHT_GRADIENT, NULL);
+}
+
 /* What the input part put off. */
 static ct_status weights_backward(const tensors *t) {
     const block *b = t->block;
-    CT_TRY(
-        project_backward(t, &b->down, t->activated, t->pass->d_output, NULL, CT_WEIGHT_GRADIENT));
-    CT_TRY(project_backward(t, &b->gate_up, t->mlp_input, t->gate_up, NULL, CT_WEIGHT_GRADIENT));
-    CT_TRY(project_backward(t, &b->out, t->attended, t->d_middle, NULL, CT_WEIGHT_GRADIENT));
-    CT_TRY(project_backward(t, &b->qkv, t->attention_input, t->d_qkv, NULL, CT_WEIGHT_GRADIENT));
+    CT_TRY(add_weight_gradient(t, &b->down, t->activated, t->pass->d_output));
+    CT_TRY(add_weight_gradient(t, &b->gate_up, t->mlp_input, t->gate_up));
+    CT_TRY(add_weight_gradient(t, &b->out, t->attended, t->d_middle));
+    CT_TRY(add_weight_gradient(t, &b->qkv, t->attention_input, t->d_qkv));
     for (int index = ATTENTION_NORM; index <= K_NORM && norm_at(t, index); index++) {
         if (norm_at(t, index)->frozen)
             continue;

@@ -64,6 +64,7 @@ static char *other_name(void *self, const char *name, int32_t index) {
 static ct_status reserve(void *self, ct_plan *plan) {
     llama *model = self;
     llama_read_local_shape(model);
+    model->direct = ct_linear_is_direct(plan);
     for (int32_t u = 1; u < plan->unit_count - 1; u++)
         block_reserve(model, plan->units[u]);
     head_reserve(model, plan->units[plan->unit_count - 1]);

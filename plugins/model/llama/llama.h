@@ -24,6 +24,7 @@ typedef struct llama {
     const ct_parameter *embedding, *final_norm, *head;
     block *blocks;
     int64_t q_width, kv_width, ffn; /* local */
+    bool direct;                    /* projections go past the seams */
 
     /* Device memory. The two scratch buffers hold nothing from one call to the next. */
     void *rope_table;

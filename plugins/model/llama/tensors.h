@@ -7,7 +7,7 @@
 /* Where FP8 lets the projection save its own form of the input, `x` is scratch. */
 typedef struct projection_input {
     ct_matrix x;
-    char *saved; /* for ct_linear_and_save, or NULL */
+    char *saved; /* for ct_linear_direct, or NULL */
 } projection_input;
 
 /* A block's tensors for one micro-batch. R is its residual rows, and T its token rows. */

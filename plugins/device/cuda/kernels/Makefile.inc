@@ -4,6 +4,7 @@ CUDA_KERNELS = \
 	plugins/device/cuda/kernels/blend.cu \
 	plugins/device/cuda/kernels/elementwise.cu \
 	plugins/device/cuda/kernels/embed.cu \
+	plugins/device/cuda/kernels/epilogues.cu \
 	plugins/device/cuda/kernels/loss.cu \
 	plugins/device/cuda/kernels/nf4.cu \
 	plugins/device/cuda/kernels/norm.cu \
@@ -14,9 +15,12 @@ CUDA_KERNELS = \
 	plugins/device/cuda/kernels/sums.cu
 CUDA_KERNEL_INCLUDES = \
 	plugins/device/cuda/kernels/common.cuh \
+	plugins/device/cuda/kernels/hopper.cuh \
+	plugins/device/cuda/kernels/hopper_gemm.cuh \
 	plugins/device/cuda/kernels/launch.h \
 	plugins/device/cuda/kernels/launch_attention.h \
 	plugins/device/cuda/kernels/norm.cuh \
+	plugins/device/cuda/kernels/pointwise.cuh \
 	plugins/device/cuda/kernels/rounding.cuh \
 	plugins/device/cuda/kernels/tensors.cuh \
 	plugins/device/cuda/kernels/tiles.cuh

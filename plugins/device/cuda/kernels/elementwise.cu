@@ -1,5 +1,5 @@
 /* Kernels that touch each element once, and are bound by memory bandwidth. */
-#include "common.cuh"
+#include "pointwise.cuh"
 
 template <class X, class Addend, class Out, int N>
 static __global__ void combine(ct_combine_args args) {
@@ -74,22 +74,12 @@ cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value) {
 template <class T, int N, bool FINDS_LARGEST>
 static __global__ void rope(ct_rope_args args, float *largest) {
     int half = (int)args.table.columns / 2;
-    float sign = args.inverse ? -1.0f : 1.0f, magnitude = 0;
+    float magnitude = 0;
     for_packs<N>(args.x.rows, args.x.columns / 2, [&](int64_t row, int64_t pair) {
         int index = (int)pair % half;
         T *x = at<T>(args.x, row, 2 * (pair - index) + index);
         Pack<T, N> low = load<N>(x), high = load<N>(x + half);
-        const float *angles = at<float>(args.table, args.positions[row], index);
-        Pack<float, N> cosines = load<N>(angles), sines = load<N>(angles + half);
-        float new_low[N], new_high[N];
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            float sine = sign * sines[i];
-            new_low[i] = low[i] * cosines[i] - high[i] * sine;
-            new_high[i] = high[i] * cosines[i] + low[i] * sine;
-        }
-        low = pack<T>(new_low);
-        high = pack<T>(new_high);
+        rotate(low, high, load_angles<N>(args, row, index), args.inverse);
         store(x, low);
         store(x + half, high);
         if constexpr (FINDS_LARGEST)
@@ -109,21 +99,12 @@ cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, float *la
     });
 }
 
-template <class T> static DEVICE float sigmoid(float x) {
-    float divisor = 1 + exponential<T>(-x);
-    return std::is_same_v<T, float> ? 1 / divisor : __fdividef(1, divisor);
-}
-
 template <class T, int N> static __global__ void swiglu(ct_swiglu_args args) {
     float largest = 0;
     for_packs<N>(args.out.rows, args.out.columns, [&](int64_t row, int64_t column) {
         const T *gate_up = at<T>(args.gate_up, row, column);
         Pack<T, N> gate = load<N>(gate_up), up = load<N>(gate_up + args.out.columns);
-        float out[N];
-#pragma unroll
-        for (int i = 0; i < N; i++)
-            out[i] = gate[i] * sigmoid<T>(gate[i]) * up[i];
-        Pack<T, N> packed = pack<T>(out);
+        Pack<T, N> packed = activate(gate, up);
         store(at<T>(args.out, row, column), packed);
         if (args.largest)
             largest = largest_of(packed, largest);
@@ -136,16 +117,7 @@ template <class T, int N> static __global__ void swiglu_backward(ct_swiglu_args 
     for_packs<N>(args.out.rows, args.out.columns, [&](int64_t row, int64_t column) {
         T *gate_up = at<T>(args.gate_up, row, column);
         Pack<T, N> gate = load<N>(gate_up), up = load<N>(gate_up + args.out.columns);
-        Pack<T, N> d_out = load<N>(at<T>(args.out, row, column));
-        float d_gate[N], d_up[N];
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            float open = sigmoid<T>(gate[i]);
-            d_gate[i] = d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
-            d_up[i] = d_out[i] * gate[i] * open;
-        }
-        gate = pack<T>(d_gate);
-        up = pack<T>(d_up);
+        activate_backward(gate, up, load<N>(at<T>(args.out, row, column)));
         store(gate_up, gate);
         store(gate_up + args.out.columns, up);
         if (args.largest)

@@ -33,6 +33,16 @@ cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, float *la
 cudaError_t launch_swiglu(cudaStream_t stream, const ct_swiglu_args *args);
 cudaError_t launch_swiglu_backward(cudaStream_t stream, const ct_swiglu_args *args);
 
+/* ---- epilogues.cu, for sm_90 alone ---- */
+
+bool fused_gemms_are_built(void); /* for the thread's card */
+bool has_fused_gemm(const ct_gemm_args *gemm, const ct_epilogue *then);
+/* The share of the card that its tiles keep busy. */
+double fused_gemm_occupancy(gpu_limits limits, const ct_gemm_args *gemm);
+/* FP8 products have fast sums. */
+cudaError_t launch_fused_gemm(cudaStream_t stream, gpu_limits limits, const ct_gemm_args *gemm,
+                              const ct_epilogue *then);
+
 /* ---- norm.cu, norm_backward.cu ---- */
 
 cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args);
