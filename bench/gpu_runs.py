@@ -18,7 +18,7 @@ from gpu_children import Children, Failure, last_line
 
 BENCH = Path(__file__).resolve().parent
 # A GEMM's first 24 calls try out algorithms, and the head's may come only four times a step.
-WARM_UP_STEPS = 6
+TRIAL_CALLS, WARM_UP_STEPS = 24, 6
 SHARD_HEADER_BYTES = 1024
 
 
@@ -41,6 +41,13 @@ def config_path(workload: str) -> Path:
 
 def vocabulary(workload: str) -> range:
     return range(json.loads(config_path(workload).read_text())["vocab_size"])
+
+
+def warm_up_steps(workload: str, changes: dict[str, str]) -> int:
+    """Fewer where the workload's own steps have many micro-batches."""
+    if any(key.endswith("_batch") for key in changes):
+        return WARM_UP_STEPS
+    return min(WARM_UP_STEPS, 1 + math.ceil(TRIAL_CALLS / WORKLOADS[workload][2]))
 
 
 def write_shard(path: Path, tokens: Sequence[int]) -> None:
@@ -115,7 +122,7 @@ class Bench:
         found = self.python("torch_baseline.py", workload, "--steps", str(self.steps))
         return Result(found["tokens_per_s"], found.get("mfu"), found.get("peak_gib"), found["first_step_s"], found["loss"])
 
-    def settings_of(self, workload: str) -> dict[str, str]:
+    def settings_of(self, workload: str, warm_up: int) -> dict[str, str]:
         seq_len, batch, micro_batches = WORKLOADS[workload]
         steps, tokens = WARM_UP_STEPS + self.steps, self.folder / f"{workload}.bin"
         if not tokens.exists():
@@ -127,7 +134,7 @@ class Bench:
             "model.config": str(config_path(workload)),
             "data.plugin": "tokens",
             "data.path": str(tokens),
-            "train.steps": str(steps),
+            "train.steps": str(warm_up + self.steps),
             "train.seq_len": str(seq_len),
             "train.micro_batch": str(batch),
             "train.global_batch": str(batch * micro_batches),
@@ -150,7 +157,8 @@ class Bench:
         """An empty value leaves that setting to ctrain."""
         self.runs += 1
         output = self.folder / f"run-{self.runs}"
-        settings = self.settings_of(workload) | changes
+        warm_up = warm_up_steps(workload, changes)
+        settings = self.settings_of(workload, warm_up) | changes
         if "model.weights" in settings:
             del settings["model.config"]
         log, first_step = self.launch(settings, output)
@@ -160,7 +168,7 @@ class Bench:
         steps = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
         if not steps or not all(isinstance(step["loss"], int | float) and math.isfinite(step["loss"]) for step in steps):
             raise Failure("a step's loss is missing or not finite")
-        timed = steps[WARM_UP_STEPS:] or steps
+        timed = steps[warm_up:] or steps
         return Result(
             statistics.median(step["tokens_per_s"] for step in timed),
             statistics.median(step["mfu"] for step in timed),
