@@ -2,6 +2,7 @@ include lib/chat/Makefile.inc
 include lib/comm/Makefile.inc
 include lib/common/Makefile.inc
 include lib/dataset/Makefile.inc
+include lib/experts/Makefile.inc
 include lib/http/Makefile.inc
 include lib/ingest/Makefile.inc
 include lib/jinja/Makefile.inc
@@ -9,6 +10,7 @@ include lib/megatron/Makefile.inc
 include lib/pipeline/Makefile.inc
 include lib/record/Makefile.inc
 include lib/provenance/Makefile.inc
+include lib/routed/Makefile.inc
 include lib/safetensors/Makefile.inc
 include lib/samples/Makefile.inc
 include lib/tokenizer/Makefile.inc

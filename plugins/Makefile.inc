@@ -1,5 +1,6 @@
 include plugins/cp/Makefile.inc
 include plugins/dp/Makefile.inc
+include plugins/ep/Makefile.inc
 include plugins/pp/Makefile.inc
 include plugins/tp/Makefile.inc
 include plugins/adapter/lora/Makefile.inc

@@ -39,6 +39,8 @@ SEAM(attend, ct_attend)
 SEAM(attend_backward, ct_attend)
 SEAM(head, ct_head)
 SEAM(loss, ct_loss_args)
+SEAM(experts, ct_experts_args)
+SEAM(experts_backward, ct_experts_args)
 
 ct_status ct_chain_map_tokens(const ct_chain *chain, ct_batch *batch) {
     for (const ct_seam *seam = chain->outermost; seam; seam = seam->inner)

@@ -28,6 +28,7 @@ static void start_plan(ct_layout *layout, int32_t rank) {
                              .row_multiple = spec->fp8 ? 16 : 1,
                              .position_parts = 1,
                              .residual_parts = 1,
+                             .routed_parts = 1,
                              .resident_weights = true,
                              .resident_gradients = true,
                              .workload = &layout->workload};
@@ -62,6 +63,17 @@ static ct_status reserve(ct_layout *layout) {
     return CT_OK;
 }
 
+static ct_status admit_experts(ct_layout *layout) {
+    const ct_spec *spec = layout->spec;
+    if (!layout->plan.experts)
+        return CT_OK;
+    if (!CT_DEVICE_HAS(spec, route) || !CT_DEVICE_HAS(spec, experts))
+        return ct_fail(CT_INVALID, "the model has experts, and its device's plugin lacks the slot "
+                                   "\"route\" or \"experts\"; use a newer one");
+    ct_plan_add_feature(&layout->plan, CT_FEATURE_EXPERTS);
+    return CT_OK;
+}
+
 static ct_status build(ct_layout *layout) {
     const ct_spec *spec = layout->spec;
     ct_plan *plan = &layout->plan;
@@ -72,6 +84,7 @@ static ct_status build(ct_layout *layout) {
     plan->axis_count = layout->mesh.axis_count;
     CT_TRY(model->ops->open(spec->model, spec->model_config, spec->model_origin, &model->self));
     CT_TRY(model->ops->declare(model->self, plan));
+    CT_TRY(admit_experts(layout));
     CT_TRY(ct_layout_freeze(layout));
     CT_TRY(ct_layout_open_optimizer(layout));
     CT_TRY(ct_layout_run_phases(layout));

@@ -11,8 +11,9 @@
 enum { MOST_DOCUMENTS = 1024 };
 
 static ct_status check_metric(const ct_objective *objective, const char *name) {
-    static const char *const taken[] = {"step",         "loss", "grad_norm",    "lr",  "tokens",
-                                        "tokens_per_s", "mfu",  "memory_bytes", "data"};
+    static const char *const taken[] = {"step",   "loss",         "grad_norm",  "lr",
+                                        "tokens", "tokens_per_s", "mfu",        "memory_bytes",
+                                        "data",   "balance_loss", "expert_load"};
     for (int i = 0; i < CT_COUNT(taken); i++)
         if (!strcmp(name, taken[i]))
             return ct_fail(CT_INVALID, "the %s objective has a metric \"%s\", as the core does",

@@ -122,17 +122,24 @@ int64_t ct_plan_trained_total(const ct_plan *plan) {
     return total;
 }
 
-/* Each part of the backward pass costs as much as the forward, but a frozen matrix has only one. */
+/* Each part of the backward pass costs as much as the forward, but a frozen matrix has only one.
+ * The experts that are here stand for all, of which a token meets only its choices. */
 double ct_unit_token_flops(const ct_unit *unit) {
     if (unit->skips_backward || unit->flops == 0)
         return unit->flops;
-    double flops = 3 * unit->flops;
+    double common = 0, in_experts = 0; /* frozen elements */
+    int32_t held = 0, latest = 0, chosen = 0;
     for (int i = 0; i < unit->parameter_count; i++) {
         const ct_parameter *p = unit->parameters[i];
-        if (p->frozen && p->dimensions == 2)
-            flops -= 2.0 * (double)p->rows * (double)p->columns;
+        double frozen = p->frozen && p->dimensions == 2 ? (double)(p->rows * p->columns) : 0;
+        *(p->expert ? &in_experts : &common) += frozen;
+        if (p->expert > latest) {
+            held++;
+            latest = p->expert;
+            chosen = ((const own_parameter *)p)->plan->experts_per_token;
+        }
     }
-    return flops;
+    return 3 * unit->flops - 2 * (common + (held ? in_experts * chosen / held : 0));
 }
 
 double ct_plan_token_flops(const ct_plan *plan) {

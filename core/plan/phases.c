@@ -3,10 +3,26 @@
 
 #include <string.h>
 
+static void drop_absent(ct_unit *unit) {
+    int32_t count = 0;
+    bool follows_present = false; /* among the parameters that are joined */
+    for (int32_t i = 0; i < unit->parameter_count; i++) {
+        ct_parameter *p = unit->parameters[i];
+        follows_present &= p->joined;
+        if (p->absent)
+            continue;
+        p->joined = follows_present;
+        follows_present = true;
+        unit->parameters[count++] = p;
+    }
+    unit->parameter_count = count;
+}
+
 /* Counts the chunks, and marks the parameters of the units that are here. */
 static ct_status derive_placement(ct_plan *plan) {
     for (int u = 0; u < plan->unit_count; u++) {
-        const ct_unit *unit = plan->units[u];
+        ct_unit *unit = plan->units[u];
+        drop_absent(unit);
         if (unit->chunk < 0)
             continue;
         bool starts_chunk = u == 0 || plan->units[u - 1]->chunk != unit->chunk;

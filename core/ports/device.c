@@ -187,6 +187,18 @@ ct_status ct_row_loss(ct_stream *stream, const ct_row_loss_args *args) {
 
 ct_status ct_blend(ct_stream *stream, const ct_blend_args *args) { return IF_PRESENT(blend); }
 
+ct_status ct_route(ct_stream *stream, const ct_route_args *args) { return IF_PRESENT(route); }
+
+ct_status ct_route_backward(ct_stream *stream, const ct_route_args *args) {
+    return IF_PRESENT(route_backward);
+}
+
+ct_status ct_experts(ct_stream *stream, const ct_experts_args *args) { return IF_PRESENT(experts); }
+
+ct_status ct_experts_backward(ct_stream *stream, const ct_experts_args *args) {
+    return IF_PRESENT(experts_backward);
+}
+
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args) {
     return stream->device->ops->forward_gemm ? ON_STREAM(forward_gemm, args)
                                              : ct_gemm(stream, args);

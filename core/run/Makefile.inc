@@ -3,6 +3,7 @@ core_libctrain_la_SOURCES += \
 	core/run/evaluations.c core/run/evaluations.h core/run/experiment.c core/run/experiment.h \
 	core/run/export.c core/run/export.h core/run/fit.c core/run/fit.h \
 	core/run/job.c core/run/job.h core/run/load.c core/run/load.h \
+	core/run/loads.c core/run/loads.h \
 	core/run/locks.c core/run/locks.h core/run/output.c core/run/output.h \
 	core/run/rank.c core/run/rank.h core/run/rate.c core/run/rate.h \
 	core/run/resume.c core/run/resume.h core/run/saver.c core/run/saver.h \

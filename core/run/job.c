@@ -252,6 +252,7 @@ ct_status ct_job_total(ct_job *job, ct_outcome *outcome) {
                    (CT_TOTALS - CT_TOTAL_FLAGS) * sizeof *totals));
     CT_TRY(ct_all_reduce(&job->comm->world, stream, totals, CT_TOTALS, CT_F64));
     CT_TRY(ct_copy(stream, job->totals, totals, CT_TOTALS * sizeof *totals));
+    CT_TRY(ct_balance_sum(&rank->balance, &job->comm->world));
     CT_TRY(ct_stream_finish(stream));
     read_totals(&job->spec->objective, job->totals, outcome);
     return CT_OK;

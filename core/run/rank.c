@@ -17,6 +17,7 @@ static ct_status build(ct_rank *rank, const ct_spec *spec, int32_t index, ct_sch
     ct_state_reserve(rank->state, &layout->arena);
     ct_gradients_plan(&rank->gradients, rank->state, rank->plan);
     ct_assembly_reserve(&rank->assembly, layout);
+    ct_balance_reserve(&rank->balance, rank->plan);
     CT_TRY(ct_judge_reserve(&rank->judge, layout));
     return ct_executor_reserve(layout, rank->batches, &rank->judge, &rank->executor);
 }
@@ -41,6 +42,7 @@ void ct_rank_close(ct_rank *rank) {
     ct_executor_close(rank->executor);
     ct_batches_close(rank->batches);
     ct_judge_free(&rank->judge);
+    ct_balance_free(&rank->balance);
     ct_assembly_free(&rank->assembly);
     ct_gradients_free(&rank->gradients);
     ct_defaults_free(&rank->defaults);
@@ -62,10 +64,12 @@ ct_status ct_rank_start(ct_rank *rank) {
     CT_TRY(ct_layout_start(rank->layout));
     CT_TRY(ct_batches_start(rank->batches));
     CT_TRY(ct_judge_start(&rank->judge));
+    CT_TRY(ct_balance_start(&rank->balance));
     return ct_executor_start(rank->executor);
 }
 
 ct_status ct_rank_compute(ct_rank *rank, ct_comm *comm, const ct_step_data *data, ct_sweep sweep) {
+    CT_TRY(ct_balance_begin(&rank->balance, data->tokens));
     if (sweep != CT_SWEEP_TRAINING)
         return ct_executor_run(rank->executor, comm, data, sweep);
     CT_TRY(ct_gradients_zero(&rank->gradients));

@@ -4,6 +4,7 @@
 
 #include "core/state/table.h"
 #include "core/step/assembly.h"
+#include "core/step/balance.h"
 #include "core/step/defaults.h"
 #include "core/step/executor.h"
 #include "core/step/gradients.h"
@@ -16,6 +17,7 @@ typedef struct ct_rank {
     ct_gradients gradients;
     ct_assembly assembly;
     ct_judge judge;
+    ct_balance balance;
     ct_batches *batches;
     ct_executor *executor;
 } ct_rank;

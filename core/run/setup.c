@@ -4,6 +4,7 @@
 #include "core/run/advice.h"
 #include "core/run/experiment.h"
 #include "core/run/export.h"
+#include "core/run/loads.h"
 #include "core/run/rate.h"
 
 static ct_status open_inputs(ct_trainer *t) {
@@ -46,6 +47,8 @@ static ct_status restore(ct_trainer *t) {
     t->position = origin->position;
     if (!origin->resumed)
         return CT_OK;
+    CT_TRY(ct_comm_agree(job->comm,
+                         ct_loads_restore(&job->rank->balance, origin->progress, origin->resumed)));
     CT_TRY(ct_comm_agree(job->comm, ct_place_restore(ct_feed_walk(t->feed),
                                                      json_object_get(origin->progress, "data"),
                                                      origin->config, &t->position.samples)));

@@ -3,6 +3,7 @@
 #include "core/data/record.h"
 #include "core/ports/device.h"
 #include "core/run/export.h"
+#include "core/run/loads.h"
 #include "core/run/rate.h"
 #include "core/run/setup.h"
 #include "core/run/tracing.h"
@@ -21,6 +22,7 @@ static json_t *progress_of(const ct_trainer *t) {
         "decay_start", (json_int_t)t->decay_start, "precision", ct_dtype_name(t->job->spec->dtype));
     ct_best_record(&t->best, progress);
     ct_reference_record(&t->reference, progress);
+    ct_loads_record(&t->job->rank->balance, progress);
     if (*t->origin.initial_weights.text)
         json_object_set_new(progress, "initial_weights",
                             ct_json_text(t->origin.initial_weights.text));
@@ -75,6 +77,8 @@ static ct_status update(ct_trainer *t, ct_step_report *step, bool scored) {
                                   number, fabs(step->loss), fabs(step->norm)));
     if (!finite)
         ct_warn("step %lld is not finite, and is skipped", number);
+    else
+        ct_balance_advance(&rank->balance);
     if (!finite || !scored)
         return CT_OK;
     t->position.updates++;
@@ -88,8 +92,8 @@ static void report(ct_trainer *t, ct_step_report *step) {
     double speed = (double)step->tokens / step->seconds;
     double peak = ct_device_describe(job->device)->peak_flops * job->spec->ranks;
     step->mfu = peak > 0 ? speed * ct_plan_token_flops(job->rank->plan) / peak : 0;
-    enum { OWN_METRICS = 7 };
-    ct_metric metrics[OWN_METRICS + CT_MOST_OBJECTIVE_METRICS] = {
+    enum { OWN_METRICS = 7, ROUTER_METRICS = 2 };
+    ct_metric metrics[OWN_METRICS + ROUTER_METRICS + CT_MOST_OBJECTIVE_METRICS] = {
         {"loss", step->loss},
         {"grad_norm", step->norm},
         {"lr", step->rate},
@@ -98,10 +102,15 @@ static void report(ct_trainer *t, ct_step_report *step) {
         {"mfu", step->mfu},
         {"memory_bytes", (double)job->peak_bytes, true}};
     const ct_objective *objective = &job->spec->objective;
+    const ct_balance *balance = &job->rank->balance;
+    int32_t count = OWN_METRICS;
+    if (balance->routers) {
+        metrics[count++] = (ct_metric){"balance_loss", ct_balance_loss(balance)};
+        metrics[count++] = (ct_metric){"expert_load", ct_balance_largest_load(balance)};
+    }
     for (int32_t i = 0; i < objective->metric_count; i++)
-        metrics[OWN_METRICS + i] = (ct_metric){objective->info.metrics[i], step->metrics[i]};
-    ct_output_write(&t->output, t->position.step, NULL, metrics,
-                    OWN_METRICS + objective->metric_count);
+        metrics[count++] = (ct_metric){objective->info.metrics[i], step->metrics[i]};
+    ct_output_write(&t->output, t->position.step, NULL, metrics, count);
     t->observer->stepped(t, step);
 }
 

@@ -135,6 +135,7 @@ static void warn_of_leftovers(ct_model model, const ct_checkpoint *c, const bool
 
 ct_status ct_state_match(const ct_state_table *state, ct_checkpoint *checkpoint,
                          ct_contents *contents) {
+    CT_TRY(ct_checkpoint_unstack(checkpoint, state->plan));
     CT_SCOPED bool *used = ct_allocate(checkpoint->tensor_count, sizeof *used);
     *contents = ct_checkpoint_has_optimizer(checkpoint) ? CT_WITH_OPTIMIZER : CT_WEIGHTS_ONLY;
     for (int32_t i = 0; i < state->plan->parameter_count; i++)
@@ -173,6 +174,7 @@ static ct_status refuse_leftovers(const ct_checkpoint *c, const bool *used) {
 }
 
 ct_status ct_weights_match(const ct_layout *layout, ct_checkpoint *checkpoint) {
+    CT_TRY(ct_checkpoint_unstack(checkpoint, &layout->plan));
     CT_SCOPED bool *used = ct_allocate(checkpoint->tensor_count, sizeof *used);
     ct_status status = match_present(layout, checkpoint, used);
     if (status == CT_OK && checkpoint->adapter)

@@ -13,6 +13,8 @@
 DEFAULT(embed, ct_embed_args, ct_embed, args)
 DEFAULT(attend, ct_attend, ct_attention, args->args)
 DEFAULT(attend_backward, ct_attend, ct_attention_backward, args->args)
+DEFAULT(experts, ct_experts_args, ct_experts, args)
+DEFAULT(experts_backward, ct_experts_args, ct_experts_backward, args)
 
 static ct_status embed_backward(void *self, const ct_seam *inner, const ct_embed_args *args) {
     (void)inner;
@@ -54,7 +56,9 @@ void ct_defaults_install(ct_defaults *defaults, ct_layout *layout, const ct_batc
                                                 .attend = attend,
                                                 .attend_backward = attend_backward,
                                                 .head = head,
-                                                .loss = loss},
+                                                .loss = loss,
+                                                .experts = experts,
+                                                .experts_backward = experts_backward},
                                         .self = defaults};
     ct_fp8_reserve(&defaults->fp8, &layout->plan, layout->spec->keeps_fp8_weights);
     ct_scorer_reserve(&defaults->scorer, layout, batches);

@@ -6,7 +6,7 @@
 
 enum { SCALE_BYTES = CT_ALIGNMENT }; /* so that what follows a scale is aligned too */
 
-/* Lists the local projections; the head is none, nor is a matrix of the adapter's. */
+/* Lists the local projections; the head is none, nor is a router, an expert or an adapter's. */
 static void find_projections(ct_fp8 *fp8) {
     const ct_plan *plan = fp8->plan;
     for (int i = 0, next; i < plan->parameter_count; i = next) {
@@ -14,8 +14,8 @@ static void find_projections(ct_fp8 *fp8) {
         ct_projection found = {first, first->box.rows.count, first->box.columns.count};
         for (next = i + 1; next < plan->parameter_count && plan->parameters[next]->joined; next++)
             found.rows += plan->parameters[next]->box.rows.count;
-        if (first->local && !first->added && first->dimensions == 2 &&
-            first->row_role != CT_ROLE_VOCABULARY)
+        if (first->local && !first->added && first->dimensions == 2 && !first->expert &&
+            first->row_role != CT_ROLE_VOCABULARY && first->row_role != CT_ROLE_EXPERTS)
             CT_APPEND(fp8->projections, fp8->projection_count, found);
     }
 }

@@ -88,7 +88,10 @@ static ct_status check_cover(ct_stored_piece *pieces, int64_t count) {
     return CT_OK;
 }
 
-static ct_status index_tensors(ct_checkpoint *c) {
+ct_status ct_checkpoint_index(ct_checkpoint *c) {
+    free(c->tensors);
+    c->tensors = NULL;
+    c->tensor_count = 0;
     if (!c->stored_count)
         return ct_fail(CT_INVALID, "%s holds no tensors", c->files.url);
     qsort(c->stored, c->stored_count, sizeof *c->stored, compare_stored);
@@ -195,7 +198,7 @@ static ct_status open_checkpoint(ct_checkpoint *c, const char *url, const char *
     } else {
         take_foreign_info(c, &info);
     }
-    return index_tensors(c);
+    return ct_checkpoint_index(c);
 }
 
 static ct_status hand_over(ct_status status, ct_checkpoint **checkpoint) {
@@ -270,6 +273,7 @@ typedef struct reading {
 static ct_status read_elements(void *context, ct_range elements, void *to) {
     const reading *r = context;
     const ct_checkpoint_ops *ops = r->checkpoint->format->ops;
+    elements.first += r->stored->skip;
     return ops->read(r->checkpoint->self, r->stored->handle, elements, to);
 }
 

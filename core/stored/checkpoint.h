@@ -8,7 +8,7 @@
 typedef struct ct_stored_piece {
     ct_piece piece;
     char *file;
-    int64_t handle;
+    int64_t handle, skip; /* it is the elements of that handle from `skip` on */
     int64_t first_row;
     bool repeat; /* of the piece before it */
 } ct_stored_piece;
@@ -59,5 +59,10 @@ ct_piece_reader ct_checkpoint_reader(const ct_checkpoint *checkpoint);
 /* The plugin that reads a manifest's format, at its version. */
 ct_status ct_manifest_format(const ct_manifest *manifest, const char *folder,
                              const ct_plugin *preferred, const ct_plugin **format);
+
+/* Cuts each tensor that is a stack of the plan's parameters into those, under their names. */
+ct_status ct_checkpoint_unstack(ct_checkpoint *checkpoint, const ct_plan *plan);
+/* For that function: lists the tensors again, after `stored` has changed. */
+ct_status ct_checkpoint_index(ct_checkpoint *checkpoint);
 
 #endif

@@ -39,8 +39,8 @@ const char *safetensors_metadata(const safetensors_file *file, const char *key);
 typedef struct safetensors_entry {
     const char *name;
     ct_dtype dtype;
-    int32_t dimensions; /* 1 or 2 */
-    int64_t shape[2];
+    int32_t dimensions; /* 1 to 3 */
+    int64_t shape[3];
     ct_range pieces; /* of save->pieces */
 } safetensors_entry;
 

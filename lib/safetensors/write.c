@@ -13,7 +13,10 @@ static const char *type_name(ct_dtype dtype) {
 }
 
 static int64_t entry_count(const safetensors_entry *entry) {
-    return entry->shape[0] * (entry->dimensions == 2 ? entry->shape[1] : 1);
+    int64_t count = 1;
+    for (int32_t i = 0; i < entry->dimensions; i++)
+        count *= entry->shape[i];
+    return count;
 }
 
 /* No padding is allowed between tensors, so only this order keeps each aligned to its type. */

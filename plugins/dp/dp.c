@@ -39,6 +39,8 @@ static ct_status open_dp(const ct_options *settings, ct_axis *axis, void **self)
 static void close_dp(void *self) {
     dp *d = self;
     free(d->batch);
+    free(d->grids);
+    free(d->grid_indexes);
     free(d->offsets);
     free(d->arrived);
     free(d->bucket);
@@ -47,12 +49,23 @@ static void close_dp(void *self) {
     free(d);
 }
 
-/* Parts the ranks that split tokens into this rank's shards and its replicas. */
-static void part_ranks(const dp *d, const ct_plan *plan, ct_ranks *shards, ct_ranks *replicas) {
+/* The axes that split tokens, as bits; with a parameter, only those where its gradient is partial.
+ */
+static unsigned token_axes(const ct_plan *plan, const ct_parameter *parameter) {
+    unsigned axes = 0;
+    for (int32_t i = 0; i < plan->axis_count; i++)
+        if (plan->axes[i]->splits_tokens && (!parameter || parameter->partial.axes[i].count > 1))
+            axes |= 1U << i;
+    return axes;
+}
+
+/* Parts the ranks along those axes into this rank's shards and its replicas. */
+static void part_ranks(const dp *d, const ct_plan *plan, unsigned axes, ct_ranks *shards,
+                       ct_ranks *replicas) {
     const ct_axis *axis = d->axis;
     *shards = *replicas = ct_plan_self(plan);
     for (int32_t i = 0; i < plan->axis_count; i++)
-        if (plan->axes[i]->splits_tokens)
+        if (axes >> i & 1)
             (d->zero ? shards : replicas)->axes[i] = ct_axis_all(plan->axes[i]);
     int32_t size = (int32_t)ct_option_int(d->options, "shard_size");
     if (d->zero && size) {
@@ -74,39 +87,56 @@ static const ct_store_ops store = {.size = sizeof store,
                                    .finish = dp_gradients_finish,
                                    .publish = dp_weights_publish};
 
+/* The index of the grid along these axes, which is added if it is new. */
+static int32_t find_grid(dp *d, ct_plan *plan, unsigned axes) {
+    for (int32_t i = 0; i < d->grid_count; i++)
+        if (d->grids[i].axes == axes)
+            return i;
+    ct_ranks shards, replicas;
+    part_ranks(d, plan, axes, &shards, &replicas);
+    CT_SCOPED char *name = ct_format("axis %s", d->axis->name);
+    CT_SCOPED char *across = ct_format("%s%s", d->zero ? "the replicas on " : "", name);
+    dp_grid grid = {.axes = axes};
+    grid.shards = ct_plan_group(plan, name, &shards);
+    grid.replicas = ct_plan_group(plan, across, &replicas);
+    CT_APPEND(d->grids, d->grid_count, grid);
+    return d->grid_count - 1;
+}
+
 /* Each parameter is sharded by itself, so its holders on other axes all cut it alike. */
-static void shard(const dp *d, ct_plan *plan, const ct_ranks *replicas) {
-    for (int32_t p = 0; p < plan->parameter_count; p++) {
-        ct_parameter *parameter = plan->parameters[p];
-        if (!dp_shards(d, parameter))
-            continue;
-        parameter->owned = ct_share(ct_parameter_extent(parameter), ct_group_size(d->shards),
-                                    ct_group_rank(d->shards));
-        for (int32_t i = 0; i < plan->axis_count; i++)
-            if (plan->axes[i]->splits_tokens) {
-                parameter->partial.axes[i] = ct_axis_self(plan->axes[i]);
-                parameter->duplicated.axes[i] = replicas->axes[i];
-            }
-    }
-    plan->resident_gradients = d->zero < 2;
-    plan->resident_weights = d->zero < 3;
+static void shard(dp *d, ct_plan *plan, ct_parameter *parameter) {
+    int32_t index = d->grid_indexes[parameter->index] =
+        find_grid(d, plan, token_axes(plan, parameter));
+    const dp_grid *grid = &d->grids[index];
+    if (!dp_shards(d, parameter))
+        return;
+    ct_ranks shards, replicas;
+    part_ranks(d, plan, grid->axes, &shards, &replicas);
+    parameter->owned = ct_share(ct_parameter_extent(parameter), ct_group_size(grid->shards),
+                                ct_group_rank(grid->shards));
+    for (int32_t i = 0; i < plan->axis_count; i++)
+        if (grid->axes >> i & 1) {
+            parameter->partial.axes[i] = ct_axis_self(plan->axes[i]);
+            parameter->duplicated.axes[i] = replicas.axes[i];
+        }
 }
 
 static ct_status take_store(dp *d, ct_plan *plan) {
     int asked = (int)ct_option_int(d->options, "zero");
     d->zero = plan->training || asked == 3 ? asked : 0;
     ct_ranks shards, replicas;
-    part_ranks(d, plan, &shards, &replicas);
+    part_ranks(d, plan, token_axes(plan, NULL), &shards, &replicas);
     if (ct_ranks_count(&shards) == 1)
         d->zero = 0;
     if (!d->zero && (d->axis->ranks == 1 || !plan->training))
         return CT_OK;
-    CT_SCOPED char *name = ct_format("axis %s", d->axis->name);
-    CT_SCOPED char *across = ct_format("%s%s", d->zero ? "the replicas on " : "", name);
     d->plan = plan;
-    d->shards = ct_plan_group(plan, name, &shards);
-    d->replicas = ct_plan_group(plan, across, &replicas);
-    shard(d, plan, &replicas);
+    d->grid_indexes = ct_allocate(plan->parameter_count, sizeof *d->grid_indexes);
+    find_grid(d, plan, token_axes(plan, NULL));
+    for (int32_t p = 0; p < plan->parameter_count; p++)
+        shard(d, plan, plan->parameters[p]);
+    plan->resident_gradients = d->zero < 2;
+    plan->resident_weights = d->zero < 3;
     return ct_plan_own_store(plan, d->axis, &store, d);
 }
 
@@ -163,18 +193,18 @@ static char *describe(void *self, const ct_plan *plan) {
     const dp *d = self;
     if (!d->zero)
         return d->plan ? ct_format("gradients are summed over %d ranks, in buckets of %s\n",
-                                   ct_group_size(d->replicas),
+                                   ct_group_size(d->grids->replicas),
                                    ct_figure_bytes((double)d->bucket_bytes).text)
                        : ct_format("nothing is summed or sharded\n");
-    int32_t copies = ct_group_size(d->replicas);
+    int32_t copies = ct_group_size(d->grids->replicas);
     CT_SCOPED char *groups = ct_format(", in each of %d groups", copies);
     return ct_format("ZeRO %d: %s sharded over %d ranks%s\n", d->zero,
-                     plan->training ? sharded[d->zero] : "weights are", ct_group_size(d->shards),
-                     copies > 1 ? groups : "");
+                     plan->training ? sharded[d->zero] : "weights are",
+                     ct_group_size(d->grids->shards), copies > 1 ? groups : "");
 }
 
 static const char *const features[] = {CT_FEATURE_FROZEN, CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
-                                       NULL};
+                                       CT_FEATURE_EXPERTS, NULL};
 
 /* With one rank it can still shard over the other axes that split tokens. */
 static const ct_strategy_ops ops = {.size = sizeof ops,

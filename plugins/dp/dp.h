@@ -2,7 +2,10 @@
  *
  * The ranks that see different tokens, on this axis or any other, form a grid. Along one side are
  * the `shards`, which each own a part of every parameter; along the other the `replicas`, which own
- * the same part. Without ZeRO there is one shard. All transfers go on one side stream. */
+ * the same part. Without ZeRO there is one shard. All transfers go on one side stream.
+ *
+ * A parameter's grid has only the axes over which its gradient is still a partial sum, so a plan
+ * may have several. */
 #ifndef PLUGINS_DP_H
 #define PLUGINS_DP_H
 
@@ -26,13 +29,20 @@ typedef struct dp_windows {
     int current;
 } dp_windows;
 
+typedef struct dp_grid {
+    ct_group *shards, *replicas;
+    unsigned axes; /* a bit for each */
+} dp_grid;
+
 typedef struct dp {
     const ct_options *options;
     ct_axis *axis;
     const ct_plan *plan; /* NULL unless this has the store */
     int zero;            /* the stage in effect: 0 if there is nothing to shard */
     int64_t bucket_bytes;
-    ct_group *shards, *replicas;
+    dp_grid *grids; /* the first has every axis that splits tokens */
+    int32_t grid_count;
+    int32_t *grid_indexes; /* [parameter] */
 
     dp_windows weights, gradients;
     ct_stream *stream;
@@ -52,6 +62,10 @@ typedef struct dp {
 /* A frozen weight has no state to share out, and never changes, so only ZeRO 3 shards it. */
 static inline bool dp_shards(const dp *d, const ct_parameter *parameter) {
     return !parameter->frozen || d->zero == 3;
+}
+
+static inline bool dp_is_on(const dp *d, const dp_grid *grid, const ct_parameter *parameter) {
+    return grid == &d->grids[d->grid_indexes[parameter->index]];
 }
 
 /* ---- windows.c ---- */

@@ -25,13 +25,16 @@ static void *own_part(const dp *d, const ct_parameter *parameter) {
 }
 
 static ct_status sum_over_shards(dp *d, ct_parameter *const *parameters, int32_t count) {
-    int32_t trained = 0;
-    for (int32_t i = 0; i < count; i++)
-        if (!parameters[i]->frozen)
-            d->batch[trained++] =
-                (ct_transfer){CT_REDUCE_SCATTER, d->plan->state_dtype, parameters[i]->gradient,
-                              own_part(d, parameters[i]), ct_box_count(parameters[i]->box)};
-    return ct_group_transfer(d->shards, d->stream, d->batch, trained);
+    for (const dp_grid *grid = d->grids; grid < d->grids + d->grid_count; grid++) {
+        int32_t trained = 0;
+        for (int32_t i = 0; i < count; i++)
+            if (!parameters[i]->frozen && dp_is_on(d, grid, parameters[i]))
+                d->batch[trained++] =
+                    (ct_transfer){CT_REDUCE_SCATTER, d->plan->state_dtype, parameters[i]->gradient,
+                                  own_part(d, parameters[i]), ct_box_count(parameters[i]->box)};
+        CT_TRY(ct_group_transfer(grid->shards, d->stream, d->batch, trained));
+    }
+    return CT_OK;
 }
 
 static ct_status empty_window(dp *d, const ct_unit *unit) {
@@ -52,25 +55,28 @@ static ct_status empty_window(dp *d, const ct_unit *unit) {
 
 /* The bucket fills against the order of memory, so a range that ends where the previous one starts
  * joins its transfer. */
-static ct_status sum_over_replicas(dp *d) {
+static ct_status sum_over_replicas(dp *d, const dp_grid *grid) {
     ct_dtype dtype = d->plan->state_dtype;
     int32_t count = 0;
     for (int32_t i = 0; i < d->bucket_count; i++) {
+        if (!dp_is_on(d, grid, d->bucket[i]))
+            continue;
         void *data = d->bucket[i]->owned_gradient;
         int64_t length = d->bucket[i]->owned.count;
         if (count && ct_element(data, dtype, length) == d->batch[count - 1].to)
             length += d->batch[--count].count;
         d->batch[count++] = (ct_transfer){CT_ALL_REDUCE, dtype, data, data, length};
     }
-    return ct_group_transfer(d->replicas, d->stream, d->batch, count);
+    return ct_group_transfer(grid->replicas, d->stream, d->batch, count);
 }
 
 static ct_status empty_bucket(dp *d) {
     CT_TRY(ct_stream_follow(d->stream, d->plan->stream));
     if (d->zero == 1)
         CT_TRY(sum_over_shards(d, d->bucket, d->bucket_count));
-    if (ct_group_size(d->replicas) > 1)
-        CT_TRY(sum_over_replicas(d));
+    for (const dp_grid *grid = d->grids; grid < d->grids + d->grid_count; grid++)
+        if (ct_group_size(grid->replicas) > 1)
+            CT_TRY(sum_over_replicas(d, grid));
     d->bucket_filled = d->bucket_count = 0;
     return CT_OK;
 }
@@ -88,6 +94,9 @@ ct_status dp_gradients_ready(void *self, const ct_unit *unit, bool last) {
         d->finished_users[parameter->index] = 0;
         d->bucket[d->bucket_count++] = parameter;
         d->bucket_filled += ct_box_count(parameter->box) * ct_dtype_size(d->plan->state_dtype);
+        /* Ranks may hold different amounts on the other grids, yet must all sum at one point. */
+        if (!dp_is_on(d, d->grids, parameter))
+            d->bucket_filled += d->bucket_bytes;
     }
     d->finished_units = (d->finished_units + 1) % d->local_units;
     return d->bucket_filled >= d->bucket_bytes || !d->finished_units ? empty_bucket(d) : CT_OK;

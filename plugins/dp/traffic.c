@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-/* The local parameters that train, in elements. */
+/* The local parameters of one grid that train, in elements. */
 typedef struct census {
     double once;  /* each counted once */
     double used;  /* each counted for every unit that uses it */
@@ -12,7 +12,7 @@ typedef struct census {
     double frozen_forward, frozen_backward; /* the others, for each use in that pass */
 } census;
 
-static census take_census(const dp *d) {
+static census take_census(const dp *d, const dp_grid *grid) {
     census c = {0};
     double filled = 0, width = (double)ct_dtype_size(d->plan->state_dtype);
     for (int32_t u = d->plan->unit_count - 1; u >= 0; u--) {
@@ -21,6 +21,8 @@ static census take_census(const dp *d) {
             continue;
         c.first = 0;
         for (int32_t i = 0; i < unit->parameter_count; i++) {
+            if (!dp_is_on(d, grid, unit->parameters[i]))
+                continue;
             double count = (double)ct_parameter_extent(unit->parameters[i]);
             if (unit->parameters[i]->frozen) {
                 c.frozen_forward += count;
@@ -46,10 +48,10 @@ static void add(ct_axis *axis, double bytes, double elements, double exposed, do
     axis->transfers += bytes > 0 ? transfers : 0;
 }
 
-void dp_estimate_traffic(const dp *d) {
+static void estimate_grid(const dp *d, const dp_grid *grid) {
     const ct_plan *plan = d->plan;
-    census c = take_census(d);
-    double shards = ct_group_size(d->shards), replicas = ct_group_size(d->replicas);
+    census c = take_census(d, grid);
+    double shards = ct_group_size(grid->shards), replicas = ct_group_size(grid->replicas);
     double width = (double)ct_dtype_size(plan->state_dtype), passes = plan->micro_batches;
     double gather = (1 - 1 / shards) * (double)ct_dtype_size(plan->dtype);
     double scatter = (1 - 1 / shards) * width, sum = 2 * (1 - 1 / replicas) * width / shards;
@@ -68,4 +70,9 @@ void dp_estimate_traffic(const dp *d) {
     else
         add(d->axis, scatter, c.once, last_bucket, c.buckets);
     add(d->axis, sum, c.once, last_bucket, c.buckets);
+}
+
+void dp_estimate_traffic(const dp *d) {
+    for (const dp_grid *grid = d->grids; grid < d->grids + d->grid_count; grid++)
+        estimate_grid(d, grid);
 }

@@ -14,11 +14,15 @@ static ct_status gather_resident(dp *d, int32_t last) {
         const ct_unit *unit = d->plan->units[d->next_gather];
         if (unit->chunk < 0)
             continue;
-        int32_t count = 0;
-        for (int32_t i = 0; i < unit->parameter_count; i++)
-            if (unit->parameters[i]->home == unit->index && dp_shards(d, unit->parameters[i]))
-                d->batch[count++] = gather(d, unit->parameters[i], unit->parameters[i]->weight);
-        CT_TRY(ct_group_transfer(d->shards, d->stream, d->batch, count));
+        for (const dp_grid *grid = d->grids; grid < d->grids + d->grid_count; grid++) {
+            int32_t count = 0;
+            for (int32_t i = 0; i < unit->parameter_count; i++) {
+                const ct_parameter *p = unit->parameters[i];
+                if (p->home == unit->index && dp_shards(d, p) && dp_is_on(d, grid, p))
+                    d->batch[count++] = gather(d, p, p->weight);
+            }
+            CT_TRY(ct_group_transfer(grid->shards, d->stream, d->batch, count));
+        }
         CT_TRY(ct_event_record(d->stream, d->arrived[unit->index]));
     }
     return CT_OK;
@@ -48,12 +52,16 @@ static bool present(const dp_windows *windows, const ct_unit *unit) {
 static ct_status gather_into_window(dp *d, const ct_unit *unit) {
     const dp_window *window = dp_windows_assign(&d->weights, unit);
     ct_unit_layout(unit, d->offsets);
-    for (int32_t i = 0; i < unit->parameter_count; i++)
-        d->batch[i] =
-            gather(d, unit->parameters[i], dp_windows_element(&d->weights, window, d->offsets[i]));
     /* The work queued so far has the update, and the last reads of what the window held. */
     CT_TRY(ct_stream_follow(d->stream, d->plan->stream));
-    CT_TRY(ct_group_transfer(d->shards, d->stream, d->batch, unit->parameter_count));
+    for (const dp_grid *grid = d->grids; grid < d->grids + d->grid_count; grid++) {
+        int32_t count = 0;
+        for (int32_t i = 0; i < unit->parameter_count; i++)
+            if (dp_is_on(d, grid, unit->parameters[i]))
+                d->batch[count++] = gather(d, unit->parameters[i],
+                                           dp_windows_element(&d->weights, window, d->offsets[i]));
+        CT_TRY(ct_group_transfer(grid->shards, d->stream, d->batch, count));
+    }
     return ct_event_record(d->stream, window->transferred);
 }
 

@@ -143,6 +143,14 @@ static ct_status loss(void *self, const ct_seam *inner, const ct_loss_args *args
     return ct_seam_loss(inner, &local);
 }
 
+static ct_status experts(void *self, const ct_seam *inner, const ct_experts_args *args) {
+    return routed_forward(&((tensor_parallel *)self)->routed, inner, args);
+}
+
+static ct_status experts_backward(void *self, const ct_seam *inner, const ct_experts_args *args) {
+    return routed_backward(&((tensor_parallel *)self)->routed, inner, args);
+}
+
 const ct_seam_ops tp_seams = {.size = sizeof tp_seams,
                               .embed = embed,
                               .embed_backward = embed_backward,
@@ -151,4 +159,6 @@ const ct_seam_ops tp_seams = {.size = sizeof tp_seams,
                               .fan_in = fan_in,
                               .fan_in_backward = fan_in_backward,
                               .head = head,
-                              .loss = loss};
+                              .loss = loss,
+                              .experts = experts,
+                              .experts_backward = experts_backward};

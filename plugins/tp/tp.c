@@ -15,8 +15,10 @@ static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
     if (phase != CT_PHASE_WIDTH)
         return CT_OK;
     CT_TRY(tp_split(tp, plan));
-    if (tp->sequence_parallel)
+    if (tp->sequence_parallel) {
         plan->residual_parts *= tp->axis->ranks;
+        plan->residual_part = tp->axis->place;
+    }
     tp->plan = plan;
     tp->group = ct_plan_axis_group(plan, tp->axis);
     ct_plan_wrap(plan, &tp_seams, tp);
@@ -28,9 +30,11 @@ typedef struct collectives {
     int gathers, sums, hidden_gathers, hidden_sums;
 } collectives;
 
-/* An adapter's matrices work inside the model's projections, and send nothing. */
+/* An adapter's matrices work inside the model's projections, and send nothing; nor does a router.
+ * The experts' transfers are counted apart. */
 static bool starts_gemm(const ct_parameter *p) {
-    return p->dimensions == 2 && !p->joined && !p->added;
+    return p->dimensions == 2 && !p->joined && !p->added && !p->expert &&
+           p->row_role != CT_ROLE_EXPERTS;
 }
 
 /* Adds those of one GEMM or lookup, as seams.c issues them. */
@@ -81,6 +85,10 @@ static ct_status reserve(void *self, ct_plan *plan) {
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH,
                     tp->axis->ranks * plan->token_rows * (int64_t)sizeof(float), &tp->statistics);
     estimate_traffic(tp, plan, matrix_bytes);
+    if (plan->experts) {
+        routed_reserve(&tp->routed, plan, tp->group, tp->sequence_parallel, plan->token_rows);
+        routed_estimate_traffic(&tp->routed, plan->token_rows, tp->axis);
+    }
     return CT_OK;
 }
 
@@ -104,7 +112,7 @@ static const ct_option options[] = {
     {0}};
 
 static const char *const features[] = {CT_FEATURE_FROZEN, CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
-                                       NULL};
+                                       CT_FEATURE_EXPERTS, NULL};
 
 static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .distance = 10,

@@ -2,6 +2,8 @@
 #ifndef TP_H
 #define TP_H
 
+#include "lib/routed/routed.h"
+
 #include <ctrain/strategy.h>
 
 typedef struct tensor_parallel {
@@ -17,6 +19,8 @@ typedef struct tensor_parallel {
     void *partial;  /* this rank's term of a sum over the ranks */
 
     void *statistics; /* F32 [ranks, token rows]: each rank's log-sum-exp of its logits */
+
+    routed_exchange routed; /* only with experts, of whose width each rank has a part */
 } tensor_parallel;
 
 /* Gives each parameter its box, and says where it is duplicated and where its gradient is partial.

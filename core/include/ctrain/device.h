@@ -39,6 +39,12 @@ typedef struct ct_workload {
     ct_dtype state_dtype; /* of gradients and the optimizer's state */
     bool fp8;             /* some GEMMs have FP8 operands */
     bool forward_only;
+
+    /* All 0 without experts. */
+    int32_t experts, experts_per_token;
+    int64_t routed_rows;  /* of the `experts` slots */
+    int64_t wave_rows;    /* of their `kept` */
+    int64_t expert_width; /* local */
 } ct_workload;
 
 /* Work for a stream: it runs once, even after a failure, so that it can free its argument. */
@@ -146,6 +152,11 @@ typedef struct ct_device_ops {
      * for a kind that it does not know, it has queued nothing. */
     ct_status (*fused_gemm)(void *self, void *stream, const ct_gemm_args *gemm,
                             const ct_epilogue *then, bool *done);
+    /* Optional; a model with experts needs all four. */
+    ct_status (*route)(void *self, void *stream, const ct_route_args *args);
+    ct_status (*route_backward)(void *self, void *stream, const ct_route_args *args);
+    ct_status (*experts)(void *self, void *stream, const ct_experts_args *args);
+    ct_status (*experts_backward)(void *self, void *stream, const ct_experts_args *args);
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */
@@ -200,6 +211,10 @@ ct_status ct_quantize(ct_stream *stream, const ct_quantize_args *args);
 ct_status ct_unpack_nf4(ct_stream *stream, const ct_unpack_args *args);
 ct_status ct_row_loss(ct_stream *stream, const ct_row_loss_args *args);
 ct_status ct_blend(ct_stream *stream, const ct_blend_args *args);
+ct_status ct_route(ct_stream *stream, const ct_route_args *args);
+ct_status ct_route_backward(ct_stream *stream, const ct_route_args *args);
+ct_status ct_experts(ct_stream *stream, const ct_experts_args *args);
+ct_status ct_experts_backward(ct_stream *stream, const ct_experts_args *args);
 
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args);
 /* The two as one kernel if the device can, and else in turn; and an epilogue alone. */

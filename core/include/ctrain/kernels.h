@@ -205,6 +205,59 @@ typedef struct ct_attention_args {
     ct_matrix d_out, d_q, d_k, d_v; /* backward only */
 } ct_attention_args;
 
+/* A router. With z = x weight^T and p = softmax(z), a row chooses the `count` experts with the
+ * largest z, in that order; a tie goes to the lower index, and NaN counts as the least. Their
+ * shares are their p, which `normalize` divides by their sum. An inert row has choices of -1,
+ * shares of 0 and no gradient. The same inputs give the same bits on every run and every rank.
+ *
+ * Backward: the gradient is that of sum(d_shares * shares) + balance * sum(loads * p). */
+typedef struct ct_route_args {
+    size_t size;
+    ct_matrix x, weight;   /* [rows, hidden] and [experts, hidden] */
+    const int32_t *tokens; /* [rows]; negative in inert rows */
+    int32_t count;
+    bool normalize;
+    bool pinned; /* choice j is (token + j) % experts instead, whatever z is */
+    /* Written by the forward pass, and read by the backward. */
+    float *logits;    /* [rows, experts] */
+    int32_t *choices; /* [rows, count] */
+    float *shares;    /* [rows, count] */
+    /* Forward only, optional: [2, experts]. The first row gains how many rows chose each expert,
+     * and the second the sum of their p, over all rows but the inert. */
+    double *totals;
+
+    const float *d_shares; /* backward only, like the rest */
+    const float *loads;    /* [experts] */
+    float balance;
+    ct_matrix d_x;      /* added to */
+    ct_matrix d_weight; /* absent if it is frozen */
+} ct_route_args;
+
+/* The term of some experts in a mixture. A *pair* is a row and one of its choices that is held:
+ *     y[r] = scale * the sum over r's pairs of share * down_e(silu(gate_e x[r]) * up_e x[r])
+ * No pair is dropped, and the same inputs give the same bits on every run.
+ *
+ * Pairs are taken in waves of kept.rows, which bounds the memory whatever the choices. The forward
+ * pass leaves its first wave's gate and up in `kept`. The backward pass needs them there, and
+ * overwrites them; it makes any other wave's again. */
+typedef struct ct_experts_args {
+    size_t size;
+    ct_matrix x;            /* [rows, hidden] */
+    const int32_t *choices; /* [rows, count]; a row has no expert twice */
+    const float *shares;    /* [rows, count] */
+    int32_t count;
+    ct_range held;     /* the experts whose weights these are; at least one */
+    ct_matrix gate_up; /* [held * 2 width, hidden]: each expert's gate, and then its up */
+    ct_matrix down;    /* [held * hidden, width] */
+    ct_matrix kept;    /* [at least 1, 2 width] */
+    float scale;
+    ct_matrix y; /* forward only; if it is absent, only `kept` is filled */
+
+    ct_matrix d_y, d_x;          /* backward only, like the rest. d_x is set, and may not be x */
+    float *d_shares;             /* set, to 0 for a choice that is not held */
+    ct_matrix d_gate_up, d_down; /* each absent if it is frozen */
+} ct_experts_args;
+
 /* Softmax, loss and gradient over rows of logits, whose columns may be one part of a vocabulary.
  * A row whose target is negative has no loss and a zero gradient. In any other, a NaN logit gives a
  * NaN loss. */

@@ -29,6 +29,8 @@ typedef struct ct_axis {
     /* Estimates for `ctrain plan`: what this rank sends in a step, in how many transfers, and how
      * many of those bytes no computation hides. */
     double sent_bytes, transfers, exposed_bytes;
+
+    bool splits_experts; /* since release 2: its ranks hold different ones */
 } ct_axis;
 
 /* The coordinates first, first + stride, ... on one axis. Frozen. */
@@ -60,6 +62,7 @@ typedef enum ct_role {
     CT_ROLE_KV_HEADS = 3, /* plan->head_size for each key or value head */
     CT_ROLE_FFN = 4,
     CT_ROLE_VOCABULARY = 5,
+    CT_ROLE_EXPERTS = 6, /* a router's rows */
 } ct_role;
 
 /* What a parameter's gradient is summed from, which tells a strategy when it is a partial sum. */
@@ -77,6 +80,15 @@ typedef enum ct_packing { CT_NOT_PACKED = 0, CT_PACKED_NF4 = 1 } ct_packing;
 #define CT_FEATURE_FROZEN "frozen parameters"
 #define CT_FEATURE_ADAPTER "an adapter"
 #define CT_FEATURE_PACKED "packed weights"
+#define CT_FEATURE_EXPERTS "experts"
+
+/* Matrices that transformers may store as one tensor of [count, rows, columns]. */
+typedef struct ct_stack {
+    size_t size;
+    const char *const *names; /* that it may have, up to a NULL */
+    int64_t count, rows;
+    bool required; /* transformers reads no other form, so it is written thus, by its first name */
+} ct_stack;
 
 typedef struct ct_parameter {
     size_t size;
@@ -123,7 +135,24 @@ typedef struct ct_parameter {
     int32_t moments; /* arrays of state beside the weights, up to CT_MOST_MOMENTS */
     /* Above 0: its update needs the whole matrix on one rank, for about this much arithmetic. */
     double assembly_flops;
+
+    /* Declared by a model with experts. The parameters of a stack follow one another. */
+    int32_t expert;        /* 1 + the expert whose matrix it is, or 0 */
+    const ct_stack *stack; /* or NULL; the model's to keep */
+    int64_t stack_row;     /* its first, of the stack's count * rows */
+    /* For a strategy to set in CT_PHASE_PLACEMENT: other ranks hold it. It is then not `local`, and
+     * leaves its unit's list. */
+    bool absent;
 } ct_parameter;
+
+/* What the core keeps for a router, for the model to pass to ct_route and its backward. */
+typedef struct ct_balancing {
+    size_t size;
+    double *totals;
+    const float *loads;
+    float balance;
+    bool pinned;
+} ct_balancing;
 
 /* The embedding, a block, or the head with the loss. A run of them on one rank is a chunk. */
 typedef struct ct_unit {
@@ -143,6 +172,8 @@ typedef struct ct_unit {
 
     /* Since release 2. Nothing trains in it or before it, so it has no backward pass. */
     bool skips_backward;
+    bool routes;                   /* declared by the model: it has a router and experts */
+    const ct_balancing *balancing; /* if so, while it runs */
 } ct_unit;
 
 typedef enum ct_recompute {
@@ -216,6 +247,14 @@ typedef struct ct_plan {
 
     /* What the model is running now; otherwise NULL. */
     const ct_unit *running;
+
+    /* Declared by a model with experts, for each unit that `routes`; otherwise 0. */
+    int32_t experts, experts_per_token;
+    double balance_coefficient;
+    /* CT_PHASE_SAMPLES: how many ranks' token rows reach this rank's experts; at first 1. */
+    int32_t routed_parts;
+    /* CT_PHASE_WIDTH: which of the residual_parts of the token rows are this rank's. */
+    int32_t residual_part;
 } ct_plan;
 
 /* ---- For the model's `declare` ---- */

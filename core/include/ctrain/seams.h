@@ -38,6 +38,10 @@ typedef struct ct_batch {
     const ct_segment *segments; /* host: each span with itself */
     int32_t segment_count;
     const int32_t *tokens, *targets, *positions; /* device, [token_rows] */
+
+    /* Since release 2, for `map_tokens`: the most positions that this micro-batch has in any of the
+     * plan's sample_parts. */
+    int64_t most_positions;
 } ct_batch;
 
 /* ---- The arguments of the other seams. They are frozen, so a wrapper may pass a changed copy
@@ -121,6 +125,9 @@ typedef struct ct_seam_ops {
     /* The default head calls the outermost of these for each block of logits, always with
      * CT_LOSS_MEASURE. Blocks have the same rows on all ranks that have the same token rows. */
     ct_status (*loss)(void *self, const ct_seam *inner, const ct_loss_args *args);
+    /* Since release 2. The model passes residual rows. */
+    ct_status (*experts)(void *self, const ct_seam *inner, const ct_experts_args *args);
+    ct_status (*experts_backward)(void *self, const ct_seam *inner, const ct_experts_args *args);
 } ct_seam_ops;
 
 /* Wraps all that was wrapped before. `ops` is copied. */
@@ -142,6 +149,8 @@ ct_status ct_seam_attend(const ct_seam *seam, const ct_attend *args);
 ct_status ct_seam_attend_backward(const ct_seam *seam, const ct_attend *args);
 ct_status ct_seam_head(const ct_seam *seam, const ct_head *args);
 ct_status ct_seam_loss(const ct_seam *seam, const ct_loss_args *args);
+ct_status ct_seam_experts(const ct_seam *seam, const ct_experts_args *args);
+ct_status ct_seam_experts_backward(const ct_seam *seam, const ct_experts_args *args);
 
 /* ---- A model's way past the seams ----
  *

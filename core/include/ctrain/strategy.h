@@ -22,7 +22,7 @@ typedef enum ct_phase {
 typedef struct ct_strategy_ops {
     size_t size;
     /* How far apart its ranks can bear to be; the least is innermost in the mesh. At 10 or less,
-     * spanning hosts gets a warning. The shipped ones have 10, 20, 30 and 40. */
+     * spanning hosts gets a warning. The shipped ones have 10, 20, 25, 30 and 40. */
     int64_t distance;
     /* Nonzero to take part even with one rank. Otherwise such an axis is opened, so that its
      * options are checked, and nothing more. */

@@ -95,10 +95,10 @@ static ct_status adapt_unit(lora *self, ct_plan *plan, ct_unit *unit) {
         end = first + 1;
         while (end < count && unit->parameters[end]->joined)
             end++;
-        if (!lora_is_projection(unit->parameters[first]))
-            continue;
-        add_pairs(self, plan, unit, (ct_range){first, end - first});
-        if (self->settings.nf4)
+        bool is_projection = lora_is_projection(unit->parameters[first]);
+        if (is_projection)
+            add_pairs(self, plan, unit, (ct_range){first, end - first});
+        if (self->settings.nf4 && (is_projection || unit->parameters[first]->expert))
             CT_TRY(pack(self, unit, (ct_range){first, end - first}));
     }
     return CT_OK;

@@ -57,8 +57,10 @@ char *lora_module_of(const ct_parameter *p); /* the caller frees it */
 bool lora_is_tied(const ct_plan *plan, const ct_parameter *p);
 #define LORA_HEAD "lm_head"
 
+/* One that can get a pair, which a router or an expert cannot. */
 static inline bool lora_is_projection(const ct_parameter *p) {
-    return p->dimensions == 2 && p->row_role != CT_ROLE_VOCABULARY;
+    return p->dimensions == 2 && !p->expert && p->row_role != CT_ROLE_VOCABULARY &&
+           p->row_role != CT_ROLE_EXPERTS;
 }
 
 /* ---- summary.c ---- */

@@ -135,9 +135,10 @@ static ct_status check_targets(const lora *self) {
         if (names_a_projection(self, name))
             continue;
         CT_SCOPED char *names = list_modules(self, true);
-        return ct_option_fail(s->options, "targets",
-                              "has \"%s\", which is none of the blocks' projections: %s%s", name,
-                              names, is_end ? "; to train it whole, name it in `train`" : "");
+        return ct_option_fail(
+            s->options, "targets", "has \"%s\", which is none of the blocks' projections: %s%s",
+            name, names,
+            is_end || self->plan->experts ? "; to train it whole, name it in `train`" : "");
     }
     return CT_OK;
 }

@@ -27,17 +27,27 @@ bool hf_probe(const ct_source_files *files) {
            !ct_files_have(files, "pytorch_model.bin.index.json");
 }
 
+/* Matrices one after another, as experts' may be, count as one with all their rows. */
+static ct_status add_stack(const catalog_file *file, safetensors_tensor tensor, ct_state state) {
+    tensor.dimensions = 2;
+    tensor.shape[0] *= tensor.shape[1];
+    tensor.shape[1] = tensor.count / tensor.shape[0];
+    return catalog_add_whole(file, &tensor, tensor.name, state);
+}
+
 static ct_status add_tensor(const catalog_file *file, const safetensors_tensor *tensor,
                             ct_state state) {
     const char *url = ct_reader_url(file->reader);
     bool is_vector_or_matrix = tensor->dimensions == 1 || tensor->dimensions == 2;
+    if (tensor->real && tensor->dimensions == 3 && tensor->count > 0)
+        return add_stack(file, *tensor, state);
     if (!(tensor->real && is_vector_or_matrix) && weight_map_may_skip(tensor->name))
         return CT_OK;
     if (!tensor->real)
         return ct_fail(CT_INVALID, "%s: \"%.200s\" is %s; use a model that is not quantized", url,
                        tensor->name, tensor->type);
     if (!is_vector_or_matrix)
-        return ct_fail(CT_INVALID, "%s: \"%.200s\" has %" PRId64 " dimensions, not 1 or 2", url,
+        return ct_fail(CT_INVALID, "%s: \"%.200s\" has %" PRId64 " dimensions, not 1 to 3", url,
                        tensor->name, tensor->dimensions);
     return catalog_add_whole(file, tensor, tensor->name, state);
 }

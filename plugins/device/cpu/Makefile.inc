@@ -6,6 +6,7 @@ plugins_device_cpu_cpu_la_SOURCES = \
 	plugins/device/cpu/cpu.h \
 	plugins/device/cpu/elementwise.c \
 	plugins/device/cpu/embed.c \
+	plugins/device/cpu/experts.c \
 	plugins/device/cpu/fp8.c \
 	plugins/device/cpu/gemm.c \
 	plugins/device/cpu/loss.c \
@@ -14,6 +15,7 @@ plugins_device_cpu_cpu_la_SOURCES = \
 	plugins/device/cpu/nf4.c \
 	plugins/device/cpu/norm.c \
 	plugins/device/cpu/optimizer.c \
+	plugins/device/cpu/route.c \
 	plugins/device/cpu/simd.h \
 	plugins/device/cpu/simd_avx2.c \
 	plugins/device/cpu/simd_avx512.c \
@@ -25,5 +27,5 @@ plugins_device_cpu_cpu_la_SOURCES = \
 plugins_device_cpu_cpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS) $(OPENBLAS_CFLAGS) \
 	-fvisibility=hidden -ffp-contract=fast -fno-math-errno
 plugins_device_cpu_cpu_la_LDFLAGS = $(PLUGIN_LDFLAGS)
-plugins_device_cpu_cpu_la_LIBADD = $(CORE_LIBS) $(OPENBLAS_LIBS) -lm
+plugins_device_cpu_cpu_la_LIBADD = lib/experts/libexperts.la $(CORE_LIBS) $(OPENBLAS_LIBS) -lm
 endif

@@ -1,6 +1,8 @@
 /* The cpu device: its options, its vtable, and how its kernels use threads. */
 #include "cpu.h"
 
+#include "lib/experts/waves.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -60,8 +62,11 @@ static const simd_ops *find_simd(const ct_options *wanted) {
 static int64_t workspace_bytes(const ct_workload *workload) {
     int64_t attention =
         cpu_attention_workspace(workload->rows, workload->heads, workload->head_size);
-    return ct_max(attention, ct_max(cpu_norm_workspace(workload->hidden),
-                                    cpu_embed_workspace(workload->rows)));
+    int64_t experts = experts_planned_bytes(workload);
+    if (experts)
+        experts = ct_max(experts, cpu_route_workspace(workload->rows, workload->experts));
+    return ct_max(ct_max(attention, experts), ct_max(cpu_norm_workspace(workload->hidden),
+                                                     cpu_embed_workspace(workload->rows)));
 }
 
 static ct_status prepare(void *self, const ct_workload *workload) {
@@ -162,6 +167,10 @@ static const ct_device_ops ops = {
     .unpack_nf4 = cpu_unpack_nf4,
     .row_loss = cpu_row_loss,
     .blend = cpu_blend,
+    .route = cpu_route,
+    .route_backward = cpu_route_backward,
+    .experts = cpu_experts,
+    .experts_backward = cpu_experts_backward,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cpu", .version = PACKAGE_VERSION,

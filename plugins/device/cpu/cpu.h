@@ -95,6 +95,8 @@ ct_status cpu_combine(void *self, void *stream, const ct_combine_args *args);
 /* Makes OpenBLAS ready for cpu_gemm, and returns the name of the kernels that it will use. */
 const char *cpu_gemm_setup(void);
 ct_status cpu_gemm(void *self, void *stream, const ct_gemm_args *args);
+/* GEMMs with different outputs. Small ones run side by side, a thread each. */
+void cpu_gemm_many(const cpu_device *device, const ct_gemm_args *each, int64_t count);
 
 void cpu_combine_now(const cpu_device *device, const ct_combine_args *args);
 ct_status cpu_column_sum(void *self, void *stream, const ct_column_sum_args *args);
@@ -125,5 +127,11 @@ ct_status cpu_quantize(void *self, void *stream, const ct_quantize_args *args);
 ct_status cpu_raise_largest(void *self, void *stream, const ct_matrix *x, float *largest);
 
 ct_status cpu_unpack_nf4(void *self, void *stream, const ct_unpack_args *args);
+
+int64_t cpu_route_workspace(int64_t rows, int64_t experts);
+ct_status cpu_route(void *self, void *stream, const ct_route_args *args);
+ct_status cpu_route_backward(void *self, void *stream, const ct_route_args *args);
+ct_status cpu_experts(void *self, void *stream, const ct_experts_args *args);
+ct_status cpu_experts_backward(void *self, void *stream, const ct_experts_args *args);
 
 #endif

@@ -14,7 +14,8 @@ enum { FLOPS_FOR_AN_ELEMENT = 64 }; /* as long as an element-wise kernel takes f
 typedef struct gemm_job {
     const ct_gemm_args *args;
     int64_t depth;
-    int64_t tile_rows, tile_columns, tiles_across;
+    int64_t tile_rows, tile_columns, tiles_across, tiles;
+    cpu_body body;
 } gemm_job;
 
 const char *cpu_gemm_setup(void) {
@@ -164,24 +165,62 @@ static void cut_for_threads(gemm_job *job, int64_t threads) {
     }
 }
 
-ct_status cpu_gemm(void *self, void *stream, const ct_gemm_args *args) {
-    (void)stream;
-    CT_TRY(cpu_status(self));
-    int64_t rows = args->out.rows, columns = args->out.columns;
-    if (rows == 0 || columns == 0)
-        return CT_OK;
-    gemm_job job = {args, args->transpose_a ? args->a.rows : args->a.columns, rows, columns};
-    int64_t operands = (rows + columns) * job.depth; /* most of the work, in a thin product */
-    int64_t work = rows * columns * (1 + 2 * job.depth / FLOPS_FOR_AN_ELEMENT) + operands;
-    cut_for_threads(&job, cpu_threads_for(self, work));
+static int64_t depth_of(const ct_gemm_args *args) {
+    return args->transpose_a ? args->a.rows : args->a.columns;
+}
+
+static int64_t work_of(const ct_gemm_args *args) {
+    int64_t rows = args->out.rows, columns = args->out.columns, depth = depth_of(args);
+    int64_t operands = (rows + columns) * depth; /* most of the work, in a thin product */
+    return rows * columns * (1 + 2 * depth / FLOPS_FOR_AN_ELEMENT) + operands;
+}
+
+/* `out` is not empty. */
+static gemm_job job_for(const ct_gemm_args *args, int64_t threads) {
+    gemm_job job = {args, depth_of(args), args->out.rows, args->out.columns};
+    cut_for_threads(&job, threads);
     bool direct =
         job.depth > 0 && blas_can_use(args->a) && blas_can_use(args->b) && blas_can_use(args->out);
     if (!direct) {
         job.tile_rows = ct_divide_up(job.tile_rows, ct_divide_up(job.tile_rows, PANEL));
         job.tile_columns = ct_divide_up(job.tile_columns, ct_divide_up(job.tile_columns, PANEL));
     }
-    job.tiles_across = ct_divide_up(columns, job.tile_columns);
-    cpu_for(self, ct_divide_up(rows, job.tile_rows) * job.tiles_across, work,
-            direct ? direct_tile : converted_tile, &job);
+    job.body = direct ? direct_tile : converted_tile;
+    job.tiles_across = ct_divide_up(args->out.columns, job.tile_columns);
+    job.tiles = ct_divide_up(args->out.rows, job.tile_rows) * job.tiles_across;
+    return job;
+}
+
+ct_status cpu_gemm(void *self, void *stream, const ct_gemm_args *args) {
+    (void)stream;
+    CT_TRY(cpu_status(self));
+    if (args->out.rows == 0 || args->out.columns == 0)
+        return CT_OK;
+    gemm_job job = job_for(args, cpu_threads_for(self, work_of(args)));
+    cpu_for(self, job.tiles, work_of(args), job.body, &job);
     return CT_OK;
+}
+
+static void tile_of_many(cpu_worker *worker, const void *jobs, int64_t index) {
+    const gemm_job *job = jobs;
+    for (; index >= job->tiles; job++)
+        index -= job->tiles;
+    job->body(worker, job, index);
+}
+
+/* A GEMM is cut only as far as it takes to keep each part under half a thread's share. */
+void cpu_gemm_many(const cpu_device *device, const ct_gemm_args *each, int64_t count) {
+    CT_SCOPED gemm_job *jobs = ct_allocate(count, sizeof *jobs);
+    int64_t work = 0, tiles = 0;
+    for (int64_t i = 0; i < count; i++)
+        work += work_of(&each[i]);
+    int64_t threads = cpu_threads_for(device, work);
+    for (int64_t i = 0; i < count; i++) {
+        if (each[i].out.rows == 0 || each[i].out.columns == 0)
+            continue;
+        int64_t parts = ct_min(threads, ct_divide_up(2 * threads * work_of(&each[i]), work));
+        jobs[i] = job_for(&each[i], parts);
+        tiles += jobs[i].tiles;
+    }
+    cpu_for(device, tiles, work, tile_of_many, jobs);
 }

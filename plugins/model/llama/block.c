@@ -2,7 +2,8 @@
  *
  *     middle = input + out(attention(rope(qkv(norm(input)))))
  *     output = middle + down(swiglu(gate_up(norm(middle))))
- */
+ *
+ * experts.c has the other form of the second line. */
 #include "plugins/model/llama/tensors.h"
 
 static ct_matrix shaped_like(ct_matrix shape, void *memory) {
@@ -177,6 +178,8 @@ ct_status block_forward(const llama *model, const ct_pass *pass) {
     CT_TRY(project(t, &b->out, t->attended, t->middle, NULL));
 
     CT_TRY(norm(t, b->mlp_norm, pass->input, t->middle, t->mlp_rms, t->mlp_input.x));
+    if (pass->unit->routes)
+        return experts_forward(t);
     ct_swiglu_args swiglu = swiglu_of(t, t->activated.x);
     CT_TRY(project(t, &b->gate_up, t->mlp_input, t->gate_up,
                    CT_ARGS(ct_epilogue, .kind = CT_THEN_SWIGLU, .swiglu = &swiglu)));
@@ -190,7 +193,7 @@ static ct_status recompute(const tensors *t) {
         norm(t, b->attention_norm, t->pass->input, none, t->attention_rms, t->attention_input.x));
     CT_TRY(norm(t, b->mlp_norm, t->middle, none, t->mlp_rms, t->mlp_input.x));
     ct_swiglu_args swiglu = swiglu_of(t, t->activated.x);
-    return t->model->direct ? CT_OK : ct_swiglu(t->stream, &swiglu);
+    return t->model->direct || t->pass->unit->routes ? CT_OK : ct_swiglu(t->stream, &swiglu);
 }
 
 static ct_status mlp_backward(const tensors *t, ct_parts parts) {
@@ -202,15 +205,19 @@ static ct_status mlp_backward(const tensors *t, ct_parts parts) {
         then.activated = t->activated.x;
     CT_TRY(project_backward(t, &b->down, t->activated, t->pass->d_output,
                             largest_in_d_output(model, t->pass), parts, &then));
-    CT_TRY(clear_gradient_maxima(model));
-    CT_TRY(project_backward(t, &b->gate_up, t->mlp_input, t->gate_up, model->largest, parts, NULL));
-    return norm_backward(
-        t, MLP_NORM, parts, D_MIDDLE,
-        (ct_norm_backward_args){.x = t->middle,
-                                .inverse_rms = t->mlp_rms.data,
-                                .d_out = shaped_like(t->middle, model->hidden_scratch),
-                                .d_residual = t->pass->d_output,
-                                .d_x = t->d_middle});
+    return project_backward(t, &b->gate_up, t->mlp_input, t->gate_up, model->largest, parts, NULL);
+}
+
+static ct_status feed_forward_backward(const tensors *t, ct_parts parts) {
+    ct_matrix d_normed = shaped_like(t->middle, t->model->hidden_scratch);
+    CT_TRY(t->pass->unit->routes ? experts_backward(t, d_normed) : mlp_backward(t, parts));
+    CT_TRY(clear_gradient_maxima(t->model));
+    return norm_backward(t, MLP_NORM, parts, D_MIDDLE,
+                         (ct_norm_backward_args){.x = t->middle,
+                                                 .inverse_rms = t->mlp_rms.data,
+                                                 .d_out = d_normed,
+                                                 .d_residual = t->pass->d_output,
+                                                 .d_x = t->d_middle});
 }
 
 /* Takes d_qkv, in place, from attention's inputs back to the projection's output. The last kernel
@@ -282,6 +289,6 @@ ct_status block_backward(const llama *model, const ct_pass *pass, ct_parts parts
                        t.d_norms.rows * t.d_norms.columns * (int64_t)sizeof(float)));
     if (recomputes(model))
         CT_TRY(recompute(&t));
-    CT_TRY(mlp_backward(&t, parts));
+    CT_TRY(feed_forward_backward(&t, parts));
     return attention_backward(&t, parts);
 }

@@ -9,6 +9,13 @@ static void close_model(void *self) {
     llama *model = self;
     free(model->shape.config);
     free(model->shape.identity);
+    for (int64_t layer = 0; model->blocks && layer < model->shape.layers; layer++) {
+        layer_experts *experts = &model->blocks[layer].experts;
+        for (int i = 0; i < CT_COUNT(experts->down.names); i++) {
+            free(experts->gate_up.names[i]);
+            free(experts->down.names[i]);
+        }
+    }
     free(model->blocks);
     free(model);
 }
@@ -50,23 +57,37 @@ static bool may_change(void *self, const char *key) {
     return llama_is_rope_key(key) || !strcmp(key, LLAMA_WINDOW_EXCEPTIONS);
 }
 
-/* A model that was saved without its head's class has no "model." in its names, and a tied matrix
- * may have been saved as the head. */
+static char *loaded_router_name(const expert_names *names, const char *name) {
+    if (!names || !names->loaded_router)
+        return NULL;
+    CT_SCOPED char *ending = ct_format(".%s.weight", names->router);
+    const char *found = strstr(name, ending);
+    return found ? ct_format("%.*s.%s.weight", (int)(found - name), name, names->loaded_router)
+                 : NULL;
+}
+
+/* A model that was saved without its head's class has no "model." in its names, a tied matrix may
+ * have been saved as the head, and a router as transformers has it in memory. */
 static char *other_name(void *self, const char *name, int32_t index) {
     static const char prefix[] = "model.";
     const llama_shape *shape = &((llama *)self)->shape;
     if (index == 0 && !strncmp(name, prefix, strlen(prefix)))
         return ct_format("%s", name + strlen(prefix));
+    if (index != 1)
+        return NULL;
     bool is_head = shape->tied && !shape->drops_head && !strcmp(name, "model.embed_tokens.weight");
-    return index == 1 && is_head ? ct_format("lm_head.weight") : NULL;
+    return is_head ? ct_format("lm_head.weight") : loaded_router_name(shape->expert_names, name);
 }
 
 static ct_status reserve(void *self, ct_plan *plan) {
     llama *model = self;
     llama_read_local_shape(model);
     model->direct = ct_linear_is_direct(plan);
-    for (int32_t u = 1; u < plan->unit_count - 1; u++)
+    for (int32_t u = 1; u < plan->unit_count - 1; u++) {
+        if (plan->units[u]->routes)
+            CT_TRY(experts_reserve(model, plan->units[u], &model->blocks[u - 1].experts));
         block_reserve(model, plan->units[u]);
+    }
     head_reserve(model, plan->units[plan->unit_count - 1]);
 
     int64_t rows = plan->token_rows, element = ct_dtype_size(plan->dtype);
@@ -147,5 +168,6 @@ static const ct_model_ops ops = {.size = sizeof ops,
                                  .can_freeze = 1};
 
 CT_PLUGIN(.kind = CT_KIND_MODEL, .name = "llama", .version = PACKAGE_VERSION,
-          .summary = "Llama 2 and 3, SmolLM, Mistral, Granite, Qwen2 and Qwen3.",
+          .summary = "Llama 2 and 3, SmolLM, Mistral, Granite, Qwen2 and Qwen3; Mixtral, Qwen3-MoE "
+                     "and Granite MoE.",
           .options = llama_options, .ops = &ops)

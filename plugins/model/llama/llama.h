@@ -13,9 +13,25 @@ typedef struct projection {
     bool needs_weight_part;                   /* one of them trains, or is adapted */
 } projection;
 
+/* One kind of matrix of all a layer's experts, side by side for a grouped GEMM. */
+typedef struct bank {
+    const ct_parameter *first; /* of those that are here */
+    ct_stack stack;
+    char *names[3]; /* the stack's */
+} bank;
+
+typedef struct layer_experts {
+    const ct_parameter *router; /* NULL in a dense layer */
+    bank gate_up, down;
+    ct_range held;
+    int64_t wave_rows;
+} layer_experts;
+
+/* Its feed-forward is an MLP, or experts. A shared expert would be the MLP beside them. */
 typedef struct block {
     const ct_parameter *attention_norm, *mlp_norm, *q_norm, *k_norm;
     projection qkv, out, gate_up, down;
+    layer_experts experts;
 } block;
 
 typedef struct llama {
@@ -63,6 +79,8 @@ static inline const float *largest_in_d_output(const llama *model, const ct_pass
 
 ct_status llama_declare(void *self, ct_plan *plan);
 void llama_read_local_shape(llama *model);
+/* Finds the experts that are here, and sizes their waves. */
+ct_status experts_reserve(const llama *model, const ct_unit *unit, layer_experts *experts);
 
 void block_reserve(llama *model, ct_unit *unit);
 ct_status block_forward(const llama *model, const ct_pass *pass);

@@ -74,7 +74,47 @@ static projection add_projection(const builder *b, const linear_layer *linears, 
     return result;
 }
 
-static block add_block(const llama_shape *s, ct_plan *plan, int64_t layer) {
+/* Adds these matrices of each expert in turn. `loaded` and `stacked` name their stack. */
+static void add_bank(const builder *b, const linear_layer *linears, int count, dimension input,
+                     const char *loaded, const char *stacked, bank *added) {
+    const llama_shape *s = b->shape;
+    int name_count = 0;
+    if (stacked)
+        added->names[name_count++] = ct_format("%s%s", b->prefix, stacked);
+    added->names[name_count] =
+        ct_format("%s%s.%s", b->prefix, s->expert_names->loaded_experts, loaded);
+    int64_t rows = linears->output.size;
+    added->stack = (ct_stack){sizeof(ct_stack), (const char *const *)added->names, s->experts,
+                              count * rows, .required = stacked != NULL};
+    for (int32_t i = 0; i < s->experts * count; i++) {
+        CT_SCOPED char *name =
+            ct_format("%s.%d.%s", s->expert_names->experts, i / count, linears[i % count].name);
+        ct_parameter declared = matrix(b, linears->output, input);
+        declared.joined = i > 0;
+        ct_parameter *p = add(b, name, "weight", declared);
+        p->expert = 1 + i / count;
+        p->stack = &added->stack;
+        p->stack_row = i * rows;
+    }
+    b->unit->flops += 2.0 * (double)(s->experts_per_token * count * rows) * (double)input.size;
+}
+
+static void add_experts(const builder *b, layer_experts *added) {
+    const llama_shape *s = b->shape;
+    const expert_names *names = s->expert_names;
+    dimension hidden = {s->hidden, CT_ROLE_HIDDEN}, width = {s->expert_width, CT_ROLE_FFN};
+    ct_parameter router = matrix(b, (dimension){s->experts, CT_ROLE_EXPERTS}, hidden);
+    router.source = CT_FROM_RESIDUAL_ROWS;
+    added->router = add(b, names->router, "weight", router);
+    b->unit->flops += 2.0 * (double)s->experts * (double)s->hidden;
+    linear_layer gate_up[] = {{names->gate, width}, {names->up, width}};
+    linear_layer down = {names->down, hidden};
+    add_bank(b, gate_up, 2, hidden, "gate_up_proj", names->stacked_gate_up, &added->gate_up);
+    add_bank(b, &down, 1, width, "down_proj", names->stacked_down, &added->down);
+    b->unit->routes = true;
+}
+
+static void add_block(const llama_shape *s, ct_plan *plan, int64_t layer, block *made) {
     CT_SCOPED char *prefix = ct_format("model.layers.%lld.", (long long)layer);
     CT_SCOPED char *name = ct_format("layer %lld", (long long)layer);
     builder b = {s, plan, ct_plan_add_unit(plan, name), prefix};
@@ -88,20 +128,24 @@ static block add_block(const llama_shape *s, ct_plan *plan, int64_t layer) {
     linear_layer gate_up[] = {{"mlp.gate_proj", ffn}, {"mlp.up_proj", ffn}};
     linear_layer down = {"mlp.down_proj", hidden};
 
-    block made = {add_norm(&b, "input_layernorm", CT_FROM_RESIDUAL_ROWS)};
-    made.qkv = add_projection(&b, qkv, 3, hidden, s->qkv_bias);
+    made->attention_norm = add_norm(&b, "input_layernorm", CT_FROM_RESIDUAL_ROWS);
+    made->qkv = add_projection(&b, qkv, 3, hidden, s->qkv_bias);
     if (s->head_norms) {
-        made.q_norm = add_norm(&b, "self_attn.q_norm", CT_FROM_HEADS);
-        made.k_norm = add_norm(&b, "self_attn.k_norm", CT_FROM_HEADS);
+        made->q_norm = add_norm(&b, "self_attn.q_norm", CT_FROM_HEADS);
+        made->k_norm = add_norm(&b, "self_attn.k_norm", CT_FROM_HEADS);
     }
-    made.out = add_projection(&b, &out, 1, heads, s->out_bias);
-    made.mlp_norm = add_norm(&b, "post_attention_layernorm", CT_FROM_RESIDUAL_ROWS);
-    made.gate_up = add_projection(&b, gate_up, 2, hidden, s->mlp_bias);
-    made.down = add_projection(&b, &down, 1, ffn, s->mlp_bias);
+    made->out = add_projection(&b, &out, 1, heads, s->out_bias);
+    made->mlp_norm = add_norm(&b, "post_attention_layernorm", CT_FROM_RESIDUAL_ROWS);
+    if (s->routes[layer]) {
+        add_experts(&b, &made->experts);
+    } else {
+        made->gate_up = add_projection(&b, gate_up, 2, hidden, s->mlp_bias);
+        made->down = add_projection(&b, &down, 1, ffn, s->mlp_bias);
+    }
     /* Two products in causal attention, each over half the square. */
     b.unit->flops += 2.0 * (double)heads.size * (double)plan->sequence;
-    b.unit->defers_weights = true;
-    return made;
+    /* To put off the experts' gradients, every routed row would have to be kept. */
+    b.unit->defers_weights = !s->routes[layer];
 }
 
 ct_status llama_declare(void *self, ct_plan *plan) {
@@ -113,6 +157,9 @@ ct_status llama_declare(void *self, ct_plan *plan) {
     plan->heads = (int32_t)s->heads;
     plan->kv_heads = (int32_t)s->kv_heads;
     plan->head_size = (int32_t)s->head_size;
+    plan->experts = (int32_t)s->experts;
+    plan->experts_per_token = (int32_t)s->experts_per_token;
+    plan->balance_coefficient = s->balance_coefficient;
 
     builder b = {s, plan, ct_plan_add_unit(plan, "embedding"), ""};
     ct_parameter table = matrix(&b, (dimension){s->vocabulary, CT_ROLE_VOCABULARY},
@@ -124,7 +171,7 @@ ct_status llama_declare(void *self, ct_plan *plan) {
 
     model->blocks = ct_allocate(s->layers, sizeof *model->blocks);
     for (int64_t layer = 0; layer < s->layers; layer++)
-        model->blocks[layer] = add_block(s, plan, layer);
+        add_block(s, plan, layer, &model->blocks[layer]);
 
     b.unit = ct_plan_add_unit(plan, "head");
     b.unit->flops = 2.0 * (double)s->vocabulary * (double)s->hidden;
@@ -149,13 +196,14 @@ void llama_read_local_shape(llama *model) {
     for (int64_t layer = 0; layer < model->shape.layers; layer++) {
         block *b = &model->blocks[layer];
         projection *all[] = {&b->qkv, &b->out, &b->gate_up, &b->down};
-        for (int i = 0; i < CT_COUNT(all); i++)
+        for (int i = 0; i < CT_COUNT(all) && all[i]->weight; i++)
             read_projection(model->plan, all[i]);
         /* Strategies need only cut the parameters that are local. */
         if (layer > 0 && !b->attention_norm->local)
             continue;
         model->q_width = b->qkv.weight->box.rows.count;
         model->kv_width = b->qkv.last->box.rows.count;
-        model->ffn = b->gate_up.weight->box.rows.count;
+        if (b->gate_up.weight)
+            model->ffn = b->gate_up.weight->box.rows.count;
     }
 }

@@ -27,13 +27,16 @@ typedef struct tensors {
     ct_matrix log_sum_exp;            /* [T, heads] */
     ct_matrix middle;                 /* [R, hidden] */
     ct_matrix gate_up;                /* [T, 2 ffn]; the backward pass leaves its gradient here */
+    /* With experts, gate_up has their first wave's rows, and there is no `activated`. */
+    ct_matrix logits;          /* F32 [R, experts] */
+    ct_matrix choices, shares; /* I32 and F32 [R, experts_per_token] */
     char *for_wrappers;
     /* Saved too; or with selective recomputation, made again by the backward pass. */
     projection_input attention_input, mlp_input; /* [R, hidden] */
     projection_input activated;                  /* [T, ffn] */
 
     /* Kept from the input part of the backward pass to the weight part. */
-    ct_matrix d_middle, d_qkv;
+    ct_matrix d_middle, d_qkv, d_shares;
     ct_matrix d_norms; /* F32 [4, hidden or head_size]: the norms' gradients, held back */
     int64_t saved_bytes, backward_bytes;
 } tensors;
@@ -43,5 +46,10 @@ static inline bool recomputes(const llama *model) {
 }
 
 tensors tensors_of(const llama *model, const ct_pass *pass);
+
+/* ---- experts.c: from mlp_input to the block's output, and back to `d_x` ---- */
+
+ct_status experts_forward(const tensors *t);
+ct_status experts_backward(const tensors *t, ct_matrix d_x);
 
 #endif

@@ -1,0 +1,89 @@
+#include "plugins/model/llama/reader.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *const rope_keys[] = {"rope_theta",       "rope_type",
+                                        "factor",           "low_freq_factor",
+                                        "high_freq_factor", "original_max_position_embeddings"};
+
+bool llama_is_rope_key(const char *key) {
+    for (int i = 0; i < CT_COUNT(rope_keys); i++)
+        if (!strcmp(key, rope_keys[i]))
+            return true;
+    return false;
+}
+
+json_t *config_home_of(const reader *r, const char *key) {
+    return llama_is_rope_key(key) ? r->rope : r->top;
+}
+
+static const ct_option *option_of(const char *key) {
+    const ct_option *option = llama_options;
+    while (option->name && strcmp(option->name, key) != 0)
+        option++;
+    return option;
+}
+
+void config_refuse(reader *r, const char *key, const char *reason) {
+    if (r->status != CT_OK)
+        return;
+    const json_t *value = json_object_get(config_home_of(r, key), key);
+    CT_SCOPED char *shown = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT) : NULL;
+    if (option_of(key)->name && (!r->origin || ct_option_given(r->options, key)))
+        r->status = ct_option_fail(r->options, key, "%s", reason);
+    else
+        r->status = ct_fail(CT_INVALID, "%s: %s%s%.80s %s", r->origin, key, shown ? " = " : "",
+                            shown ? shown : "", reason);
+}
+
+double config_number(reader *r, const char *key, double fallback) {
+    const ct_option *option = option_of(key);
+    const json_t *value = json_object_get(config_home_of(r, key), key);
+    bool flag = option->type == CT_OPTION_BOOL, whole = option->type == CT_OPTION_INT;
+    double result = flag ? json_is_true(value) : json_number_value(value);
+    if (!value || json_is_null(value)) {
+        if (isnan(fallback))
+            config_refuse(r, key,
+                          r->origin ? "is required" : "is required without `config` or `weights`");
+        result = isnan(fallback) ? 2 : fallback;
+        json_object_set_new(config_home_of(r, key), key,
+                            flag    ? json_boolean(result != 0)
+                            : whole ? json_integer((json_int_t)result)
+                                    : json_real(result));
+    } else if (flag ? !json_is_boolean(value)
+                    : !json_is_number(value) || (whole && result != floor(result))) {
+        config_refuse(r, key,
+                      flag    ? "is neither true nor false"
+                      : whole ? "is not a whole number"
+                              : "is not a number");
+    }
+    if (!flag && (result < option->low || result > option->high)) {
+        CT_SCOPED char *reason = ct_format("is not from %.15g to %.15g", option->low, option->high);
+        config_refuse(r, key, reason);
+    }
+    return r->status == CT_OK ? result : 2;
+}
+
+double config_deciding(reader *r, const char *key, double fallback) {
+    double value = config_number(r, key, fallback);
+    fprintf(r->identity, "%s = %.15g\n", key, value);
+    return value;
+}
+
+bool config_has(const reader *r, const char *key) {
+    const json_t *value = json_object_get(config_home_of(r, key), key);
+    return value && !json_is_null(value);
+}
+
+bool config_text_is(const reader *r, const char *key, const char *text) {
+    const char *value = json_string_value(json_object_get(config_home_of(r, key), key));
+    return value && !strcmp(value, text);
+}
+
+double config_family_key(reader *r, bool applies, const char *key, double fallback, double other) {
+    if (!applies && ct_option_given(r->options, key) && config_number(r, key, other) != other)
+        config_refuse(r, key,
+                      "has no effect in this model_type, or without the key that turns it on");
+    return applies ? config_deciding(r, key, fallback) : other;
+}
