@@ -19,6 +19,7 @@ conformance_libkernels_la_SOURCES = \
 	conformance/device_attention_cases.c \
 	conformance/device_blend.c \
 	conformance/device_epilogue.c \
+	conformance/device_experts.c \
 	conformance/device_gemm.c \
 	conformance/device_loss.c \
 	conformance/device_loss.h \
@@ -28,5 +29,6 @@ conformance_libkernels_la_SOURCES = \
 	conformance/device_optional.c \
 	conformance/device_rig.c \
 	conformance/device_rig.h \
+	conformance/device_route.c \
 	conformance/device_row_loss.c \
 	conformance/device_rows.c

@@ -9,6 +9,18 @@ static void in_every_form(rig *r, rig_check check) {
         }
 }
 
+static void expect_same_bits(rig *r, const char *name, rig_check check) {
+    uint64_t digests[2];
+    r->dtype = CT_BF16;
+    for (int run = 0; run < 2; run++) {
+        r->random = r->digest = 0;
+        check(r);
+        digests[run] = r->digest;
+    }
+    rig_next(r, "%s", name);
+    RIG_REQUIRE(r, digests[0] == digests[1], "two runs gave different bits");
+}
+
 /* The kernels that sum, and so could depend on an order. */
 static void check_determinism(rig *r) {
     static const struct {
@@ -22,17 +34,14 @@ static void check_determinism(rig *r) {
                    {"loss", check_loss},
                    {"sum_squares", check_sum_squares},
                    {"sum_squares_many", check_sum_squares_many}};
-    r->dtype = CT_BF16;
-    for (int i = 0; i < CT_COUNT(kernels); i++) {
-        uint64_t digests[2];
-        for (int run = 0; run < 2; run++) {
-            r->random = r->digest = 0;
-            kernels[i].check(r);
-            digests[run] = r->digest;
-        }
-        rig_next(r, "%s", kernels[i].name);
-        RIG_REQUIRE(r, digests[0] == digests[1], "two runs gave different bits");
-    }
+    for (int i = 0; i < CT_COUNT(kernels); i++)
+        expect_same_bits(r, kernels[i].name, kernels[i].check);
+}
+
+/* These must, even on a device that was not asked to be deterministic. */
+static void check_experts_bits(rig *r) {
+    expect_same_bits(r, "route", check_route);
+    expect_same_bits(r, "experts", check_experts);
 }
 
 static ct_status run_determinism(const conformance_subject *subject) {
@@ -82,6 +91,9 @@ EVERY_FORM(row_loss)
 ONCE(row_loss_bits)
 EVERY_FORM(blend)
 ONCE(blend_rounding)
+EVERY_FORM(route)
+EVERY_FORM(experts)
+ONCE(experts_bits)
 ONCE(stochastic_rounding)
 ONCE(accumulation)
 
@@ -99,6 +111,9 @@ IF_OFFERED(row_loss, every_row_loss)
 IF_OFFERED(row_loss, row_loss_bits)
 IF_OFFERED(blend, every_blend)
 IF_OFFERED(blend, blend_rounding)
+IF_OFFERED(route, every_route)
+IF_OFFERED(experts, every_experts)
+IF_OFFERED(experts, experts_bits)
 
 const conformance_case conformance_device[] = {
     {"memory", run_memory},
@@ -136,6 +151,9 @@ const conformance_case conformance_device[] = {
     {"row_loss gives the same bits on every run", run_row_loss_bits_if_offered},
     {"blend", run_every_blend_if_offered},
     {"blend's stochastic rounding", run_blend_rounding_if_offered},
+    {"route and its gradient", run_every_route_if_offered},
+    {"experts and their gradients", run_every_experts_if_offered},
+    {"route and experts give the same bits on every run", run_experts_bits_if_offered},
     {"stochastic rounding", run_stochastic_rounding},
     {"1,024 small gradients", run_accumulation},
     {"the same bits on every run", run_determinism},

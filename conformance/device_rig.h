@@ -96,7 +96,7 @@ void check_gemm(rig *r), check_fp8_gemm(rig *r), check_quantize(rig *r), check_c
     check_rope(rig *r), check_swiglu(rig *r), check_attention(rig *r),
     check_attention_in_parts(rig *r), check_loss(rig *r), check_sum_squares(rig *r),
     check_adamw(rig *r), check_unpack_nf4(rig *r), check_gather(rig *r), check_skinny_gemm(rig *r),
-    check_row_loss(rig *r), check_blend(rig *r);
+    check_row_loss(rig *r), check_blend(rig *r), check_route(rig *r), check_experts(rig *r);
 
 /* The optional slots, against the plain ones that they stand for. */
 void check_sum_squares_many(rig *r), check_adamw_many(rig *r), check_largest(rig *r),

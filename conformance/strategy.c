@@ -1,17 +1,25 @@
 /* What any strategy must do: leave the loss and every gradient as one plain rank has them. It must
  * serve two ranks by itself. It may refuse any other layout while that is planned, which skips the
- * case. */
+ * case. One that serves only a model with experts has that in every case. */
 #include "conformance/suite.h"
 #include "conformance/trial.h"
+
+#include <string.h>
 
 typedef struct layout {
     trial_data data;
     int ranks; /* on the subject's axis */
     const char *settings;
     const trial_sample *only_sample; /* or NULL, for several random ones */
+    bool with_experts;
 } layout;
 
-static const layout simplest = {TRIAL_STREAM, 2, ""};
+static const char experts[] =
+    "model.model_type=mixtral model.num_local_experts=5 model.router_aux_loss_coef=0.1";
+
+static layout simplest(bool with_experts) {
+    return (layout){TRIAL_STREAM, 2, "", .with_experts = with_experts};
+}
 
 static trial without_subject(const conformance_subject *subject, layout wanted) {
     trial run = {.program = subject->program,
@@ -22,6 +30,8 @@ static trial without_subject(const conformance_subject *subject, layout wanted) 
                  .samples = wanted.only_sample ? 1 : 7,
                  .listed = wanted.only_sample,
                  .seed = 1};
+    if (wanted.with_experts)
+        trial_set_all(&run, experts);
     trial_set_all(&run, wanted.settings);
     return run;
 }
@@ -41,13 +51,18 @@ static ct_status plan(trial run) {
     return status;
 }
 
+static bool needs_experts(const conformance_subject *subject) {
+    return plan(with_subject(subject, simplest(false))) == CT_INVALID &&
+           plan(with_subject(subject, simplest(true))) == CT_OK;
+}
+
 /* A fault of the trial, or of the subject's settings, is CT_INVALID too, and must not skip. */
 static ct_status skip_refused(const conformance_subject *subject, layout wanted) {
     CT_SCOPED char *refusal = ct_format("%s", ct_error());
     REQUIRE(plan(without_subject(subject, wanted)) == CT_OK,
             "the trial is refused even without the plugin: %s", ct_error());
-    REQUIRE(plan(with_subject(subject, simplest)) == CT_OK, "even two ranks are refused: %s",
-            ct_error());
+    REQUIRE(plan(with_subject(subject, simplest(false))) == CT_OK || needs_experts(subject),
+            "even two ranks are refused: %s", ct_error());
     return ct_fail(CONFORMANCE_SKIPPED, "%s", refusal);
 }
 
@@ -60,6 +75,12 @@ static ct_status try_layout(const conformance_subject *subject, layout wanted) {
     if (wanted.data == TRIAL_PACKED && !has_sft())
         return ct_fail(CONFORMANCE_SKIPPED, "it needs the sft plugin, which is not installed");
     ct_status planned = plan(with_subject(subject, wanted));
+    if (planned == CT_INVALID && !wanted.with_experts && needs_experts(subject)) {
+        if (strstr(wanted.settings, "model_type"))
+            return ct_fail(CONFORMANCE_NOT_APPLICABLE, "that family has no experts");
+        wanted.with_experts = true;
+        planned = plan(with_subject(subject, wanted));
+    }
     if (planned == CT_INVALID)
         return skip_refused(subject, wanted);
     CT_TRY(planned);
@@ -71,7 +92,7 @@ static ct_status try_layout(const conformance_subject *subject, layout wanted) {
 static trial_data irregular(void) { return has_sft() ? TRIAL_PACKED : TRIAL_DOCUMENTS; }
 
 static ct_status two_ranks(const conformance_subject *subject) {
-    return try_layout(subject, simplest);
+    return try_layout(subject, simplest(false));
 }
 
 #define CASE(name, ...)                                         \
@@ -95,6 +116,8 @@ CASE(sliding_window, TRIAL_STREAM, 2, "model.model_type=mistral model.sliding_wi
 CASE(selective_recomputation, irregular(), 2, "train.recompute=selective")
 CASE(full_recomputation, irregular(), 2, "train.recompute=full")
 CASE(bf16, TRIAL_STREAM, 2, "run.precision=bf16")
+CASE(with_experts, irregular(), 2, "", .with_experts = true)
+CASE(beside_ep, irregular(), 2, "parallel.ep.size=2", .with_experts = true)
 CASE(beside_tp, irregular(), 2, "parallel.tp.size=2")
 CASE(beside_cp, irregular(), 2, "parallel.cp.size=2")
 CASE(beside_dp, irregular(), 2, "parallel.dp.size=2")
@@ -117,6 +140,8 @@ const conformance_case conformance_strategy[] = {
     {"selective recomputation", selective_recomputation},
     {"full recomputation", full_recomputation},
     {"bf16", bf16},
+    {"experts", with_experts},
+    {"beside ep", beside_ep},
     {"beside tp", beside_tp},
     {"beside cp", beside_cp},
     {"beside dp", beside_dp},

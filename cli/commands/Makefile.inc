@@ -8,6 +8,7 @@ ctrain_SOURCES += cli/commands/check_comm.c cli/commands/convert_config.c cli/co
 if WITH_TOKENIZER
 ctrain_SOURCES += cli/commands/generate.c cli/commands/sampler.c cli/commands/sampler.h \
 	cli/commands/continuation.c cli/commands/continuation.h cli/commands/conversation.c \
-	cli/commands/conversation.h cli/commands/tokenize.c \
+	cli/commands/conversation.h cli/commands/ties.c cli/commands/ties.h \
+	cli/commands/tokenize.c \
 	cli/commands/choices.c cli/commands/questions.c cli/commands/questions.h
 endif

@@ -1,6 +1,7 @@
 /* ctrain verify: one step on the layout and on one plain rank, compared tensor by tensor. */
 #include "cli/run.h"
 
+#include "cli/commands/ties.h"
 #include "core/ports/device.h"
 #include "core/run/reference.h"
 #include "core/run/resume.h"
@@ -56,12 +57,6 @@ static ct_status first_step(side *s) {
     CT_TRY(ct_comm_agree(job->comm, find_batch(s)));
     CT_TRY(ct_reference_add(job, s->data));
     return compute(s, &s->step);
-}
-
-/* Shows whether the new weights reach every rank that computes with them. */
-static ct_status update_and_repeat(side *s, double rate) {
-    CT_TRY(ct_rank_update(s->job->rank, s->step.norm, rate, 1));
-    return compute(s, &s->updated);
 }
 
 /* The same configuration with no axes, on a second handle to the first rank's device, or on the
@@ -190,6 +185,42 @@ static ct_status judge(const side *got, const side *wanted, difference *all, int
     return CT_OK;
 }
 
+/* Collective, like the next. Only the first rank computes `plain`. */
+static ct_status compute_both(side *layout, side *plain, bool updated) {
+    ct_comm *comm = layout->job->comm;
+    CT_TRY(compute(layout, updated ? &layout->updated : &layout->step));
+    ct_outcome *outcome = updated ? &plain->updated : &plain->step;
+    return ct_comm_agree(comm, comm->world.rank == 0 ? compute(plain, outcome) : CT_OK);
+}
+
+/* Where near ties sent tokens to other experts, computes both sides again with no ties. */
+static ct_status settle_ties(side *layout, side *plain, bool updated) {
+    ct_job *job = layout->job;
+    bool first = job->comm->world.rank == 0, flipped = false;
+    CT_TRY(ct_comm_agree(job->comm,
+                         first ? cli_find_flips(job, plain->job, layout->data->tokens, &flipped)
+                               : CT_OK));
+    CT_TRY(ct_host_broadcast(job->comm, 0, &flipped, sizeof flipped));
+    if (!flipped)
+        return CT_OK;
+    job->rank->balance.pinned = true;
+    if (first)
+        plain->job->rank->balance.pinned = true;
+    return compute_both(layout, plain, updated);
+}
+
+/* Shows whether the new weights reach every rank that computes with them. */
+static ct_status update_and_repeat(side *layout, side *plain) {
+    ct_job *job = layout->job;
+    bool first = job->comm->world.rank == 0;
+    double rate = ct_option_real(job->spec->optimizer, "lr");
+    CT_TRY(ct_rank_update(job->rank, layout->step.norm, rate, 1));
+    CT_TRY(ct_comm_agree(
+        job->comm, first ? ct_rank_update(plain->job->rank, plain->step.norm, rate, 1) : CT_OK));
+    CT_TRY(compute_both(layout, plain, true));
+    return settle_ties(layout, plain, true);
+}
+
 /* Collective. Only the first rank runs `plain`. */
 static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, double tolerance) {
     ct_job *job = layout->job;
@@ -198,14 +229,13 @@ static ct_status run_both(cli_arguments *arguments, side *layout, side *plain, d
     ct_status ran = first ? run_plain(arguments, job->spec, plain) : CT_OK;
     CT_TRY(ct_comm_agree(job->comm, ran));
     CT_TRY(ran);
+    CT_TRY(settle_ties(layout, plain, false));
     CT_SCOPED difference *all = ct_allocate(job->rank->plan->parameter_count, sizeof *all);
     int count = 0;
     for (int i = 0; i < job->rank->plan->parameter_count; i++)
         if (!job->rank->plan->parameters[i]->frozen)
             CT_TRY(compare(job, plain->job->rank, i, &all[count++]));
-    double rate = ct_option_real(job->spec->optimizer, "lr");
-    CT_TRY(update_and_repeat(layout, rate));
-    CT_TRY(ct_comm_agree(job->comm, first ? update_and_repeat(plain, rate) : CT_OK));
+    CT_TRY(update_and_repeat(layout, plain));
     return ct_comm_agree(job->comm, first ? judge(layout, plain, all, count, tolerance) : CT_OK);
 }
 

@@ -6,13 +6,22 @@
 #include <string.h>
 
 bool candidate_same_mesh(const candidate *a, const candidate *b) {
-    return a->tp == b->tp && a->cp == b->cp && a->dp == b->dp && a->pp == b->pp;
+    for (int i = 0; i < a->axis_count; i++)
+        if (a->axes[i].ranks != b->axes[i].ranks)
+            return false;
+    return true;
+}
+
+static const char *settings_of(const candidate_axis *axis) {
+    return axis->offer ? axis->offer->settings : "";
 }
 
 bool candidate_same(const candidate *a, const candidate *b) {
-    return candidate_same_mesh(a, b) && a->zero == b->zero && a->shard_size == b->shard_size &&
-           !strcmp(a->schedule, b->schedule) && a->chunks == b->chunks &&
-           a->micro_batch == b->micro_batch && a->recompute == b->recompute;
+    for (int i = 0; i < a->axis_count; i++)
+        if (strcmp(settings_of(&a->axes[i]), settings_of(&b->axes[i])) != 0)
+            return false;
+    return candidate_same_mesh(a, b) && a->micro_batch == b->micro_batch &&
+           a->recompute == b->recompute;
 }
 
 /* ---- The layout, as sections and entries ---- */
@@ -20,22 +29,15 @@ bool candidate_same(const candidate *a, const candidate *b) {
 static void set_own_keys(ct_config *layout, const candidate *c) {
     ct_config_set(layout, "train.micro_batch=%d", c->micro_batch);
     ct_config_set(layout, "train.recompute=%s", ct_recompute_name(c->recompute));
-    if (c->tp > 1)
-        ct_config_set(layout, "parallel.tp.size=%d", c->tp);
-    if (c->cp > 1)
-        ct_config_set(layout, "parallel.cp.size=%d", c->cp);
-    if (c->dp > 1 || c->zero) {
-        ct_config_set(layout, "parallel.dp.size=%d", c->dp);
-        ct_config_set(layout, "parallel.dp.zero=%d", c->zero);
+    for (const candidate_axis *axis = c->axes; axis < c->axes + c->axis_count; axis++) {
+        if (!axis->offer)
+            continue;
+        ct_config_set(layout, "parallel.%s.size=%d", axis->name, axis->ranks);
+        CT_SCOPED char *settings = ct_format("%s", axis->offer->settings);
+        char *rest;
+        for (char *one = strtok_r(settings, " ", &rest); one; one = strtok_r(NULL, " ", &rest))
+            ct_config_set(layout, "parallel.%s.%s", axis->name, one);
     }
-    if (c->shard_size)
-        ct_config_set(layout, "parallel.dp.shard_size=%d", c->shard_size);
-    if (c->pp > 1) {
-        ct_config_set(layout, "parallel.pp.size=%d", c->pp);
-        ct_config_set(layout, "parallel.pp.schedule=%s", c->schedule);
-    }
-    if (c->chunks > 1)
-        ct_config_set(layout, "parallel.pp.chunks=%d", c->chunks);
 }
 
 /* Asks for the default of a key that the user gave, unless the layout sets it. */
@@ -47,14 +49,14 @@ static void reset(ct_config *layout, const ct_options *given, const char *key) {
 
 /* Undoes what the user's section says of the layout. Its other keys, such as bucket_mb, stay. */
 static void override_axis(ct_config *layout, const ct_axis_spec *axis) {
-    static const char *const searched[] = {"zero", "shard_size", "chunks", "split"};
+    const ct_strategy_ops *ops = axis->plugin->ops;
     const ct_options *given = axis->options;
     if (!ct_config_find(layout, given->name))
         ct_config_set(layout, "%s.size=1", given->name);
     else if (!ct_option_is(given, "plugin", axis->name))
         reset(layout, given, "plugin");
-    for (int i = 0; i < CT_COUNT(searched); i++)
-        reset(layout, given, searched[i]);
+    for (const char *const *key = ops->layout_keys; key && *key; key++)
+        reset(layout, given, *key);
 }
 
 static ct_config *layout_of(const candidate *c, const ct_spec *base) {
@@ -75,14 +77,22 @@ static bool declares(const ct_option *table, const char *key) {
     return false;
 }
 
-/* Whether the key belongs to a plugin, a strategy or a schedule, that the layout replaces. */
+static bool names_a_plugin(const ct_options *section, const ct_option *table) {
+    for (; table && table->name; table++)
+        if (table->type == CT_OPTION_PLUGIN && ct_options_entry(section, table->name))
+            return true;
+    return false;
+}
+
+/* Whether the key belongs to a plugin that the layout replaces: the strategy, or one of its own. */
 static bool is_orphaned(const ct_config *layout, const ct_axis_spec *axis, const char *key) {
     const ct_options *own = ct_config_find(layout, axis->options->name);
-    const ct_plugin *shipped;
-    if (!ct_options_entry(own, "plugin") && !ct_options_entry(own, "schedule"))
+    const ct_plugin *searched = axis->plugin;
+    bool replaced = ct_options_entry(own, "plugin");
+    if (replaced && ct_plugin_load(CT_KIND_STRATEGY, axis->name, &searched) != CT_OK)
         return false;
-    return ct_plugin_load(CT_KIND_STRATEGY, axis->name, &shipped) == CT_OK &&
-           !declares(ct_axis_options, key) && !declares(shipped->options, key);
+    return (replaced || names_a_plugin(own, searched->options)) &&
+           !declares(ct_axis_options, key) && !declares(searched->options, key);
 }
 
 static void write_orphans(FILE *out, const ct_config *layout, const ct_axis_spec *axis) {

@@ -1,15 +1,26 @@
-/* One layout of the shipped strategies that a search tries, and the INI that selects it. */
+/* One layout that a search tries, and the INI that selects it. */
 #ifndef CLI_PLAN_CANDIDATE_H
 #define CLI_PLAN_CANDIDATE_H
 
 #include "cli/run.h"
 
+/* What a strategy has offered for one size of its axis. */
+typedef struct offer {
+    char *settings;
+    ct_splits splits;
+    const struct offer *leaner; /* or NULL */
+    bool is_leaner;             /* than the one before it */
+} offer;
+
+typedef struct candidate_axis {
+    const char *name; /* its strategy's too */
+    int32_t ranks;
+    const offer *offer; /* NULL if the axis is left out */
+} candidate_axis;
+
 typedef struct candidate {
-    int tp, cp, dp, pp;
-    int zero;
-    int shard_size; /* 0 for one group */
-    const char *schedule;
-    int chunks;
+    candidate_axis axes[CT_MAX_AXES]; /* one for each strategy that is asked */
+    int axis_count;
     int micro_batch;
     ct_recompute recompute;
 } candidate;

@@ -219,8 +219,11 @@ static ct_status read_forecast(const cli_arguments *arguments, forecast *f) {
 
 static ct_status search(const forecast *f, int32_t gpus, bool json) {
     search_result result;
-    CT_TRY(search_layouts(f->spec, f->hardware, gpus, &result));
-    (json ? search_print_json : search_print_ini)(&result, f->spec);
+    ct_status status = search_layouts(f->spec, f->hardware, gpus, &result);
+    if (status == CT_OK)
+        (json ? search_print_json : search_print_ini)(&result, f->spec);
+    search_result_free(&result);
+    CT_TRY(status);
     return CT_OK;
 }
 

@@ -2,20 +2,16 @@
  * that could be larger, until enough are known to fit. */
 #include "cli/plan/search.h"
 
+#include "core/base/loader.h"
 #include "core/run/fit.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { MOST_MICRO_BATCH = 16, LEAST_CP_POSITIONS = 512, MOST_CP = 64, MOST_ZERO = 3 };
+enum { MOST_MICRO_BATCH = 16 };
 
 /* The cost model cannot tell apart speeds this close, so among them the least memory wins. */
 static const double NEARLY_AS_FAST = 0.98;
-
-static const struct {
-    const char *name;
-    int chunks;
-} schedules[] = {
-    {"1f1b", 1}, {"zero-bubble", 1}, {"interleaved", 2}, {"interleaved", 4}, {"interleaved", 8}};
 
 /* A trial whose first rank fits. */
 typedef struct contender {
@@ -29,7 +25,7 @@ typedef struct search {
     const ct_spec *base;
     const ct_options *hardware;
     search_result *result;
-    int64_t layers;
+    const ct_strategy_ops *strategies[CT_MAX_AXES]; /* one for each axis of a candidate */
     contender *contenders;
     int count;
 } search;
@@ -47,7 +43,6 @@ static ct_status weigh(search *s, trial *t, planned_ranks which) {
         t->bytes = ct_rank_bytes(rank);
         t->state_bytes = t->bytes - ct_arena_working_bytes(&rank->layout->arena);
         t->time = estimate_step(rank, s->hardware);
-        s->layers = rank->plan->unit_count - 2;
         if (t->bytes > s->result->memory)
             s->result->least_bytes = ct_min(s->result->least_bytes, t->bytes);
     }
@@ -72,68 +67,121 @@ static bool add_fitting(search *s, candidate *c) {
     return false;
 }
 
-static bool can_shard(const candidate *c) { return c->dp * c->cp > 1; }
+/* Moves the first axis that can to its leaner offer; false if none can. */
+static bool make_leaner(candidate *c) {
+    for (candidate_axis *axis = c->axes; axis < c->axes + c->axis_count; axis++)
+        if (axis->offer && axis->offer->leaner) {
+            axis->offer = axis->offer->leaner;
+            return true;
+        }
+    return false;
+}
 
-/* A higher ZeRO stage sends more, so here it is tried only while memory is short. */
-static void try_zero_stages(search *s, candidate c) {
-    int64_t most_samples = ct_min(ct_divide_up(s->base->global_batch, c.dp), MOST_MICRO_BATCH);
-    int least_zero = can_shard(&c) ? 1 : 0, most_zero = can_shard(&c) ? MOST_ZERO : 0;
-    for (c.zero = least_zero; c.zero <= most_zero; c.zero++) {
-        bool fits_without_recomputing = false;
+/* A leaner offer sends more, so here it is tried only while memory is short. */
+static void try_batches(search *s, candidate c) {
+    int64_t parts = 1;
+    for (const candidate_axis *axis = c.axes; axis < c.axes + c.axis_count; axis++)
+        if (axis->offer && axis->offer->splits == CT_SPLITS_SAMPLES)
+            parts *= axis->ranks;
+    if (parts > s->base->global_batch) {
+        s->result->batch_too_small = true;
+        return;
+    }
+    int64_t most_samples = ct_min(ct_divide_up(s->base->global_batch, parts), MOST_MICRO_BATCH);
+    bool fits_without_recomputing = false;
+    do {
         c.recompute = CT_RECOMPUTE_NONE;
         for (c.micro_batch = 1; c.micro_batch <= most_samples && add_fitting(s, &c);
              c.micro_batch *= 2)
             fits_without_recomputing |= c.recompute == CT_RECOMPUTE_NONE;
-        if (fits_without_recomputing)
-            return;
+    } while (!fits_without_recomputing && make_leaner(&c));
+}
+
+static void keep_offer(void *context, const ct_candidate *offered) {
+    search_result *result = context;
+    offer *kept = ct_allocate(1, sizeof *kept);
+    *kept = (offer){ct_format("%s", offered->settings ? offered->settings : ""), offered->splits,
+                    .is_leaner = offered->leaner && result->offer_count > 0};
+    if (kept->is_leaner)
+        result->offers[result->offer_count - 1]->leaner = kept;
+    CT_APPEND(result->offers, result->offer_count, kept);
+}
+
+/* Tries every way to give the remaining ranks to the axes from `index` on. */
+static void try_axes(search *s, candidate c, int index, ct_search asked) {
+    int32_t rest = asked.all_ranks / asked.inner_ranks;
+    if (index == c.axis_count) {
+        if (rest == 1)
+            try_batches(s, c);
+        return;
+    }
+    search_result *result = s->result;
+    for (asked.ranks = 1; asked.ranks <= rest; asked.ranks++) {
+        if (rest % asked.ranks)
+            continue;
+        int first = result->offer_count;
+        s->strategies[index]->candidates(&asked, keep_offer, result);
+        int end = result->offer_count;
+        c.axes[index].ranks = asked.ranks;
+        c.axes[index].offer = NULL;
+        if (first == end && asked.ranks == 1)
+            try_axes(s, c, index + 1, asked);
+        for (int i = first; i < end; i++) {
+            const offer *next = c.axes[index].offer = result->offers[i];
+            ct_search outer = asked;
+            outer.inner_ranks *= asked.ranks;
+            outer.inner_token_parts *= next->splits == CT_SPLITS_MODEL ? 1 : asked.ranks;
+            if (!next->is_leaner)
+                try_axes(s, c, index + 1, outer);
+        }
     }
 }
 
-/* The largest shard_size whose groups each lie within a host; 0 if there is none, if it shards
- * nothing, or if all the shards are on one host anyway. */
-static int shard_size_within_host(const search *s, const candidate *c) {
-    int64_t per_host = ct_option_int(s->hardware, "gpus_per_host"), inner = (int64_t)c->tp * c->cp;
-    if (s->result->gpus <= per_host)
-        return 0;
-    for (int size = (int)ct_min(c->dp, per_host / inner); size * c->cp > 1; size--)
-        if (c->dp % size == 0 && per_host % (inner * size) == 0)
-            return size < c->dp ? size : 0;
-    return 0;
+static int nearest_first(const void *first, const void *second) {
+    const ct_plugin *a = *(const ct_plugin *const *)first, *b = *(const ct_plugin *const *)second;
+    int64_t x = ((const ct_strategy_ops *)a->ops)->distance;
+    int64_t y = ((const ct_strategy_ops *)b->ops)->distance;
+    return x != y ? (x > y) - (x < y) : strcmp(a->name, b->name);
 }
 
-static void try_shardings(search *s, candidate c) {
-    try_zero_stages(s, c);
-    c.shard_size = shard_size_within_host(s, &c);
-    if (c.shard_size)
-        try_zero_stages(s, c);
-}
-
-static void try_pipelines(search *s, int tp, int cp) {
-    int rest = s->result->gpus / (tp * cp);
-    for (int pp = 1; pp <= ct_min(rest, s->layers); pp++) {
-        if (rest % pp)
-            continue;
-        if (rest / pp > s->base->global_batch) {
-            s->result->batch_too_small = true;
-            continue;
-        }
-        candidate c = {.tp = tp, .cp = cp, .dp = rest / pp, .pp = pp};
-        for (int i = 0; i < (pp > 1 ? CT_COUNT(schedules) : 1); i++) {
-            c.schedule = schedules[i].name;
-            c.chunks = schedules[i].chunks;
-            if ((int64_t)pp * c.chunks <= s->layers + 2)
-                try_shardings(s, c);
-        }
+/* Gives the candidate an axis of one rank for each installed strategy that makes offers. */
+static void find_strategies(search *s, candidate *c) {
+    const ct_plugin *found[CT_MAX_AXES];
+    char **names = ct_plugin_names(CT_KIND_STRATEGY);
+    for (char **name = names; *name && c->axis_count < CT_MAX_AXES; name++) {
+        const ct_plugin *plugin;
+        if (ct_plugin_load(CT_KIND_STRATEGY, *name, &plugin) == CT_OK &&
+            !strcmp(plugin->name, *name) && ((const ct_strategy_ops *)plugin->ops)->candidates)
+            found[c->axis_count++] = plugin;
+    }
+    ct_names_free(names);
+    qsort(found, c->axis_count, sizeof *found, nearest_first);
+    for (int i = 0; i < c->axis_count; i++) {
+        s->strategies[i] = found[i]->ops;
+        c->axes[i] = (candidate_axis){found[i]->name, 1};
     }
 }
 
-static void try_meshes(search *s) {
-    int32_t gpus = s->result->gpus;
-    int64_t most_cp = ct_min(MOST_CP, ct_max(1, s->base->sequence / LEAST_CP_POSITIONS));
-    for (int tp = 1; tp <= ct_min(gpus, ct_option_int(s->hardware, "gpus_per_host")); tp++)
-        for (int cp = 1; cp <= most_cp; cp *= 2)
-            if (gpus % (tp * cp) == 0)
-                try_pipelines(s, tp, cp);
+/* One rank always has a plan, so a failure here is the user's to hear of. */
+static ct_status try_meshes(search *s) {
+    candidate plain = {.micro_batch = 1};
+    ct_spec *spec = NULL;
+    ct_rank *rank = NULL;
+    find_strategies(s, &plain);
+    ct_status status = candidate_open(&plain, s->base, &spec);
+    if (status == CT_OK)
+        status = ct_rank_plan(spec, 0, &rank);
+    if (status == CT_OK)
+        try_axes(s, plain, 0,
+                 (ct_search){.size = sizeof(ct_search),
+                             .plan = rank->plan,
+                             .all_ranks = s->result->gpus,
+                             .host_ranks = (int32_t)ct_option_int(s->hardware, "gpus_per_host"),
+                             .inner_ranks = 1,
+                             .inner_token_parts = 1});
+    ct_rank_close(rank);
+    ct_spec_close(spec);
+    return status;
 }
 
 /* ---- Ranking ---- */
@@ -148,9 +196,8 @@ static void add_if_new(search *s, candidate c) {
 /* Adds the variants that trade a little speed for memory, which screening passed over. */
 static void add_leaner(search *s, candidate c) {
     candidate sharded = c, recomputed = c;
-    sharded.zero++;
     recomputed.recompute++;
-    if (can_shard(&c) && c.zero < MOST_ZERO)
+    if (make_leaner(&sharded))
         add_if_new(s, sharded);
     if (c.recompute < CT_RECOMPUTE_FULL)
         add_if_new(s, recomputed);
@@ -214,11 +261,16 @@ ct_status search_layouts(const ct_spec *base, const ct_options *hardware, int32_
     *result =
         (search_result){.gpus = gpus, .memory = usable_memory(hardware), .least_bytes = INT64_MAX};
     search s = {.base = base, .hardware = hardware, .result = result};
-    trial one_rank = {{.tp = 1, .cp = 1, .dp = 1, .pp = 1, .micro_batch = 1}};
-    /* One rank always has a plan, so a failure here is the user's to hear of. */
-    CT_TRY(weigh(&s, &one_rank, FIRST_RANK));
-    try_meshes(&s);
+    CT_TRY(try_meshes(&s));
     list_best(&s);
     free(s.contenders);
     return CT_OK;
+}
+
+void search_result_free(search_result *result) {
+    for (int i = 0; i < result->offer_count; i++) {
+        free(result->offers[i]->settings);
+        free(result->offers[i]);
+    }
+    free(result->offers);
 }

@@ -1,4 +1,5 @@
-/* ctrain plan --search: tries the shipped strategies' layouts against the cost model. */
+/* ctrain plan --search: tries the layouts that the installed strategies offer against the cost
+ * model. */
 #ifndef CLI_PLAN_SEARCH_H
 #define CLI_PLAN_SEARCH_H
 
@@ -23,11 +24,15 @@ typedef struct search_result {
     /* For when nothing fits. */
     int64_t least_bytes;
     bool batch_too_small; /* for some layout, which was left out */
+
+    offer **offers; /* all that the candidates point to */
+    int offer_count;
 } search_result;
 
-/* Ranks the layouts of `gpus` ranks that fit. */
+/* Ranks the layouts of `gpus` ranks that fit. Free the result even after a failure. */
 ct_status search_layouts(const ct_spec *base, const ct_options *hardware, int32_t gpus,
                          search_result *result);
+void search_result_free(search_result *result);
 
 /* ---- search_output.c ---- */
 

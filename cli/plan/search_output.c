@@ -3,15 +3,26 @@
 
 #include <jansson.h>
 #include <stdio.h>
+#include <string.h>
+
+static void print_heading(const candidate *c) {
+    putchar(';');
+    for (int i = 0; i < c->axis_count; i++)
+        printf(" %4s", c->axes[i].name);
+    printf("  micro  recompute     memory  tokens/s/GPU  MFU  settings\n");
+}
 
 static void print_row(const trial *t, int32_t gpus) {
     const candidate *c = &t->layout;
-    CT_SCOPED char *schedule = c->chunks > 1 ? ct_format("%s x%d", c->schedule, c->chunks)
-                                             : ct_format("%s", c->pp > 1 ? c->schedule : "-");
-    CT_SCOPED char *shard = c->shard_size ? ct_format("%d", c->shard_size) : ct_format("-");
-    printf("; %3d %3d %5d %4d  %-15s %4d %6s %6d  %-9s %10s %13.0f %3.0f%%\n", c->tp, c->cp, c->dp,
-           c->pp, schedule, c->zero, shard, c->micro_batch, ct_recompute_name(c->recompute),
+    putchar(';');
+    for (int i = 0; i < c->axis_count; i++)
+        printf(" %*d", (int)ct_max(4, (int64_t)strlen(c->axes[i].name)), c->axes[i].ranks);
+    printf(" %6d  %-9s %10s %13.0f %3.0f%%", c->micro_batch, ct_recompute_name(c->recompute),
            ct_figure_bytes((double)t->bytes).text, t->time.tokens_per_s / gpus, 100 * t->time.mfu);
+    for (int i = 0; i < c->axis_count; i++)
+        if (c->axes[i].offer && *c->axes[i].offer->settings)
+            printf("  %s", c->axes[i].offer->settings);
+    putchar('\n');
 }
 
 static void print_failure(const search_result *result) {
@@ -38,8 +49,7 @@ void search_print_ini(const search_result *result, const ct_spec *base) {
     printf("; The fastest layouts that fit %d GPUs with %s usable on each, by estimate.\n"
            "; Where speeds are within 2%%, the one that needs less memory comes first.\n",
            result->gpus, ct_figure_bytes((double)result->memory).text);
-    printf(";  tp  cp    dp   pp  schedule        zero  shard  micro  recompute     memory  "
-           "tokens/s/GPU  MFU\n");
+    print_heading(&result->best[0].layout);
     for (int i = 0; i < result->count; i++)
         print_row(&result->best[i], result->gpus);
     double seconds = (double)estimate_steps(base) * result->best[0].time.step;
@@ -54,8 +64,10 @@ void search_print_ini(const search_result *result, const ct_spec *base) {
 static json_t *trial_json(const trial *t, const ct_spec *base) {
     const candidate *c = &t->layout;
     CT_SCOPED char *ini = candidate_ini(c, base);
-    return json_pack("{s{si si si si} sI sf sf so ss}", "layout", "tp", c->tp, "cp", c->cp, "dp",
-                     c->dp, "pp", c->pp, "peak_bytes", (json_int_t)t->bytes,
+    json_t *sizes = json_object();
+    for (int i = 0; i < c->axis_count; i++)
+        json_object_set_new(sizes, c->axes[i].name, json_integer(c->axes[i].ranks));
+    return json_pack("{so sI sf sf so ss}", "layout", sizes, "peak_bytes", (json_int_t)t->bytes,
                      "estimated_tokens_per_s", t->time.tokens_per_s, "estimated_mfu", t->time.mfu,
                      "estimated_run_seconds", run_seconds_json(base, &t->time), "ini", ini);
 }

@@ -87,6 +87,15 @@ static char *describe(void *self, const ct_plan *plan) {
                      2 * cp->axis->ranks, (long long)plan->token_rows);
 }
 
+static void candidates(const ct_search *search, ct_candidate_sink offer, void *context) {
+    enum { LEAST_POSITIONS = 512, MOST_RANKS = 64 };
+    int32_t ranks = search->ranks;
+    bool is_power_of_two = !(ranks & (ranks - 1));
+    if (ranks > 1 && is_power_of_two &&
+        ranks <= ct_min(MOST_RANKS, search->plan->sequence / LEAST_POSITIONS))
+        offer(context, CT_ARGS(ct_candidate, .splits = CT_SPLITS_POSITIONS));
+}
+
 static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .distance = 20,
                                     .open = open_strategy,
@@ -94,7 +103,8 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .edit = edit,
                                     .reserve = reserve,
                                     .start = start,
-                                    .describe = describe};
+                                    .describe = describe,
+                                    .candidates = candidates};
 
 CT_PLUGIN(.kind = CT_KIND_STRATEGY, .name = "cp", .version = PACKAGE_VERSION,
           .summary = "Context parallelism: splits each document's positions, with ring attention.",

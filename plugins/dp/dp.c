@@ -205,6 +205,7 @@ static char *describe(void *self, const ct_plan *plan) {
 
 static const char *const features[] = {CT_FEATURE_FROZEN, CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
                                        CT_FEATURE_EXPERTS, NULL};
+static const char *const layout_keys[] = {"zero", "shard_size", NULL};
 
 /* With one rank it can still shard over the other axes that split tokens. */
 static const ct_strategy_ops ops = {.size = sizeof ops,
@@ -216,7 +217,9 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .reserve = reserve,
                                     .start = start,
                                     .describe = describe,
-                                    .handles = features};
+                                    .handles = features,
+                                    .candidates = dp_candidates,
+                                    .layout_keys = layout_keys};
 
 CT_PLUGIN(.kind = CT_KIND_STRATEGY, .name = "dp", .version = PACKAGE_VERSION,
           .summary = "Data parallelism: each rank takes some of the samples; ZeRO 1 to 3",

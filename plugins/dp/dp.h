@@ -91,6 +91,10 @@ ct_status dp_gradients_acquire(dp *d, const ct_unit *unit);
 ct_status dp_gradients_ready(void *self, const ct_unit *unit, bool last);
 ct_status dp_gradients_finish(void *self);
 
+/* ---- candidates.c ---- */
+
+void dp_candidates(const ct_search *search, ct_candidate_sink offer, void *context);
+
 /* ---- traffic.c ---- */
 
 void dp_estimate_traffic(const dp *d);

@@ -107,6 +107,11 @@ static char *describe(void *self, const ct_plan *plan) {
                      (long long)plan->token_rows * ep->axis->ranks);
 }
 
+static void candidates(const ct_search *search, ct_candidate_sink offer, void *context) {
+    if (search->ranks > 1 && search->ranks <= search->plan->experts)
+        offer(context, CT_ARGS(ct_candidate, .splits = CT_SPLITS_SAMPLES));
+}
+
 static const char *const features[] = {CT_FEATURE_EXPERTS, NULL};
 
 static const ct_strategy_ops ops = {.size = sizeof ops,
@@ -116,7 +121,8 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .edit = edit,
                                     .reserve = reserve,
                                     .describe = describe,
-                                    .handles = features};
+                                    .handles = features,
+                                    .candidates = candidates};
 
 CT_PLUGIN(.kind = CT_KIND_STRATEGY, .name = "ep", .version = PACKAGE_VERSION,
           .summary = "Expert parallelism: each rank takes some of the samples and of the experts.",

@@ -251,6 +251,23 @@ static char *describe(void *self, const ct_plan *plan) {
     return pp_chart(&p->orders[plan->training], plan, plan->training ? p->name : "forward only");
 }
 
+static void candidates(const ct_search *search, ct_candidate_sink offer, void *context) {
+    static const struct {
+        const char *settings;
+        int32_t chunks;
+    } schedules[] = {{"schedule=1f1b", 1},
+                     {"schedule=zero-bubble", 1},
+                     {"schedule=interleaved chunks=2", 2},
+                     {"schedule=interleaved chunks=4", 4},
+                     {"schedule=interleaved chunks=8", 8}};
+    int64_t stages = search->ranks, units = search->plan->unit_count;
+    for (int i = 0; i < CT_COUNT(schedules) && stages > 1 && stages <= units - 2; i++)
+        if (stages * schedules[i].chunks <= units)
+            offer(context, CT_ARGS(ct_candidate, .settings = schedules[i].settings));
+}
+
+static const char *const layout_keys[] = {"chunks", "split", NULL};
+
 static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .distance = 40,
                                     .open = open_pp,
@@ -258,7 +275,9 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .edit = edit,
                                     .reserve = estimate_traffic,
                                     .start = start,
-                                    .describe = describe};
+                                    .describe = describe,
+                                    .candidates = candidates,
+                                    .layout_keys = layout_keys};
 
 CT_PLUGIN(.kind = CT_KIND_STRATEGY, .name = "pp", .version = PACKAGE_VERSION,
           .summary = "Pipeline parallelism: each rank holds some of the layers", .options = options,

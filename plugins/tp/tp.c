@@ -106,6 +106,12 @@ static char *describe(void *self, const ct_plan *plan) {
                      plan->kv_heads, tp->sequence_parallel ? "on" : "off");
 }
 
+/* Its traffic is too heavy to leave a host. */
+static void candidates(const ct_search *search, ct_candidate_sink offer, void *context) {
+    if (search->ranks > 1 && search->ranks <= search->host_ranks)
+        offer(context, CT_ARGS(ct_candidate, .splits = CT_SPLITS_MODEL));
+}
+
 static const ct_option options[] = {
     {"sequence_parallel", CT_OPTION_BOOL, "true",
      "Between projections, each rank keeps and normalises only its share of the tokens."},
@@ -122,7 +128,8 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .reserve = reserve,
                                     .start = start,
                                     .describe = describe,
-                                    .handles = features};
+                                    .handles = features,
+                                    .candidates = candidates};
 
 CT_PLUGIN(.kind = CT_KIND_STRATEGY, .name = "tp", .version = PACKAGE_VERSION,
           .summary = "Tensor parallelism: splits the heads, the MLP and the vocabulary.",

@@ -20,16 +20,17 @@ $(emulator_objects): %.emulated.o: % $(EMULATOR_INCLUDES) $(CUDA_KERNEL_INCLUDES
 		core/include/ctrain/kernels.h
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CC) -x c++ -std=c++17 -fPIC -fno-strict-aliasing \
 		$(EMULATOR_FLAGS) -Wp,-U_FORTIFY_SOURCE -fcf-protection=none \
-		-I$(top_srcdir)/tests/cuda_emulator -I$(top_srcdir)/core/include $(CUDA_CFLAGS) \
+		-I$(top_srcdir)/tests/cuda_emulator -I$(top_srcdir) -I$(top_srcdir)/core/include \
+		$(CUDA_CFLAGS) \
 		-c -o $@ $<
 
 tests/cuda_emulator/cudnn.cc.emulated.o: tests/cuda_emulator/cudnn_forms.h
 
 tests/cuda_emulator/cuda.so: $(emulator_objects) $(emulator_host) conformance/libkernels.la \
-		$(CORE_LIBS)
+		lib/experts/libexperts.la $(CORE_LIBS)
 	$(AM_V_GEN)$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-Bsymbolic -o $@ $(emulator_objects) \
 		$(subst /cuda_la-,/.libs/cuda_la-,$(emulator_host:.lo=.o)) conformance/.libs/libkernels.a \
-		lib/common/.libs/libcommon.a $(XXHASH_LIBS) -lstdc++ -ldl -lm
+		lib/experts/.libs/libexperts.a lib/common/.libs/libcommon.a $(XXHASH_LIBS) -lstdc++ -ldl -lm
 endif
 
 # The emulated nccl plugin is the plugin's own objects over a stand-in for NCCL. It links to the

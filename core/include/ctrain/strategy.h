@@ -18,6 +18,35 @@ typedef enum ct_phase {
     CT_PHASE_SCHEDULE = 6,  /* in what order */
 } ct_phase;
 
+/* ---- For `ctrain plan --search`, which asks the strategies in the order of their distances ----
+ */
+
+typedef struct ct_search {
+    size_t size;
+    const ct_plan *plan;           /* of one plain rank */
+    int32_t all_ranks, host_ranks; /* in the job, and on one host */
+    int32_t ranks;                 /* what the axis would have */
+    int32_t inner_ranks;           /* the nearer axes, together */
+    int32_t inner_token_parts;     /* likewise, those of them that split tokens */
+} ct_search;
+
+typedef enum ct_splits {
+    CT_SPLITS_MODEL = 0,
+    CT_SPLITS_POSITIONS = 1,
+    CT_SPLITS_SAMPLES = 2
+} ct_splits;
+
+typedef struct ct_candidate {
+    size_t size;
+    const char *settings; /* keys of its section, as in "zero=1 shard_size=4"; or NULL */
+    ct_splits splits;
+    /* It is the previous candidate with less memory and more traffic, so it is tried only where
+     * that one is short of memory or among the best. */
+    bool leaner;
+} ct_candidate;
+
+typedef void (*ct_candidate_sink)(void *context, const ct_candidate *candidate); /* copies it */
+
 /* One instance serves one plan. The core adds `size` and `plugin` to its options. */
 typedef struct ct_strategy_ops {
     size_t size;
@@ -43,6 +72,11 @@ typedef struct ct_strategy_ops {
 
     /* Optional. The features that it knows how to split, up to a NULL; see ct_plan_add_feature. */
     const char *const *handles;
+    /* Optional. Offers each way worth trying to use that many ranks; it may still be refused when
+     * it is planned. With one rank and no offer, the layout leaves the axis out. */
+    void (*candidates)(const ct_search *search, ct_candidate_sink offer, void *context);
+    /* Optional. Its keys that belong to one layout, up to a NULL, which a search resets. */
+    const char *const *layout_keys;
 } ct_strategy_ops;
 
 /* ---- The parameter store: where weights and gradients are when a unit needs them. ---- */

@@ -34,6 +34,11 @@ static const setting granite_settings[] = {
     {NULL},
 };
 
+static const setting qwen3_moe_settings[] = {
+    {"moe_intermediate_size", "expert_feed_forward_length", GGUF_U32},
+    {NULL},
+};
+
 /* What only some of llama.cpp's architectures can compute. */
 enum { BIASES = 1 << 0, ANY_HEAD_SIZE = 1 << 1, ROPE_FACTORS = 1 << 2 };
 enum { ALL_FEATURES = BIASES | ANY_HEAD_SIZE | ROPE_FACTORS };
@@ -56,6 +61,9 @@ static const family families[] = {
     {"qwen2", "qwen2", BIASES},
     {"qwen2", "llama", ALL_FEATURES, .interleaves = true}, /* Qwen2 is a Llama with biases */
     {"qwen3", "qwen3", ANY_HEAD_SIZE},
+    {"mixtral", "llama", ALL_FEATURES, .interleaves = true},
+    {"granitemoe", "granitemoe", ALL_FEATURES, .interleaves = true, .settings = granite_settings},
+    {"qwen3_moe", "qwen3moe", ANY_HEAD_SIZE, .settings = qwen3_moe_settings},
 };
 
 static double number_of(const json_t *object, const char *key) {
@@ -118,16 +126,41 @@ static bool has_sliding_layer(const json_t *config) {
     return !layers && !strcmp(text_of(config, "model_type", ""), "mistral");
 }
 
+/* Where experts have a window, every layer has it. */
+static bool has_window(const ct_plan *plan, const json_t *config) {
+    const char *type = text_of(config, "model_type", "");
+    if (!plan->experts)
+        return has_sliding_layer(config);
+    return !strcmp(type, "mixtral") ||
+           (!strcmp(type, "qwen3_moe") &&
+            json_is_true(json_object_get(config, "use_sliding_window")));
+}
+
 /* None of these architectures has a window, which is harmless only while it hides nothing. */
-static ct_status check_window(const json_t *config) {
+static ct_status check_window(const ct_plan *plan, const json_t *config) {
     double window = number_of(config, "sliding_window");
     double context = number_of(config, "max_position_embeddings");
-    if (window > 0 && window < context && has_sliding_layer(config))
+    if (window > 0 && window < context && has_window(plan, config))
         return ct_fail(CT_INVALID,
                        "llama.cpp would ignore sliding_window = %.0f, and be wrong from there up "
                        "to the model's %.0f positions (to serve no more than the window, set "
                        "max_position_embeddings = %.0f in [model])",
                        window, context, window);
+    return CT_OK;
+}
+
+static ct_status check_experts(const ct_plan *plan, const json_t *config) {
+    if (strcmp(text_of(config, "model_type", ""), "qwen3_moe") != 0)
+        return CT_OK;
+    if (!json_is_true(json_object_get(config, "norm_topk_prob")))
+        return ct_fail(CT_INVALID,
+                       "llama.cpp cannot run a qwen3_moe model with norm_topk_prob = false");
+    for (int32_t u = 1; u < plan->unit_count - 1; u++)
+        if (!plan->units[u]->routes)
+            return ct_fail(
+                CT_INVALID,
+                "llama.cpp cannot run a qwen3_moe model with a dense layer, as its %s is",
+                plan->units[u]->name);
     return CT_OK;
 }
 
@@ -177,6 +210,11 @@ static ct_status put_rope_scaling(gguf_export *export, const json_t *rope) {
 static ct_status put_shape(gguf_export *export, const json_t *config, const family *row) {
     CT_TRY(put_settings(&export->header, config, common_settings));
     CT_TRY(put_settings(&export->header, config, row->settings));
+    const ct_plan *plan = export->save->plan;
+    if (plan->experts) {
+        gguf_put_u32(&export->header, "expert_count", plan->experts);
+        gguf_put_u32(&export->header, "expert_used_count", plan->experts_per_token);
+    }
     return put_rope_scaling(export, rope_of(config));
 }
 
@@ -184,7 +222,8 @@ ct_status gguf_describe_model(gguf_export *export) {
     json_auto_t *config = json_loads(export->save->model_config, 0, NULL);
     const family *row;
     CT_TRY(choose_family(export->save->plan, config, &row));
-    CT_TRY(check_window(config));
+    CT_TRY(check_window(export->save->plan, config));
+    CT_TRY(check_experts(export->save->plan, config));
     export->interleaves = row->interleaves;
     gguf_put_string(&export->header, "general.architecture", row->architecture);
     gguf_put_string(&export->header, "general.type", "model");

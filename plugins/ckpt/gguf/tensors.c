@@ -1,5 +1,5 @@
 /* The tensors under llama.cpp's names, in its order of rows and its types. There is one piece for
- * each parameter, in the plan's order. */
+ * each parameter, in the plan's order. The experts' matrices of one kind make one tensor. */
 #include "plugins/ckpt/gguf/gguf.h"
 
 #include <math.h>
@@ -36,6 +36,16 @@ static const struct module {
     {"mlp.gate_proj", "ffn_gate"},
     {"mlp.up_proj", "ffn_up"},
     {"mlp.down_proj", "ffn_down"},
+    {"mlp.gate", "ffn_gate_inp"},
+    {"block_sparse_moe.gate", "ffn_gate_inp"},
+    {"block_sparse_moe.router.layer", "ffn_gate_inp"},
+    /* An expert's, after its number. */
+    {"gate_proj", "ffn_gate_exps"},
+    {"up_proj", "ffn_up_exps"},
+    {"down_proj", "ffn_down_exps"},
+    {"w1", "ffn_gate_exps"},
+    {"w3", "ffn_up_exps"},
+    {"w2", "ffn_down_exps"},
 };
 
 typedef struct tensor_name {
@@ -52,6 +62,9 @@ static ct_status parse_name(const char *name, tensor_name *parsed) {
         parsed->layer = strtol(name + strlen(LAYER_PREFIX), &end, 10);
         rest = end + (*end == '.');
     }
+    const char *experts = strstr(rest, ".experts.");
+    if (experts)
+        rest = experts + strlen(".experts.") + strspn(experts + strlen(".experts."), "0123456789.");
     for (parsed->module = modules; parsed->module < modules + CT_COUNT(modules); parsed->module++) {
         size_t length = strlen(parsed->module->from);
         if (strncmp(rest, parsed->module->from, length) != 0)
@@ -69,9 +82,9 @@ static const tensor_type *matrix_type(const ct_save *save) {
     return save->weight_dtype == CT_BF16 ? &bf16 : save->weight_dtype == CT_F16 ? &f16 : &f32;
 }
 
-/* llama.cpp needs its vectors in fp32, and a Q8_0 block never spans two rows. */
+/* llama.cpp needs its vectors and routers in fp32, and a Q8_0 block never spans two rows. */
 static const tensor_type *type_of(const ct_save *save, const ct_parameter *parameter) {
-    if (parameter->dimensions == 1)
+    if (parameter->dimensions == 1 || parameter->row_role == CT_ROLE_EXPERTS)
         return &f32;
     const tensor_type *type = matrix_type(save);
     return type == &q8_0 && parameter->columns % Q8_VALUES ? &f16 : type;
@@ -79,6 +92,13 @@ static const tensor_type *type_of(const ct_save *save, const ct_parameter *param
 
 static int64_t bytes_of(const tensor_type *type, int64_t elements) {
     return type == &q8_0 ? elements / Q8_VALUES * Q8_BYTES : elements * ct_dtype_size(type->dtype);
+}
+
+/* How many parameters make the tensor that starts with this one; 0 if it starts none. */
+static int32_t parameters_from(const ct_plan *plan, const ct_parameter *parameter) {
+    if (!parameter->expert)
+        return 1;
+    return parameter->expert == 1 ? plan->experts : 0;
 }
 
 ct_status gguf_assign(const ct_save *save, ct_piece_sink emit, void *context) {
@@ -102,10 +122,13 @@ static ct_status list_parameter(gguf_export *export, const ct_parameter *paramet
                                             : ct_format("blk.%ld.%s%s", parsed.layer,
                                                         parsed.module->to, parsed.ending);
     const tensor_type *type = type_of(export->save, parameter);
-    int64_t extents[] = {parameter->columns, parameter->rows};
-    gguf_list_tensor(&export->header, name, parameter->dimensions == 1 ? &parameter->rows : extents,
-                     parameter->dimensions, type->number,
-                     bytes_of(type, parameter->rows * parameter->columns));
+    int32_t count = parameters_from(export->save->plan, parameter);
+    int64_t extents[] = {parameter->columns, parameter->rows, count};
+    if (count)
+        gguf_list_tensor(&export->header, name,
+                         parameter->dimensions == 1 ? &parameter->rows : extents,
+                         parameter->expert ? 3 : parameter->dimensions, type->number,
+                         bytes_of(type, count * parameter->rows * parameter->columns));
     return CT_OK;
 }
 
@@ -195,7 +218,18 @@ static ct_status write_parameter(const gguf_export *export, int32_t index, ct_wr
         CT_TRY(type == &q8_0 ? append_quantized(parameter->name, data, rows * columns, writer)
                              : ct_writer_append(writer, data, rows * row_bytes));
     }
-    return pad(bytes_of(type, parameter->rows * columns), writer);
+    return CT_OK;
+}
+
+static ct_status write_tensor(const gguf_export *export, int32_t first, ct_writer *writer) {
+    const ct_parameter *parameter = export->save->plan->parameters[first];
+    int32_t count = parameters_from(export->save->plan, parameter);
+    /* An expert's other matrices in the stack lie between. */
+    int32_t step = parameter->expert ? (int32_t)(parameter->stack->rows / parameter->rows) : 0;
+    for (int32_t i = 0; i < count; i++)
+        CT_TRY(write_parameter(export, first + i * step, writer));
+    int64_t elements = count * parameter->rows * parameter->columns;
+    return pad(bytes_of(type_of(export->save, parameter), elements), writer);
 }
 
 ct_status gguf_write_tensors(const gguf_export *export, int64_t written, ct_writer *writer) {
@@ -206,6 +240,6 @@ ct_status gguf_write_tensors(const gguf_export *export, int64_t written, ct_writ
         CT_TRY(pad(bytes, writer));
     }
     for (int32_t i = 0; i < export->save->plan->parameter_count; i++)
-        CT_TRY(write_parameter(export, i, writer));
+        CT_TRY(write_tensor(export, i, writer));
     return CT_OK;
 }

@@ -37,7 +37,7 @@ static const ct_device_ops ops;
 static int64_t workspace_bytes(const ct_workload *workload) {
     int64_t for_rows =
         ct_max(attention_scratch_bytes(workload), row_loss_scratch_bytes(workload->rows));
-    return ct_max(GEMM_SCRATCH_BYTES, for_rows);
+    return ct_max(ct_max(GEMM_SCRATCH_BYTES, for_rows), mixture_scratch_bytes(workload));
 }
 
 static ct_status prepare(void *self, const ct_workload *workload) {
@@ -162,6 +162,10 @@ static const ct_device_ops ops = {
     .row_loss = gpu_row_loss,
     .blend = gpu_blend,
     .fused_gemm = gpu_fused_gemm,
+    .route = gpu_route,
+    .route_backward = gpu_route_backward,
+    .experts = gpu_experts,
+    .experts_backward = gpu_experts_backward,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,

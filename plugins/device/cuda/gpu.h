@@ -25,6 +25,7 @@ typedef struct gpu {
     double peak_flops;
     bool deterministic, fast_fp8, warned_of_gemm;
     fusion fusion;
+    bool untuned;     /* for now, a GEMM takes the library's first choice */
     int64_t sequence; /* the longest segment, from `prepare`; or 0 */
 
     cudaStream_t compute;
@@ -122,6 +123,14 @@ void fusion_open(gpu *device, const ct_options *options);
 ct_status gpu_fused_gemm(void *self, void *stream, const ct_gemm_args *gemm,
                          const ct_epilogue *then, bool *done);
 
+/* ---- experts.c ---- */
+
+int64_t mixture_scratch_bytes(const ct_workload *workload);
+ct_status gpu_route(void *self, void *stream, const ct_route_args *args);
+ct_status gpu_route_backward(void *self, void *stream, const ct_route_args *args);
+ct_status gpu_experts(void *self, void *stream, const ct_experts_args *args);
+ct_status gpu_experts_backward(void *self, void *stream, const ct_experts_args *args);
+
 /* ---- attention.c ---- */
 
 int64_t attention_scratch_bytes(const ct_workload *workload);
@@ -144,6 +153,18 @@ void profile_end(profiler *profile, cudaStream_t stream, work done);
 void profile_saw_update(profiler *profile);
 /* Reports, and frees the profiler. */
 void profile_close(profiler *profile, double peak_flops);
+
+static inline ct_status end_profiled(gpu *device, cudaStream_t stream, cudaError_t error,
+                                     work done) {
+    profile_end(device->profile, stream, done);
+    return gpu_check(device, error, done.name);
+}
+
+/* Launches between the profile's events, and yields a status. The rest are the fields of a `work`.
+ */
+#define PROFILED(device, stream, launched, ...) \
+    (profile_begin((device)->profile, stream),  \
+     end_profiled(device, stream, launched, (work){__VA_ARGS__}))
 
 static inline double bytes_of(ct_matrix matrix) {
     return matrix.data ? (double)(matrix.rows * matrix.columns * ct_dtype_size(matrix.dtype)) : 0;

@@ -18,7 +18,7 @@ typedef struct gemm_shape {
         int32_t dtype;
         uint32_t alignment;
     } operands[OPERANDS];
-    int32_t transpose_a, transpose_b, has_bias, has_addend, fast_sums, scaled;
+    int32_t transpose_a, transpose_b, has_bias, has_addend, fast_sums, scaled, untuned, unused;
 } gemm_shape;
 
 typedef struct gemm_plan {
@@ -176,7 +176,7 @@ static gemm_plan *make_plan(gemm_planner *planner, const gemm_shape *shape,
                             const ct_gemm_args *args) {
     gemm_plan *plan = ct_allocate(1, sizeof *plan);
     plan->shape = *shape;
-    bool tuned = planner->winners && flops_of(args) >= FLOPS_WORTH_TUNING;
+    bool tuned = planner->winners && !shape->untuned && flops_of(args) >= FLOPS_WORTH_TUNING;
     if (describe(plan) && describe_pointers(plan, args))
         plan->candidate_count = find_candidates(planner, plan, tuned ? MOST_CANDIDATES : 1);
     CT_SCOPED char *key = key_of(shape);
@@ -184,8 +184,10 @@ static gemm_plan *make_plan(gemm_planner *planner, const gemm_shape *shape,
     return plan;
 }
 
-static gemm_plan *find_plan(gemm_planner *planner, const ct_gemm_args *args, bool fast_sums) {
+static gemm_plan *find_plan(const gpu *device, const ct_gemm_args *args, bool fast_sums) {
+    gemm_planner *planner = device->gemms;
     gemm_shape shape = shape_of(args, fast_sums);
+    shape.untuned = device->untuned;
     int i = 0;
     while (i < planner->plan_count && memcmp(&planner->plans[i]->shape, &shape, sizeof shape) != 0)
         i++;
@@ -285,7 +287,7 @@ static cublasStatus_t run_plan(const gpu *device, cudaStream_t stream, gemm_plan
 
 static ct_status try_form(gpu *device, cudaStream_t stream, const ct_gemm_args *args,
                           bool fast_sums, lt_outcome *outcome) {
-    gemm_plan *plan = find_plan(device->gemms, args, fast_sums);
+    gemm_plan *plan = find_plan(device, args, fast_sums);
     *outcome = LT_REFUSED;
     if (!plan->candidate_count)
         return CT_OK;

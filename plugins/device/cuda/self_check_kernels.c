@@ -1,12 +1,18 @@
 /* Which of our own kernels a run needs, and the check of each. A new kernel gets a row here. */
 #include "self_check.h"
 
-typedef enum use { ALWAYS, IN_TRAINING, ON_STATE, IN_FP8 } use;
+typedef enum use { ALWAYS, IN_TRAINING, ON_STATE, IN_FP8, WITH_EXPERTS } use;
 
 static void check_builtin_attention(rig *r) {
     self_check_twin()->fused = NULL;
     check_attention(r);
     check_attention_in_parts(r);
+}
+
+/* The router's GEMMs have checks of their own. */
+static void check_router(rig *r) {
+    self_check_twin()->gemms = NULL;
+    check_route(r);
 }
 
 /* What stands in for cuBLASLt. */
@@ -44,11 +50,15 @@ static const struct kernel {
     {"adamw_many", ON_STATE, check_adamw_many},
     {"quantize", IN_FP8, check_quantize},
     {"raise_largest", IN_FP8, check_largest},
+    {"route", WITH_EXPERTS, check_router},
+    {"experts", WITH_EXPERTS, check_experts},
 };
 
 static bool is_needed(use when, const ct_workload *workload) {
     if (when == IN_FP8)
         return CT_HAS(workload, fp8) && workload->fp8;
+    if (when == WITH_EXPERTS)
+        return CT_HAS(workload, experts) && workload->experts;
     return when == ALWAYS || may_train(workload);
 }
 

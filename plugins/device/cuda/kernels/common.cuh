@@ -152,6 +152,14 @@ template <int N, class Visit> DEVICE void for_packs(int64_t rows, int64_t column
     }
 }
 
+/* Shares visit(row, lane) among the warps along the grid's x. */
+template <class Visit> DEVICE void for_warp_rows(int64_t rows, Visit visit) {
+    int64_t warps = blockDim.x / WARP;
+    for (int64_t row = blockIdx.x * warps + threadIdx.x / WARP; row < rows;
+         row += gridDim.x * warps)
+        visit(row, (int)threadIdx.x % WARP);
+}
+
 struct Sum {
     template <class V> DEVICE V operator()(V a, V b) const { return a + b; }
 };

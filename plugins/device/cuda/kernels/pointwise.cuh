@@ -39,15 +39,16 @@ template <class T, int N> DEVICE Pack<T, N> activate(const Pack<T, N> &gate, con
     return pack<T>(out);
 }
 
-/* Replaces `gate` and `up` with their gradients. */
+/* Replaces `gate` and `up` with their gradients, given the output's as weight * d_out. */
 template <class T, int N>
-DEVICE void activate_backward(Pack<T, N> &gate, Pack<T, N> &up, const Pack<T, N> &d_out) {
+DEVICE void activate_backward(Pack<T, N> &gate, Pack<T, N> &up, const Pack<T, N> &d_out,
+                              float weight = 1) {
     float d_gate[N], d_up[N];
 #pragma unroll
     for (int i = 0; i < N; i++) {
         float open = sigmoid<T>(gate[i]);
-        d_gate[i] = d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
-        d_up[i] = d_out[i] * gate[i] * open;
+        d_gate[i] = weight * d_out[i] * up[i] * open * (1 + gate[i] * (1 - open));
+        d_up[i] = weight * d_out[i] * gate[i] * open;
     }
     gate = pack<T>(d_gate);
     up = pack<T>(d_up);
