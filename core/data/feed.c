@@ -89,7 +89,6 @@ static void allocate_micro_batches(const ct_plan *plan, const selection *chosen,
     for (int64_t m = 0; m < data->micro_batch_count; m++) {
         int64_t fullest = bin_tokens[m * parts], mine = bin_tokens[m * parts + plan->sample_part];
         data->rows += parts * ct_round_up(ct_max(1, fullest), plan->row_multiple);
-        data->micro_batches[m].most_positions = fullest;
         data->micro_batches[m].inputs = ct_allocate(mine, sizeof(int32_t));
         data->micro_batches[m].targets = ct_allocate(mine, sizeof(int32_t));
     }

@@ -12,7 +12,6 @@ typedef struct ct_packed {
     int32_t document_count;
     int32_t *inputs, *targets;
     int32_t *judged; /* for each document, its place in the step's `judged`, if that has any */
-    int64_t most_positions; /* in this micro-batch, on any rank */
 } ct_packed;
 
 /* What an objective sees as one document. */

@@ -76,9 +76,8 @@ void ct_batches_close(ct_batches *batches) {
 /* Lets the wrappers choose this rank's spans, and keeps those that are not empty. */
 static ct_status map(ct_batches *all, const ct_packed *packed, ct_batch *batch) {
     const ct_plan *plan = &all->layout->plan;
-    ct_batch mapped = {sizeof mapped,          packed->documents,
-                       packed->document_count, all->spans,
-                       packed->document_count, .most_positions = packed->most_positions};
+    ct_batch mapped = {sizeof mapped, packed->documents, packed->document_count, all->spans,
+                       packed->document_count};
     for (int32_t d = 0; d < packed->document_count; d++)
         mapped.spans[d] = (ct_span){d, 0, packed->documents[d]};
     CT_TRY(ct_chain_map_tokens(&all->layout->chain, &mapped));
@@ -104,8 +103,7 @@ static ct_status map(ct_batches *all, const ct_packed *packed, ct_batch *batch) 
                         .token_rows = rows,
                         .residual_rows = rows / plan->residual_parts,
                         .segments = segments,
-                        .segment_count = count,
-                        .most_positions = packed->most_positions};
+                        .segment_count = count};
     all->count++;
     if (rows > plan->token_rows)
         return ct_fail(CT_FAILED, "a strategy gave this rank %lld rows, and planned for %lld",

@@ -1,17 +1,9 @@
 #include "lib/routed/routed.h"
 
-static int64_t matrix_bytes(const ct_plan *plan, int64_t rows) {
-    return rows * plan->hidden * ct_dtype_size(plan->dtype);
-}
-
-static int64_t list_bytes(const ct_plan *plan, int64_t rows) {
-    return rows * plan->experts_per_token * (int64_t)sizeof(float);
-}
-
 void routed_reserve(routed_exchange *exchange, ct_plan *plan, ct_group *group, bool gathers,
                     int64_t rows) {
     *exchange = (routed_exchange){plan, group, gathers};
-    int64_t matrix = matrix_bytes(plan, rows), list = list_bytes(plan, rows);
+    int64_t matrix = routed_matrix_bytes(plan, rows), list = routed_list_bytes(plan, rows);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, matrix, &exchange->term);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, list, &exchange->d_shares);
     if (!gathers)
@@ -75,7 +67,8 @@ ct_status routed_backward(const routed_exchange *exchange, const ct_seam *inner,
 
 void routed_estimate_traffic(const routed_exchange *exchange, int64_t rows, ct_axis *axis) {
     const ct_plan *plan = exchange->plan;
-    double matrix = (double)matrix_bytes(plan, rows), list = (double)list_bytes(plan, rows);
+    double matrix = (double)routed_matrix_bytes(plan, rows),
+           list = (double)routed_list_bytes(plan, rows);
     double bytes = 0, transfers = 0;
     /* An all-reduce sends as much as an all-gather and a reduce-scatter. */
     int per_gather = exchange->gathers, per_sum = 2 - per_gather;

@@ -13,6 +13,15 @@ typedef struct routed_exchange {
     void *term, *d_shares;            /* this rank's terms of y or d_x, and of d_shares */
 } routed_exchange;
 
+static inline int64_t routed_matrix_bytes(const ct_plan *plan, int64_t rows) {
+    return rows * plan->hidden * ct_dtype_size(plan->dtype);
+}
+
+/* Of their choices, or their shares. */
+static inline int64_t routed_list_bytes(const ct_plan *plan, int64_t rows) {
+    return rows * plan->experts_per_token * (int64_t)sizeof(float);
+}
+
 /* `rows` counts the gathered ones. */
 void routed_reserve(routed_exchange *exchange, ct_plan *plan, ct_group *group, bool gathers,
                     int64_t rows);

@@ -1,19 +1,7 @@
-/* Expert parallelism: ranks take different samples, and hold different experts.
- *
- * Every rank's rows go to all the others. Each runs its own experts on the rows that chose them,
- * and the results are summed back to where the rows came from. So the transfers have the same size
- * whatever the routers choose, and the host never waits to learn it. */
-#include "lib/routed/routed.h"
+/* The ep strategy: its vtable, and what it does to a plan. */
+#include "plugins/ep/ep.h"
 
-#include <ctrain/strategy.h>
 #include <stdlib.h>
-
-typedef struct expert_parallel {
-    const ct_options *options;
-    ct_axis *axis;
-    const ct_plan *plan;
-    routed_exchange exchange;
-} expert_parallel;
 
 static ct_status open_strategy(const ct_options *options, ct_axis *axis, void **self) {
     expert_parallel *ep = *self = ct_allocate(1, sizeof *ep);
@@ -50,22 +38,6 @@ static ct_status place_experts(const expert_parallel *ep, ct_plan *plan) {
     return CT_OK;
 }
 
-/* All ranks must gather the same number of rows. */
-static ct_status map_tokens(void *self, ct_batch *batch) {
-    const expert_parallel *ep = self;
-    batch->token_rows =
-        ct_max(batch->token_rows, ct_divide_up(batch->most_positions, ep->plan->position_parts));
-    return CT_OK;
-}
-
-static ct_status experts(void *self, const ct_seam *inner, const ct_experts_args *args) {
-    return routed_forward(&((expert_parallel *)self)->exchange, inner, args);
-}
-
-static ct_status experts_backward(void *self, const ct_seam *inner, const ct_experts_args *args) {
-    return routed_backward(&((expert_parallel *)self)->exchange, inner, args);
-}
-
 /* An expert sees all of the axis's tokens, so its gradient needs no sum along it. */
 static void split_samples(expert_parallel *ep, ct_plan *plan) {
     ct_axis *axis = ep->axis;
@@ -79,10 +51,7 @@ static void split_samples(expert_parallel *ep, ct_plan *plan) {
         if (p->expert)
             p->partial.axes[axis->index] = p->duplicated.axes[axis->index] = ct_axis_self(axis);
     }
-    ct_plan_wrap(plan,
-                 CT_ARGS(ct_seam_ops, .map_tokens = map_tokens, .experts = experts,
-                         .experts_backward = experts_backward),
-                 ep);
+    ct_plan_wrap(plan, &ep_seams, ep);
 }
 
 static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
@@ -95,6 +64,7 @@ static ct_status reserve(void *self, ct_plan *plan) {
     expert_parallel *ep = self;
     int64_t rows = plan->token_rows * ep->axis->ranks;
     routed_reserve(&ep->exchange, plan, ct_plan_axis_group(plan, ep->axis), true, rows);
+    ep_reserve_padding(ep, plan);
     routed_estimate_traffic(&ep->exchange, rows, ep->axis);
     return CT_OK;
 }
@@ -120,6 +90,7 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .close = free,
                                     .edit = edit,
                                     .reserve = reserve,
+                                    .start = ep_start,
                                     .describe = describe,
                                     .handles = features,
                                     .candidates = candidates};

@@ -46,7 +46,7 @@ list_device() {
 
 list_reference() {
     local name time=60
-    for name in llama llama3-tied qwen2 qwen3 mistral granite packed lora qlora frozen muon dpo; do
+    for name in llama llama3-tied qwen2 qwen3 mistral granite packed lora qlora frozen muon dpo qwen3-moe granite-moe; do
         quick "$name fp32" agrees $name fp32 train.micro_batch=3
         quick "$name bf16" agrees $name bf16 train.micro_batch=3
         [ "$device" = cpu ] || full "$name bf16, cuDNN" agrees $name bf16 device.attention=cudnn
@@ -56,6 +56,7 @@ list_reference() {
 list_resume() {
     quick "bf16, and its export" resumes llama
     full "fp8" needs_fp8 resumes llama run.precision=fp8
+    full "experts" resumes mixtral model.intermediate_size=256
     full "bf16 state" resumes llama optimizer.state=bf16
     full "packed samples" resumes packed
     width=4 full "dp 2, ZeRO 3" resumes llama parallel.dp.size=2 parallel.dp.zero=3
@@ -81,6 +82,7 @@ list_shapes() {
     full "fp8, bias, odd vocabulary" needs_fp8 like_cpu qwen2 run.precision=fp8 model.vocab_size=1027
     quick "LoRA, packed" like_cpu packed adapter.rank=16
     full "LoRA over NF4, an odd rank" like_cpu llama adapter.rank=5 adapter.base=nf4
+    quick "experts" like_cpu mixtral model.intermediate_size=256
     quick "Muon, z-loss" like_cpu llama optimizer.plugin=muon objective.z_loss=1e-4
     full "recomputation" like_cpu llama train.recompute=full
     width=4 full "packed, cp 2" through_cudnn like_cpu packed parallel.cp.size=2
@@ -93,6 +95,7 @@ list_layouts() {
     local tp=(parallel.tp.size=2 parallel.tp.sequence_parallel=true) zero3=(parallel.dp.size=2 parallel.dp.zero=3)
     quick "dp 2, ZeRO 3, fp32" agrees granite fp32 "${zero3[@]}"
     quick "pp 2, bf16" agrees llama3-tied bf16 parallel.pp.size=2
+    full "ep 2, fp32" agrees qwen3-moe fp32 parallel.ep.size=2
     full "Muon, dp 2, ZeRO 3, fp32" agrees muon fp32 "${zero3[@]}"
     full "DPO, tp 2, fp32" agrees dpo fp32 "${tp[@]}"
     full "NF4, tp 2, bf16" agrees qlora bf16 "${tp[@]}"

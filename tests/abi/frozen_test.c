@@ -211,6 +211,28 @@ START_TEST(the_others_serve_muon_and_dpo) {
 }
 END_TEST
 
+static const struct {
+    const char *frozen, *settings, *refusal;
+} with_experts[] = {
+    {"llama", "", "model_type = \"mixtral\" is not implemented"},
+    {"cpu", "", "lacks the slot \"route\""},
+    {"tp", TP, "[parallel.tp] splits weights, and its plugin does not handle \"experts\""},
+    {"dp", DP " parallel.ep.size=2", "its plugin does not handle \"experts\""},
+    {"replicas ulysses npy",
+     "parallel.replicas.size=2 parallel.ulysses.size=2 parallel.ep.size=2 checkpoint.format=npy",
+     NULL},
+};
+
+START_TEST(experts_run_or_are_refused) {
+    use_frozen(with_experts[_i].frozen);
+    if (with_experts[_i].refusal)
+        assert_says(test_ctrain("train", "mixtral", with_experts[_i].settings), 2,
+                    with_experts[_i].refusal);
+    else
+        test_reference("mixtral", with_experts[_i].settings);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("frozen");
     TCase *sources = test_case(suite, "sources");
@@ -222,6 +244,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(training, fp8_follows_todays_bf16, 0, CT_COUNT(in_fp8));
     tcase_add_loop_test(training, a_run_resumes, 0, CT_COUNT(resumes));
     tcase_add_loop_test(training, an_adapter_runs_or_is_refused, 0, CT_COUNT(with_lora));
+    tcase_add_loop_test(training, experts_run_or_are_refused, 0, CT_COUNT(with_experts));
     tcase_add_loop_test(training, the_device_is_refused_for_newer_maths, 0, CT_COUNT(newer_maths));
     tcase_add_loop_test(training, the_others_serve_muon_and_dpo, 0, 2);
     return suite;

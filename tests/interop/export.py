@@ -43,6 +43,9 @@ MODELS = [
     ("mistral", {"sliding_window": 8}),
     ("qwen2", {}),
     ("granite", {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2.0}),
+    ("mixtral", {"num_local_experts": 4, "sliding_window": 8, "router_aux_loss_coef": 0.0}),
+    ("qwen3_moe", {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 8, "mlp_only_layers": [0], "router_aux_loss_coef": 0.0}),
+    ("granitemoe", {"num_local_experts": 4, "residual_multiplier": 0.5, "attention_multiplier": 0.2, "router_aux_loss_coef": 0.0}),
 ]
 
 INI = f"""
@@ -71,11 +74,11 @@ size = 2
 """
 
 
-def prepare(folder, family, changes):
+def prepare(folder, family, changes, original_names=True):
     """Writes a model, data and run.ini. Returns the model and the samples."""
     config = AutoConfig.for_model(family, **json.loads(json.dumps(SHAPE | changes)))
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    model.save_pretrained(folder / "model")
+    model.save_pretrained(folder / "model", save_original_format=original_names)
     tokens = torch.randint(VOCABULARY, (STEPS * BATCH * LENGTH + 1,))
     header = numpy.zeros(256, "<i4")
     header[:3] = 20240520, 1, len(tokens)
@@ -118,8 +121,9 @@ def load(folder, without=()):
     return model
 
 
-def check_export(folder, family, changes):
-    model, samples = prepare(folder, family, changes)
+def check_export(folder, family, changes, original_names=True):
+    """Without `original_names`, the experts are stacked as they are in transformers' memory."""
+    model, samples = prepare(folder, family, changes, original_names)
     ctrain(folder, "train", "checkpoint.export=hf", "checkpoint.shard_size=30KB")
     ctrain(folder, "eval")
     export = folder / "out/export"
@@ -185,6 +189,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for family, changes in MODELS:
             check_export(Path(tempfile.mkdtemp(dir=scratch)), family, changes)
+            if "router_aux_loss_coef" in changes:
+                check_export(Path(tempfile.mkdtemp(dir=scratch)), family, changes, original_names=False)
         check_formats(Path(tempfile.mkdtemp(dir=scratch)))
 
 

@@ -67,6 +67,9 @@ MODELS = [
     ("qwen", "chatml", "fp16", "model_type=qwen2 rope_type=linear factor=2"),
     ("gpt2", None, "fp32", f"model_type=qwen2 {LLAMA3_ROPE}"),
     ("smollm", "chatml", "bf16", "model_type=qwen3 head_dim=32 tie_word_embeddings=true"),
+    ("mistral", "mistral", "fp32", "model_type=mixtral num_local_experts=4"),
+    ("granite", "granite", "fp32", f"model_type=granitemoe num_local_experts=5 {GRANITE}"),
+    ("qwen", "chatml", "fp32", "model_type=qwen3_moe num_experts=6 num_experts_per_tok=3 moe_intermediate_size=32 norm_topk_prob=true"),
 ]
 
 

@@ -10,6 +10,9 @@ tests_tp_test_SOURCES = tests/strategy/tp_test.c
 check_PROGRAMS += tests/dp_test
 tests_dp_test_SOURCES = tests/strategy/dp_test.c
 
+check_PROGRAMS += tests/ep_test
+tests_ep_test_SOURCES = tests/strategy/ep_test.c
+
 check_PROGRAMS += tests/pp_test
 tests_pp_test_SOURCES = tests/strategy/pp_test.c
 

@@ -182,17 +182,17 @@ static int32_t draw(int32_t low, int32_t high) { return trial_draw(&state, low, 
 #define PICK(array) (array)[draw(0, CT_COUNT(array) - 1)]
 
 typedef struct mesh {
-    int32_t tp, positions, dp, pp, chunks;
-    bool ulysses;
+    int32_t tp, positions, ep, dp, pp, chunks;
+    bool ulysses, has_experts;
 } mesh;
 
 static int32_t draw_size(void) { return draw(0, 1) ? 1 : draw(2, draw(2, 4)); }
 
 static mesh draw_mesh(void) {
     for (;;) {
-        mesh m = {0};
-        int32_t *sizes[] = {&m.tp, &m.positions, &m.dp, &m.pp}, ranks = 1;
-        for (int i = 0; i < CT_COUNT(sizes); i++)
+        mesh m = {.ep = 1, .has_experts = draw(0, 1)};
+        int32_t *sizes[] = {&m.tp, &m.positions, &m.dp, &m.pp, &m.ep}, ranks = 1;
+        for (int i = 0; i < CT_COUNT(sizes) - !m.has_experts; i++)
             ranks *= *sizes[i] = draw_size();
         m.ulysses = draw(0, 3) == 0;
         if (ranks > 1 && ranks <= MOST_RANKS)
@@ -201,11 +201,12 @@ static mesh draw_mesh(void) {
 }
 
 static void draw_layout(trial *run, mesh *m) {
-    static const char *const axes[] = {"tp", "seq", "dp", "pp"};
+    static const char *const axes[] = {"tp", "seq", "ep", "dp", "pp"};
     trial_set(run, "parallel.tp.size=%d", m->tp);
     trial_set(run, "parallel.tp.sequence_parallel=%d", draw(0, 2) > 0);
     trial_set(run, "parallel.seq.plugin=%s", m->ulysses ? ulysses_plugin() : "cp");
     trial_set(run, "parallel.seq.size=%d", m->positions);
+    trial_set(run, "parallel.ep.size=%d", m->ep);
     trial_set(run, "parallel.dp.size=%d", m->dp);
     trial_set(run, "parallel.dp.zero=%d", draw(0, 3));
     trial_set(run, "parallel.dp.bucket_mb=%s", draw(0, 1) ? "0.002" : "25");
@@ -240,6 +241,22 @@ static void draw_family(trial *run) {
         trial_set(run, "model.pad_token_id=%d", draw(0, run->vocabulary - 1));
 }
 
+static void draw_experts(trial *run, mesh m) {
+    static const char *const families[] = {"mixtral", "granitemoe model.residual_multiplier=0.4",
+                                           "qwen3_moe model.norm_topk_prob=true", "qwen3_moe"};
+    const char *family = PICK(families);
+    int32_t experts = m.ep + draw(0, 7);
+    trial_set_all(run, test_format("model.model_type=%s", family));
+    trial_set(run, "model.num_local_experts=%d", experts);
+    trial_set(run, "model.num_experts_per_tok=%d", draw(1, (int32_t)ct_min(experts, 4)));
+    trial_set(run, "model.router_aux_loss_coef=%g", 0.3 * draw(0, 1));
+    trial_set(run, "model.tie_word_embeddings=%d", draw(0, 1));
+    if (strstr(family, "qwen3"))
+        trial_set(run, "model.moe_intermediate_size=%d", draw(m.tp, 20));
+    if (strstr(family, "qwen3") && draw(0, 1))
+        trial_set(run, "model.mlp_only_layers=1");
+}
+
 static bool either_divides(int32_t a, int32_t b) { return a % b == 0 || b % a == 0; }
 
 /* Any shape that the mesh can split. */
@@ -259,7 +276,7 @@ static void draw_shape(trial *run, mesh m) {
 }
 
 /* Two runs in three train only part of the model. */
-static void draw_what_trains(trial *run) {
+static void draw_what_trains(trial *run, mesh m) {
     static const char *const frozen[] = {
         "model.embed_tokens.*", "*.layers.0.self_attn.*", "*.k_proj.*",         "*.q_proj.weight",
         "*.gate_proj.*",        "*.down_proj.*",          "*.post_attention_*", "model.norm.*"};
@@ -267,12 +284,16 @@ static void draw_what_trains(trial *run) {
                                           "up_proj", "*.layers.0.*.o_proj"};
     static const char *const whole[] = {"", "", "lm_head", "embed_tokens", "norm,input_layernorm"};
     int kind = draw(0, 2);
-    if (kind == 1) {
+    if (kind == 1 && m.has_experts) {
+        trial_set(run, "train.freeze=%s,%s",
+                  draw(0, 1) ? "*.layers.0.*.experts.*" : "*.experts.*.[dw][o2]*",
+                  frozen[draw(0, 3)]);
+    } else if (kind == 1) {
         const char *first = PICK(frozen), *second = PICK(frozen), *third = PICK(frozen);
         trial_set(run, "train.freeze=%s,%s,%s", first, second, third);
     } else if (kind == 2) {
         trial_set(run, "adapter.rank=%d", draw(1, 9));
-        trial_set(run, "adapter.targets=%s", PICK(targets));
+        trial_set(run, "adapter.targets=%s", m.has_experts ? targets[draw(0, 1)] : PICK(targets));
         trial_set(run, "adapter.train=%s", PICK(whole));
         trial_set(run, "adapter.rslora=%d", draw(0, 1));
         trial_set(run, "adapter.base=%s", draw(0, 1) ? "nf4" : "auto");
@@ -307,9 +328,12 @@ START_TEST(random_runs_agree_with_one_rank) {
     trial_set(&run, "train.recompute=%s", PICK(recomputations));
     mesh m = draw_mesh();
     draw_layout(&run, &m);
-    draw_family(&run);
+    if (m.has_experts)
+        draw_experts(&run, m);
+    else
+        draw_family(&run);
     draw_shape(&run, m);
-    draw_what_trains(&run);
+    draw_what_trains(&run, m);
     draw_method(&run);
     const char *settings = "";
     for (int i = 0; i < run.setting_count; i++)

@@ -16,6 +16,7 @@ static const struct strategy {
     {"cp", NULL, {"beside cp", NEEDING_SFT}},
     {"dp", NULL, {"beside dp", "sharded weights, beside dp", NEEDING_SFT}},
     {"pp", NULL, {"beside pp", "backward in two parts, beside pp", NEEDING_SFT}},
+    {"ep", NULL, {"beside ep", "biases", "q and k norms", "sliding window", NEEDING_SFT}},
     {"examples/plugins/.libs/ulysses.so", NULL, {"beside cp", NEEDING_SFT}},
     {"examples/plugins/.libs/replicas.so", NULL, {NEEDING_SFT}},
 };

@@ -38,10 +38,6 @@ typedef struct ct_batch {
     const ct_segment *segments; /* host: each span with itself */
     int32_t segment_count;
     const int32_t *tokens, *targets, *positions; /* device, [token_rows] */
-
-    /* Since release 2, for `map_tokens`: the most positions that this micro-batch has in any of the
-     * plan's sample_parts. */
-    int64_t most_positions;
 } ct_batch;
 
 /* ---- The arguments of the other seams. They are frozen, so a wrapper may pass a changed copy

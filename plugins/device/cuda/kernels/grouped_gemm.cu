@@ -41,6 +41,7 @@ static DEVICE bool find_part(const experts_wave &wave, const grouped_gemm &gemm,
         return pairs > 0;
     }
     int tile = blockIdx.y, depth = gemm.a.columns;
+#pragma unroll 1
     for (int expert = 0, first = 0; expert < held; expert++) {
         int end = first_row(wave, expert + 1), top = first + tile * TILE;
         if (top < end) {
@@ -146,7 +147,7 @@ static DEVICE void multiply_slices(const bf16 *a, const bf16 *b, int top, int le
     fragment<matrix_b, FRAGMENT, FRAGMENT, FRAGMENT, __nv_bfloat16,
              std::conditional_t<B_BY_TERM, row_major, col_major>>
         from_b[WARP_COLUMNS];
-#pragma unroll
+#pragma unroll 1
     for (int term = 0; term < DEPTH; term += FRAGMENT) {
 #pragma unroll
         for (int j = 0; j < WARP_COLUMNS; j++)
