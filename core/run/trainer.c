@@ -78,7 +78,7 @@ static ct_status update(ct_trainer *t, ct_step_report *step, bool scored) {
     if (!finite)
         ct_warn("step %lld is not finite, and is skipped", number);
     else
-        ct_balance_advance(&rank->balance);
+        ct_balance_advance(&rank->balance, t->steps);
     if (!finite || !scored)
         return CT_OK;
     t->position.updates++;

@@ -3,9 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A router has collapsed if a few experts get this share of its choices, for so many steps. */
+/* A router has collapsed if a few experts get this share of its choices for half of the run, within
+ * these bounds. Fresh routers do so for a while, as all tokens still look alike to them. */
 static const double COLLAPSED_SHARE = 0.9;
-enum { COLLAPSED_STEPS = 5 };
+enum { LEAST_COLLAPSED_STEPS = 5, MOST_COLLAPSED_STEPS = 200 };
 
 static int64_t load_count(const ct_balance *balance) {
     return (int64_t)balance->routers * balance->plan->experts;
@@ -144,25 +145,28 @@ double ct_balance_largest_load(const ct_balance *balance) {
     return busiest_share(balance, 1) * balance->plan->experts;
 }
 
-static void watch_for_collapse(ct_balance *balance) {
+static void watch_for_collapse(ct_balance *balance, int64_t run_steps) {
     const ct_plan *plan = balance->plan;
     int32_t few = (int32_t)ct_max(plan->experts_per_token, plan->experts / 4);
     bool can_tell = 2 * few <= plan->experts && counted_positions(balance, 0) >= plan->experts;
-    if (!can_tell || balance->collapsed_steps == COLLAPSED_STEPS)
+    if (!can_tell || balance->warned)
         return;
     double share = busiest_share(balance, few);
     balance->collapsed_steps = share >= COLLAPSED_SHARE ? balance->collapsed_steps + 1 : 0;
-    if (balance->collapsed_steps == COLLAPSED_STEPS && plan->rank == 0)
-        ct_warn("the experts have collapsed: for %d steps, %d of a layer's %d have had nearly all "
-                "of its tokens (now %.0f%%); unless expert_load falls, raise "
-                "model.router_aux_loss_coef from %g",
-                COLLAPSED_STEPS, few, plan->experts, 100 * share, plan->balance_coefficient);
+    int64_t enough = ct_max(LEAST_COLLAPSED_STEPS, ct_min(run_steps / 2, MOST_COLLAPSED_STEPS));
+    balance->warned = balance->collapsed_steps == enough;
+    if (balance->warned && plan->rank == 0)
+        ct_warn(
+            "the experts have collapsed: for %lld steps, %d of a layer's %d have had nearly all "
+            "of its tokens (now %.0f%%); unless expert_load falls, raise "
+            "model.router_aux_loss_coef from %g",
+            (long long)enough, few, plan->experts, 100 * share, plan->balance_coefficient);
 }
 
-void ct_balance_advance(ct_balance *balance) {
+void ct_balance_advance(ct_balance *balance, int64_t run_steps) {
     int32_t experts = balance->plan->experts;
     for (int64_t i = 0; i < load_count(balance); i++)
         balance->counts[i] = (int64_t)totals_of(balance, (int32_t)(i / experts))[i % experts];
     if (balance->routers)
-        watch_for_collapse(balance);
+        watch_for_collapse(balance, run_steps);
 }

@@ -17,7 +17,8 @@ typedef struct ct_balance {
     void *totals, *loads; /* device: as ct_route_args has them, for each router */
     double *host_totals;
     float *host_loads;
-    int32_t collapsed_steps; /* in a row, up to now */
+    int64_t collapsed_steps; /* in a row, up to now */
+    bool warned;
 } ct_balance;
 
 void ct_balance_reserve(ct_balance *balance, ct_plan *plan);
@@ -35,7 +36,7 @@ double ct_balance_share(const ct_balance *balance, int32_t router, int32_t exper
 double ct_balance_loss(const ct_balance *balance);
 /* The busiest expert's load, over the mean. */
 double ct_balance_largest_load(const ct_balance *balance);
-/* Makes this step the previous one, and warns once if a router has collapsed. */
-void ct_balance_advance(ct_balance *balance);
+/* Makes this step the previous one, and warns once if a router has stayed collapsed. */
+void ct_balance_advance(ct_balance *balance, int64_t run_steps);
 
 #endif
