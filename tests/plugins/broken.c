@@ -56,6 +56,14 @@ static ct_status refuse_on_one_rank(void *self, ct_plan *plan, ct_phase phase) {
     return working.strategy.edit(self, plan, phase);
 }
 
+static ct_status leave_routers_unsummed(void *self, ct_plan *plan, ct_phase phase) {
+    CT_TRY(working.strategy.edit(self, plan, phase));
+    for (int32_t i = 0; i < plan->parameter_count; i++)
+        if (plan->parameters[i]->row_role == CT_ROLE_EXPERTS)
+            plan->parameters[i]->partial = ct_plan_self(plan);
+    return CT_OK;
+}
+
 static ct_status refuse_to_embed(void *self, const ct_seam *inner, const ct_embed_args *args) {
     (void)self, (void)inner, (void)args;
     return ct_fail(CT_INVALID, "three is too many");
@@ -159,6 +167,8 @@ static void add_fault(const char *fault) {
         broken.strategy.start = refuse_most_at_start;
     else if (strcmp(fault, "refuse-on-one-rank") == 0)
         broken.strategy.edit = refuse_on_one_rank;
+    else if (strcmp(fault, "leave-routers-unsummed") == 0)
+        broken.strategy.edit = leave_routers_unsummed;
     else if (strcmp(fault, "refuse-in-a-step") == 0)
         broken.strategy.edit = refuse_in_a_step;
     else if (strcmp(fault, "negate-deferred-part") == 0)

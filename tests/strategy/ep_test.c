@@ -136,10 +136,23 @@ END_TEST
 
 /* ---- verify ---- */
 
+static const char flipped[] = "choices of an expert differ, as rounding makes them at a near tie";
+
 START_TEST(verify_sees_through_near_ties) {
     test_result run = test_ctrain("verify", "qwen3-moe", EP(2) TP " run.precision=bf16");
     assert_exit(run, 0);
-    assert_contains(run.out, "choices of an expert differ, as rounding makes them at a near tie");
+    assert_contains(run.out, flipped);
+}
+END_TEST
+
+START_TEST(near_ties_hide_no_wrong_gradient) {
+    setenv("BROKEN_PLUGIN", "ep", 1);
+    setenv("BROKEN_FAULT", "leave-routers-unsummed", 1);
+    test_result run = test_ctrain("verify", "qwen3-moe",
+                                  test_format(EP(2) TP " run.precision=bf16 parallel.ep.plugin=%s",
+                                              test_built("tests/plugins/.libs/broken.so")));
+    assert_says(run, 1, "mlp.gate.weight is off by");
+    assert_contains(run.out, flipped);
 }
 END_TEST
 
@@ -197,6 +210,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, no_layout_changes_the_metrics, 0, 2);
     tcase_add_loop_test(tests, every_token_may_choose_the_same_experts, 0, 2);
     tcase_add_test(tests, verify_sees_through_near_ties);
+    tcase_add_test(tests, near_ties_hide_no_wrong_gradient);
     tests = test_case(suite, "planning");
     tcase_add_loop_test(tests, a_layout_that_cannot_be_is_refused, 0, CT_COUNT(refusals));
     tcase_add_test(tests, the_example_fits);
