@@ -112,8 +112,10 @@ static void try_experts(rig *r, experts_case c) {
     args.d_y = m.d_y->matrix;
     args.d_x = m.d_x->matrix;
     args.d_shares = m.d_shares->matrix.data;
-    args.d_gate_up = matrix_or_none(c.frozen ? NULL : m.d_gate_up);
-    args.d_down = matrix_or_none(c.frozen ? NULL : m.d_down);
+    if (!c.frozen) {
+        args.d_gate_up = m.d_gate_up->matrix;
+        args.d_down = m.d_down->matrix;
+    }
     RIG_DO(r, ct_experts_backward(r->stream, &args));
     const tensor *gradients[] = {m.d_x, m.d_shares, m.d_gate_up, m.d_down};
     static const char *const names[] = {"d_x", "d_shares", "d_gate_up", "d_down"};

@@ -204,7 +204,7 @@ static ct_status settle_ties(side *layout, side *plain, bool updated) {
     if (!flipped)
         return CT_OK;
     job->rank->balance.pinned = true;
-    if (first)
+    if (plain->job)
         plain->job->rank->balance.pinned = true;
     return compute_both(layout, plain, updated);
 }

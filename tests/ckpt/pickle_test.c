@@ -59,6 +59,7 @@ static const struct {
     {BYTES("ctorch._utils\n_rebuild_tensor_v2\nNR."), "no storage"},
     {BYTES(TENSOR("Long", "K\0K\2\x85K\1\x85")), "torch.LongStorage"},
     {BYTES(TENSOR("Float", "K\0))")), "not a vector or a matrix"},
+    {BYTES(TENSOR("Float", "K\0K\2K\2K\2\x87K\5K\2K\1\x87")), "save it contiguous"},
     {BYTES(TENSOR("Float", "K\0K\2\x85J\xff\xff\xff\xff\x85")), "negative"},
     {BYTES(TENSOR("Float", "K\0K\2K\2\x86K\1\x85")), "negative"},
     {BYTES(TENSOR("Float", "K\0K\x09\x85\x8a\x08\0\0\0\0\0\0\0\x40\x85")), "impossibly large"},

@@ -37,15 +37,16 @@ LLAMA3_SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 24,
 }
+UNBALANCED = {"router_aux_loss_coef": 0.0}  # transformers counts that loss otherwise
 MODELS = [
     ("llama", {"rope_scaling": LLAMA3_SCALING, "tie_word_embeddings": True}),
     ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}, "attention_bias": True}),
     ("mistral", {"sliding_window": 8}),
     ("qwen2", {}),
     ("granite", {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2.0}),
-    ("mixtral", {"num_local_experts": 4, "sliding_window": 8, "router_aux_loss_coef": 0.0}),
-    ("qwen3_moe", {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 8, "mlp_only_layers": [0], "router_aux_loss_coef": 0.0}),
-    ("granitemoe", {"num_local_experts": 4, "residual_multiplier": 0.5, "attention_multiplier": 0.2, "router_aux_loss_coef": 0.0}),
+    ("mixtral", {"num_local_experts": 4, "sliding_window": 8} | UNBALANCED),
+    ("qwen3_moe", {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 8, "mlp_only_layers": [0]} | UNBALANCED),
+    ("granitemoe", {"num_local_experts": 4, "residual_multiplier": 0.5, "attention_multiplier": 0.2} | UNBALANCED),
 ]
 
 INI = f"""

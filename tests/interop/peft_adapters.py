@@ -31,6 +31,11 @@ SHAPE = {
     "initializer_range": 0.1,
 }
 BASES = {"untied": ("llama", False), "tied": ("llama", True), "qwen2": ("qwen2", False), "qwen3": ("qwen3", True)}
+EXPERTS = {
+    "mixtral": {"num_local_experts": 4},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "mlp_only_layers": [1]},
+}
+BASES |= {family: (family, False) for family in EXPERTS}
 INI = f"""
 [run]
 device = cpu
@@ -69,6 +74,8 @@ OURS = [
     ("untied", [ENDS, GROWN]),
     ("tied", [ENDS, GROWN]),
     ("untied", ["adapter.base=nf4"]),
+    ("mixtral", ["adapter.targets=all-linear"]),
+    ("qwen3_moe", ["adapter.targets=all-linear"]),
 ]
 THEIRS = [
     ("qwen2", {}),
@@ -134,7 +141,7 @@ def write_bases(work):
     texts = real_texts(20_000)
     for name, (family, tied) in BASES.items():
         size = make_tokenizer("llama3", texts, 400, work / name).get_vocab_size()
-        config = AutoConfig.for_model(family, **SHAPE, vocab_size=size, tie_word_embeddings=tied)
+        config = AutoConfig.for_model(family, **SHAPE, **EXPERTS.get(name, {}), vocab_size=size, tie_word_embeddings=tied)
         model = AutoModelForCausalLM.from_config(config)
         disturb(p for p in model.parameters() if p.dim() == 1)
         model.save_pretrained(work / name)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM, MixtralConfig, MixtralForCausalLM
 
 CONFIG = LlamaConfig(
     vocab_size=96,
@@ -196,6 +196,19 @@ def check_refusals(model):
     expect_refused("integers", saved(quantized).parent, "CharStorage")
 
 
+def check_stacked_experts():
+    """A state dict has them as transformers does in memory, which is not how it saves them."""
+    shape = {key: getattr(CONFIG, key) for key in ("vocab_size", "hidden_size", "intermediate_size")}
+    config = MixtralConfig(**shape, num_hidden_layers=2, num_attention_heads=8, num_local_experts=3)
+    model, folder = MixtralForCausalLM(config), Path(tempfile.mkdtemp(dir="."))
+    model.save_pretrained(folder)
+    wanted = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").rename(folder / "saved")
+    assert any(tensor.dim() == 3 for tensor in model.state_dict().values())
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    expect_loads("stacked experts", folder, wanted)
+
+
 def main():
     torch.manual_seed(0)
     model = LlamaForCausalLM(CONFIG)
@@ -206,6 +219,7 @@ def main():
     for tp_size, pp_size in ((1, 1), (4, 3)):
         check_picotron(model.state_dict(), tp_size, pp_size)
     check_refusals(model)
+    check_stacked_experts()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@
 static const struct {
     const char *name, *settings, *message;
 } refusals[] = {
-    {"mixtral", "model.num_experts_per_tok=9", "(9) is more than the 8 experts"},
+    {"mixtral", "model.num_experts_per_tok=9",
+     "num_experts_per_tok = 9 is more than the 8 experts"},
     {"mixtral", "model.router_jitter_noise=0.01", "router_jitter_noise = 0.01 is not implemented"},
     {"mixtral", "model.norm_topk_prob=false", "has no effect in this model_type"},
     {"mixtral", "model.num_local_experts=7", "and the model's is 7 x 64"},
@@ -19,6 +20,10 @@ static const struct {
     {"mixtral", "train.freeze=*.experts.3.*", "they share a GEMM"},
     {"mixtral", "adapter.targets=w1",
      "none of the blocks' projections: q_proj, k_proj, v_proj, o_proj"},
+    {"mixtral", "adapter.train=w2 checkpoint.export=peft",
+     "cannot hold a trained router or expert"},
+    {"qwen3-moe", "adapter.train=gate checkpoint.export=peft",
+     "layers.0.mlp.gate.weight\" is; export"},
     {"qwen3-moe", "checkpoint.export=gguf",
      "a qwen3_moe model with a dense layer, as its layer 1 is"},
     {"qwen3-moe", "checkpoint.export=gguf model.norm_topk_prob=false",

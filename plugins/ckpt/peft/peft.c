@@ -100,6 +100,15 @@ static ct_status check(const ct_save *save) {
     json_auto_t *config = json_loads(save->adapter_config ? save->adapter_config : "", 0, NULL);
     if (!json_object_get(config, "peft_type"))
         return ct_fail(CT_INVALID, "the peft format holds only an adapter that PEFT knows");
+    /* transformers renames and stacks these as it loads, so PEFT would miss them, in silence. */
+    for (int32_t i = 0; i < save->plan->parameter_count; i++) {
+        const ct_parameter *p = save->plan->parameters[i];
+        if (p->expert || p->row_role == CT_ROLE_EXPERTS)
+            return ct_fail(CT_INVALID,
+                           "the peft format cannot hold a trained router or expert, as \"%s\" is; "
+                           "export to hf, which merges the adapter into the model",
+                           p->name);
+    }
     return CT_OK;
 }
 

@@ -40,22 +40,34 @@ static ct_status parse_storage(const pickle_value *storage, view *result) {
     return ct_fail(CT_INVALID, "its storage is a %.100s, not fp32, bf16, fp16 or fp64", class);
 }
 
+/* Matrices one after another, as experts' may be, count as one with all their rows. */
+static ct_status join_stack(const pickle_value *shape, const pickle_value *strides, view *result) {
+    int64_t count, stride, span;
+    if (!pickle_count(pickle_item(shape, 0), &count) || count == 0 ||
+        !pickle_count(pickle_item(strides, 0), &stride) ||
+        __builtin_mul_overflow(result->rows, result->row_stride, &span) ||
+        __builtin_mul_overflow(result->rows, count, &result->rows) || (count > 1 && stride != span))
+        return ct_fail(CT_INVALID, "its matrices do not follow each other; save it contiguous");
+    return CT_OK;
+}
+
 static ct_status parse_geometry(const pickle_value *arguments, view *result) {
     const pickle_value *shape = pickle_item(arguments, ARGUMENT_SHAPE);
     const pickle_value *strides = pickle_item(arguments, ARGUMENT_STRIDES);
-    if (!pickle_item(shape, 0) || pickle_item(shape, 2))
-        return ct_fail(CT_INVALID, "it is not a vector or a matrix");
-    result->dimensions = (int32_t)shape->count;
+    if (!pickle_item(shape, 0) || pickle_item(shape, 3))
+        return ct_fail(CT_INVALID, "it is not a vector or a matrix, or a stack of matrices");
+    int stacked = shape->count == 3;
+    result->dimensions = (int32_t)shape->count - stacked;
     result->columns = result->column_stride = 1;
     bool counts = pickle_count(pickle_item(arguments, ARGUMENT_OFFSET), &result->offset) &&
-                  pickle_count(pickle_item(shape, 0), &result->rows) &&
-                  pickle_count(pickle_item(strides, 0), &result->row_stride);
+                  pickle_count(pickle_item(shape, stacked), &result->rows) &&
+                  pickle_count(pickle_item(strides, stacked), &result->row_stride);
     if (counts && result->dimensions == 2)
-        counts = pickle_count(pickle_item(shape, 1), &result->columns) &&
-                 pickle_count(pickle_item(strides, 1), &result->column_stride);
+        counts = pickle_count(pickle_item(shape, stacked + 1), &result->columns) &&
+                 pickle_count(pickle_item(strides, stacked + 1), &result->column_stride);
     if (!counts || result->rows == 0 || result->columns == 0)
         return ct_fail(CT_INVALID, "its offset, shape or strides are empty or negative");
-    return CT_OK;
+    return stacked ? join_stack(shape, strides, result) : CT_OK;
 }
 
 /* Any count or offset within the view is safe to compute once this has passed. */

@@ -125,8 +125,7 @@ void read_mixture(reader *r, mixture kind, llama_shape *s) {
     s->experts = read_count(r, kind);
     s->experts_per_token = (int64_t)config_deciding(r, "num_experts_per_tok", qwen ? 8 : 2);
     if (s->experts_per_token > s->experts) {
-        CT_SCOPED char *reason = ct_format("(%lld) is more than the %lld experts",
-                                           (long long)s->experts_per_token, (long long)s->experts);
+        CT_SCOPED char *reason = ct_format("is more than the %lld experts", (long long)s->experts);
         config_refuse(r, "num_experts_per_tok", reason);
     }
     s->expert_width =
