@@ -49,22 +49,26 @@ START_TEST(a_block_takes_many_tiles_on_a_gpu) {
 END_TEST
 
 static const struct {
-    const char *capability, *setting;
+    const char *capability, *settings[2];
     int64_t rows;
     bool fp8;
     int launches;
 } choices[] = {
-    {"90", "fusion=auto", 256, false, 1},    {"90", "fusion=auto", 128, false, 0},
-    {"90", "fusion=never", 256, false, 0},   {"80", "fusion=always", 256, false, 0},
-    {"100", "fusion=always", 256, false, 0}, {"90", "fast_fp8=true", 256, true, 1},
-    {"90", "fast_fp8=false", 256, true, 0},
+    {"90", {"fusion=auto"}, 256, false, 1},
+    {"90", {"fusion=auto"}, 128, false, 0},
+    {"90", {NULL}, 256, false, 0},
+    {"80", {"fusion=always"}, 256, false, 0},
+    {"100", {"fusion=always"}, 256, false, 0},
+    {"90", {"fusion=auto", "fast_fp8=true"}, 256, true, 1},
+    {"90", {"fusion=auto", "fast_fp8=false"}, 256, true, 0},
 };
 
 START_TEST(only_hopper_fuses_and_only_what_fills_it) {
     setenv("EMULATED_LOG", "log", 1);
     setenv("EMULATED_CAPABILITY", choices[_i].capability, 1);
     asked = (epilogue_case){CT_THEN_SWIGLU, choices[_i].rows, 128, 32, .fp8 = choices[_i].fp8};
-    run_rig(emulator(), (const char *[]){choices[_i].setting, "self_check=false", NULL}, false,
+    const char *const *settings = choices[_i].settings;
+    run_rig(emulator(), (const char *[]){"self_check=false", settings[0], settings[1], NULL}, false,
             check_asked);
     ck_assert_int_eq(lines_in("log", FUSED), choices[_i].launches);
 }

@@ -12,7 +12,7 @@ static const ct_option options_table[] = {
      "sequences; "
      "cudnn for those short ones too; builtin for none.",
      .choices = "auto|cudnn|builtin"},
-    {"fusion", CT_OPTION_CHOICE, "auto",
+    {"fusion", CT_OPTION_CHOICE, "never",
      "On sm_90, auto runs RoPE and SwiGLU inside the GEMMs that feed them where those fill the "
      "card; always does so at any size.",
      .choices = "auto|always|never"},
