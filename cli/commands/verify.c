@@ -204,7 +204,7 @@ static ct_status settle_ties(side *layout, side *plain, bool updated) {
     if (!flipped)
         return CT_OK;
     job->rank->balance.pinned = true;
-    if (plain->job)
+    if (plain->job->rank)
         plain->job->rank->balance.pinned = true;
     return compute_both(layout, plain, updated);
 }

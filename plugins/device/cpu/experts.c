@@ -51,8 +51,10 @@ static void gather_row(cpu_worker *worker, const void *argument, int64_t row) {
     (void)worker;
     const rows_job *job = argument;
     int64_t source = job->wave->pairs[job->wave->first + row] / job->wave->args.count;
-    memcpy(span_at(job->to, row, 0).data, span_at(job->from, source, 0).data,
-           (size_t)(job->to.columns * ct_dtype_size(job->to.dtype)));
+    int64_t size = ct_dtype_size(job->to.dtype);
+    memcpy((char *)job->to.data + row * job->to.stride * size,
+           (const char *)job->from.data + source * job->from.stride * size,
+           (size_t)(job->to.columns * size));
 }
 
 static ct_status gather(void *device, const experts_wave *wave, ct_matrix from, ct_matrix to) {

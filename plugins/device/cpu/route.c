@@ -40,7 +40,8 @@ static void route_row(cpu_worker *worker, const void *argument, int64_t row) {
     int32_t experts = (int32_t)args->weight.rows, count = args->count, token = args->tokens[row];
     const float *logits = args->logits + row * experts;
     int32_t *choices = args->choices + row * count;
-    float *shares = args->shares + row * count, *probabilities = span_at(job->written, row, 0).data;
+    float *shares = args->shares + row * count;
+    float *probabilities = (float *)job->written.data + row * job->written.stride;
     for (int32_t j = 0; j < count; j++) {
         choices[j] = token < 0 ? -1 : (token + j) % experts;
         shares[j] = 0;

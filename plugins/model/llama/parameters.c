@@ -195,9 +195,12 @@ static void read_projection(const ct_plan *plan, projection *p) {
 void llama_read_local_shape(llama *model) {
     for (int64_t layer = 0; layer < model->shape.layers; layer++) {
         block *b = &model->blocks[layer];
-        projection *all[] = {&b->qkv, &b->out, &b->gate_up, &b->down};
-        for (int i = 0; i < CT_COUNT(all) && all[i]->weight; i++)
-            read_projection(model->plan, all[i]);
+        read_projection(model->plan, &b->qkv);
+        read_projection(model->plan, &b->out);
+        if (b->gate_up.weight) {
+            read_projection(model->plan, &b->gate_up);
+            read_projection(model->plan, &b->down);
+        }
         /* Strategies need only cut the parameters that are local. */
         if (layer > 0 && !b->attention_norm->local)
             continue;
