@@ -17,6 +17,7 @@ import torch
 import transformers
 
 VERSION = "4.46.3"
+MODELS = [model for model in export.MODELS if model[0] != "qwen3_moe"]  # which came in 4.51
 
 
 def compare(folders):
@@ -33,8 +34,8 @@ def main():
     torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as scratch:
-        folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in export.MODELS]
-        for folder, (family, changes) in zip(folders, export.MODELS, strict=True):
+        folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in MODELS]
+        for folder, (family, changes) in zip(folders, MODELS, strict=True):
             model, samples = export.prepare(folder, family, changes)
             export.ctrain(folder, "train", "checkpoint.export=hf")
             export.train(model, samples)
