@@ -223,8 +223,7 @@ static ct_status search(const forecast *f, int32_t gpus, bool json) {
     if (status == CT_OK)
         (json ? search_print_json : search_print_ini)(&result, f->spec);
     search_result_free(&result);
-    CT_TRY(status);
-    return CT_OK;
+    return status;
 }
 
 static ct_status plan(const cli_arguments *arguments, forecast *f) {

@@ -33,8 +33,7 @@ typedef struct collectives {
 /* An adapter's matrices work inside the model's projections, and send nothing; nor does a router.
  * The experts' transfers are counted apart. */
 static bool starts_gemm(const ct_parameter *p) {
-    return p->dimensions == 2 && !p->joined && !p->added && !p->expert &&
-           p->row_role != CT_ROLE_EXPERTS;
+    return p->dimensions == 2 && !p->joined && !p->added && !ct_parameter_in_mixture(p);
 }
 
 /* Adds those of one GEMM or lookup, as seams.c issues them. */

@@ -145,6 +145,11 @@ typedef struct ct_parameter {
     bool absent;
 } ct_parameter;
 
+/* A router's or an expert's. Such a matrix goes through none of the projections' seams. */
+static inline bool ct_parameter_in_mixture(const ct_parameter *parameter) {
+    return parameter->expert || parameter->row_role == CT_ROLE_EXPERTS;
+}
+
 /* What the core keeps for a router, for the model to pass to ct_route and its backward. */
 typedef struct ct_balancing {
     size_t size;

@@ -59,8 +59,7 @@ bool lora_is_tied(const ct_plan *plan, const ct_parameter *p);
 
 /* One that can get a pair, which a router or an expert cannot. */
 static inline bool lora_is_projection(const ct_parameter *p) {
-    return p->dimensions == 2 && !p->expert && p->row_role != CT_ROLE_VOCABULARY &&
-           p->row_role != CT_ROLE_EXPERTS;
+    return p->dimensions == 2 && p->row_role != CT_ROLE_VOCABULARY && !ct_parameter_in_mixture(p);
 }
 
 /* ---- summary.c ---- */

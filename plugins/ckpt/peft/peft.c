@@ -103,7 +103,7 @@ static ct_status check(const ct_save *save) {
     /* transformers renames and stacks these as it loads, so PEFT would miss them, in silence. */
     for (int32_t i = 0; i < save->plan->parameter_count; i++) {
         const ct_parameter *p = save->plan->parameters[i];
-        if (p->expert || p->row_role == CT_ROLE_EXPERTS)
+        if (ct_parameter_in_mixture(p))
             return ct_fail(CT_INVALID,
                            "the peft format cannot hold a trained router or expert, as \"%s\" is; "
                            "export to hf, which merges the adapter into the model",

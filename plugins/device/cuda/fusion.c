@@ -4,7 +4,7 @@
 
 static const struct {
     const char *name;
-    /* Below this share of the card, cuBLASLt's smaller tiles win back what fusing saves. */
+    /* Estimated, not measured: below this share of the card, cuBLASLt's smaller tiles win. */
     double least_occupancy;
 } kinds[] = {
     [CT_THEN_ROPE] = {"GEMM with rope", 0.9},
@@ -75,8 +75,7 @@ ct_status gpu_fused_gemm(void *self, void *stream, const ct_gemm_args *gemm,
         CT_TRY(check(device, gemm, then, done));
     if (!*done)
         return CT_OK;
-    profile_begin(device->profile, stream);
-    cudaError_t error = launch_fused_gemm(stream, device->limits, gemm, then);
-    profile_end(device->profile, stream, work_of(gemm, then));
-    return gpu_check(device, error, kinds[then->kind].name);
+    work cost = work_of(gemm, then);
+    return PROFILED(device, stream, launch_fused_gemm(stream, device->limits, gemm, then),
+                    cost.name, cost.bytes, cost.flops);
 }

@@ -154,16 +154,21 @@ void profile_saw_update(profiler *profile);
 /* Reports, and frees the profiler. */
 void profile_close(profiler *profile, double peak_flops);
 
+/* Only the compute stream is timed. */
+static inline profiler *profiler_of(const gpu *device, cudaStream_t stream) {
+    return stream == device->compute ? device->profile : NULL;
+}
+
 static inline ct_status end_profiled(gpu *device, cudaStream_t stream, cudaError_t error,
                                      work done) {
-    profile_end(device->profile, stream, done);
+    profile_end(profiler_of(device, stream), stream, done);
     return gpu_check(device, error, done.name);
 }
 
 /* Launches between the profile's events, and yields a status. The rest are the fields of a `work`.
  */
-#define PROFILED(device, stream, launched, ...) \
-    (profile_begin((device)->profile, stream),  \
+#define PROFILED(device, stream, launched, ...)          \
+    (profile_begin(profiler_of(device, stream), stream), \
      end_profiled(device, stream, launched, (work){__VA_ARGS__}))
 
 static inline double bytes_of(ct_matrix matrix) {

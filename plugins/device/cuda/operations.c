@@ -4,14 +4,10 @@
 #include "self_check.h"
 
 /* Reserves, then launches between the profile's events. `launched` may use device->scratch. */
-#define RUN(name, scratch_bytes, launched, moved_bytes)                     \
-    gpu *device = self;                                                     \
-    profiler *profile = stream == device->compute ? device->profile : NULL; \
-    CT_TRY(gpu_reserve(device, scratch_bytes));                             \
-    profile_begin(profile, stream);                                         \
-    cudaError_t error = (launched);                                         \
-    profile_end(profile, stream, (work){name, moved_bytes});                \
-    return gpu_check(device, error, name)
+#define RUN(name, scratch_bytes, launched, moved_bytes) \
+    gpu *device = self;                                 \
+    CT_TRY(gpu_reserve(device, scratch_bytes));         \
+    return PROFILED(device, stream, launched, name, moved_bytes)
 
 ct_status gpu_combine(void *self, void *stream, const ct_combine_args *args) {
     RUN("combine", 0, launch_combine(stream, args),
