@@ -18,8 +18,10 @@ conformance_libkernels_la_SOURCES = \
 	conformance/device_attention.h \
 	conformance/device_attention_cases.c \
 	conformance/device_blend.c \
+	conformance/device_delta.c \
 	conformance/device_epilogue.c \
 	conformance/device_experts.c \
+	conformance/device_gate.c \
 	conformance/device_gemm.c \
 	conformance/device_loss.c \
 	conformance/device_loss.h \

@@ -44,6 +44,8 @@ static void check_experts_bits(rig *r) {
     expect_same_bits(r, "experts", check_experts);
 }
 
+static void check_delta_bits(rig *r) { expect_same_bits(r, "delta", check_delta); }
+
 static ct_status run_determinism(const conformance_subject *subject) {
     return rig_run(subject, true, check_determinism);
 }
@@ -94,6 +96,11 @@ ONCE(blend_rounding)
 EVERY_FORM(route)
 EVERY_FORM(experts)
 ONCE(experts_bits)
+EVERY_FORM(centered_norm)
+EVERY_FORM(partial_rope)
+EVERY_FORM(gate)
+EVERY_FORM(delta)
+ONCE(delta_bits)
 ONCE(stochastic_rounding)
 ONCE(accumulation)
 
@@ -114,6 +121,11 @@ IF_OFFERED(blend, blend_rounding)
 IF_OFFERED(route, every_route)
 IF_OFFERED(experts, every_experts)
 IF_OFFERED(experts, experts_bits)
+IF_OFFERED(centered_norm, every_centered_norm)
+IF_OFFERED(partial_rope, every_partial_rope)
+IF_OFFERED(gate, every_gate)
+IF_OFFERED(delta, every_delta)
+IF_OFFERED(delta, delta_bits)
 
 const conformance_case conformance_device[] = {
     {"memory", run_memory},
@@ -154,6 +166,11 @@ const conformance_case conformance_device[] = {
     {"route and its gradient", run_every_route_if_offered},
     {"experts and their gradients", run_every_experts_if_offered},
     {"route and experts give the same bits on every run", run_experts_bits_if_offered},
+    {"centered_norm and its gradient", run_every_centered_norm_if_offered},
+    {"partial_rope", run_every_partial_rope_if_offered},
+    {"gate and its gradients", run_every_gate_if_offered},
+    {"delta and its gradients", run_every_delta_if_offered},
+    {"delta gives the same bits on every run", run_delta_bits_if_offered},
     {"stochastic rounding", run_stochastic_rounding},
     {"1,024 small gradients", run_accumulation},
     {"the same bits on every run", run_determinism},

@@ -23,6 +23,14 @@ static void for_each_shape(rig *r, int forms, void (*attempt)(rig *r, norm_shape
                 attempt(r, shapes[i], form);
 }
 
+/* What the kernel multiplies by. With any `form` in the rig, the norm is the centred one. */
+static double *factors_of(rig *r, const tensor *weight) {
+    double *factors = rig_doubles(r, count_of(weight));
+    for (int64_t i = 0; i < count_of(weight); i++)
+        factors[i] = weight->values[i] + (r->form != NULL);
+    return factors;
+}
+
 static tensor *shaped(rig *r, norm_shape shape, double spread) {
     return rig_tensor(r, shape.rows, shape.runs * shape.width, r->dtype, spread);
 }
@@ -46,10 +54,17 @@ static void try_norm(rig *r, norm_shape shape, int form) {
     tensor *branch = form >= 2 ? shaped(r, shape, 1) : NULL;
     tensor *sum = form == 2 ? shaped(r, shape, NAN) : branch;
     tensor *largest = form % 2 ? rig_vector(r, 1, CT_F32, 1e9) : NULL;
-    RIG_KERNEL(r, norm, ct_norm_args, .x = x->matrix, .weight = weight->matrix, .out = out->matrix,
-               .branch = matrix_or_none(branch), .sum = matrix_or_none(sum),
-               .inverse_rms = inverse->matrix.data, .epsilon = EPSILON,
-               .largest = matrix_or_none(largest).data);
+    ct_norm_args args = {sizeof args,
+                         .x = x->matrix,
+                         .weight = weight->matrix,
+                         .out = out->matrix,
+                         .branch = matrix_or_none(branch),
+                         .sum = matrix_or_none(sum),
+                         .inverse_rms = inverse->matrix.data,
+                         .epsilon = EPSILON,
+                         .largest = matrix_or_none(largest).data};
+    RIG_DO(r, (r->form ? ct_centered_norm : ct_norm)(r->stream, &args));
+    const double *factors = factors_of(r, weight);
     const double *input = x->values;
     if (branch) {
         for (int64_t i = 0; i < count_of(x); i++)
@@ -60,7 +75,7 @@ static void try_norm(rig *r, norm_shape shape, int form) {
     for (int64_t run = 0; run < runs; run++) {
         inverse->values[run] = inverse_rms(sum_of_squares(input + run * width, width), width);
         for (int64_t i = run * width; i < (run + 1) * width; i++)
-            out->values[i] = input[i] * inverse->values[run] * weight->values[i % width];
+            out->values[i] = input[i] * inverse->values[run] * factors[i % width];
     }
     rig_expect(r, "inverse_rms", inverse, inverse->values, SUMMED);
     rig_expect(r, "out", out, out->values, SUMMED);
@@ -96,21 +111,25 @@ static void try_norm_backward(rig *r, norm_shape shape, int form) {
     tensor *d_x = form == 1 ? d_out : form == 3 ? d_residual : shaped(r, shape, NAN);
     tensor *d_weight = rig_vector(r, width, form == 3 ? CT_BF16 : CT_F32, 1);
     bool frozen = form == 4;
-    double *expected = rig_doubles(r, count_of(x));
+    double *expected = rig_doubles(r, count_of(x)), *factors = factors_of(r, weight);
     for (int64_t run = 0, first = 0; run < runs; run++, first += width) {
         inverse->values[run] = inverse_rms(sum_of_squares(x->values + first, width), width);
-        differences(expected + first, x->values + first, weight->values, d_out->values + first,
-                    width);
+        differences(expected + first, x->values + first, factors, d_out->values + first, width);
         for (int64_t i = first; i < first + width; i++) {
             d_weight->values[i - first] += d_out->values[i] * x->values[i] * inverse->values[run];
             expected[i] += d_residual ? d_residual->values[i] : 0;
         }
     }
     rig_upload(r, inverse);
-    RIG_KERNEL(r, norm_backward, ct_norm_backward_args, .x = x->matrix, .weight = weight->matrix,
-               .d_out = d_out->matrix, .inverse_rms = inverse->matrix.data,
-               .d_residual = matrix_or_none(d_residual), .d_x = d_x->matrix,
-               .d_weight = frozen ? (ct_matrix){0} : d_weight->matrix);
+    ct_norm_backward_args args = {sizeof args,
+                                  .x = x->matrix,
+                                  .weight = weight->matrix,
+                                  .d_out = d_out->matrix,
+                                  .inverse_rms = inverse->matrix.data,
+                                  .d_residual = matrix_or_none(d_residual),
+                                  .d_x = d_x->matrix,
+                                  .d_weight = frozen ? (ct_matrix){0} : d_weight->matrix};
+    RIG_DO(r, (r->form ? ct_centered_norm_backward : ct_norm_backward)(r->stream, &args));
     /* The two terms of d_x are of the order of 1, and may cancel. */
     rig_expect_within(r, "d_x", d_x, expected, SUMMED);
     if (!frozen)
@@ -118,3 +137,16 @@ static void try_norm_backward(rig *r, norm_shape shape, int form) {
 }
 
 void check_norm_backward(rig *r) { for_each_shape(r, 5, try_norm_backward); }
+
+/* The other forms are the plain norm's code, which its own checks cover. */
+static void try_centered(rig *r, norm_shape shape, int form) {
+    (void)form;
+    try_norm(r, shape, 3);
+    try_norm_backward(r, shape, 2);
+}
+
+void check_centered_norm(rig *r) {
+    r->form = "centred";
+    for_each_shape(r, 1, try_centered);
+    r->form = NULL;
+}

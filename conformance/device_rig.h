@@ -96,7 +96,9 @@ void check_gemm(rig *r), check_fp8_gemm(rig *r), check_quantize(rig *r), check_c
     check_rope(rig *r), check_swiglu(rig *r), check_attention(rig *r),
     check_attention_in_parts(rig *r), check_loss(rig *r), check_sum_squares(rig *r),
     check_adamw(rig *r), check_unpack_nf4(rig *r), check_gather(rig *r), check_skinny_gemm(rig *r),
-    check_row_loss(rig *r), check_blend(rig *r), check_route(rig *r), check_experts(rig *r);
+    check_row_loss(rig *r), check_blend(rig *r), check_route(rig *r), check_experts(rig *r),
+    check_centered_norm(rig *r), check_partial_rope(rig *r), check_gate(rig *r),
+    check_delta(rig *r);
 
 /* The optional slots, against the plain ones that they stand for. */
 void check_sum_squares_many(rig *r), check_adamw_many(rig *r), check_largest(rig *r),
@@ -126,6 +128,17 @@ typedef struct epilogue_case {
     bool extras; /* RoPE leaves the last head alone; SwiGLU gives `largest`, or `activated` */
 } epilogue_case;
 void try_epilogue(rig *r, epilogue_case c);
+
+/* The gated delta rule, forward and backward. */
+typedef struct delta_case {
+    int64_t rows;
+    ct_delta_shape shape;
+    ct_range runs[4]; /* up to the first that is empty */
+    double log_rate;  /* a_log is within 1 of this */
+    bool frozen;
+    bool in_parts; /* the first run, of 3 rows or more, is also tried with a `state` */
+} delta_case;
+void try_delta(rig *r, const delta_case *c);
 
 /* Run once. */
 void check_attention_differences(rig *r), check_accumulation(rig *r),

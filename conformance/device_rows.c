@@ -159,17 +159,21 @@ void check_gather(rig *r) {
         try_gather(r, shapes[shape].rows, shapes[shape].columns);
 }
 
-static void try_rope(rig *r, int64_t rows, int64_t heads, int64_t size, bool inverse) {
+/* The first `size` of each head of `whole` are rotated. */
+static void try_rope(rig *r, int64_t rows, int64_t heads, int64_t size, int64_t whole,
+                     bool inverse) {
     enum { POSITIONS = 50 };
-    tensor *x = rig_tensor(r, rows, heads * size, r->dtype, 2);
+    tensor *x = rig_tensor(r, rows, heads * whole, r->dtype, 2);
     tensor *table = rig_tensor(r, POSITIONS, size, CT_F32, 1);
     tensor *positions = rig_vector(r, rows, CT_I32, 0);
     double *expected = rig_doubles(r, count_of(x));
+    for (int64_t i = 0; i < count_of(x); i++)
+        expected[i] = x->values[i];
     for (int64_t row = 0, half = size / 2; row < rows; row++) {
         int64_t position = rig_below(r, POSITIONS);
         positions->values[row] = (double)position;
         for (int64_t pair = 0; pair < heads * half; pair++) {
-            int64_t i = pair % half, at = (row * heads + pair / half) * size + i;
+            int64_t i = pair % half, at = (row * heads + pair / half) * whole + i;
             double cosine = table->values[position * size + i];
             double sine = table->values[position * size + half + i] * (inverse ? -1 : 1);
             expected[at] = x->values[at] * cosine - x->values[at + half] * sine;
@@ -177,8 +181,11 @@ static void try_rope(rig *r, int64_t rows, int64_t heads, int64_t size, bool inv
         }
     }
     rig_upload(r, positions);
-    RIG_KERNEL(r, rope, ct_rope_args, .x = x->matrix, .table = table->matrix,
-               .positions = positions->matrix.data, .inverse = inverse);
+    ct_rope_args args = {sizeof args, x->matrix, table->matrix, positions->matrix.data, inverse};
+    if (size == whole)
+        RIG_DO(r, ct_rope(r->stream, &args));
+    else
+        RIG_KERNEL(r, partial_rope, ct_partial_rope_args, .rope = &args, .head_size = whole);
     rig_expect(r, "x", x, expected, TIGHT);
 }
 
@@ -188,7 +195,18 @@ void check_rope(rig *r) {
     for (int i = 0; i < 2 * CT_COUNT(cases); i++) {
         const int *c = cases[i / 2];
         if (rig_next(r, "%d rows of %d heads of %d, inverse %d", c[0], c[1], c[2], i % 2))
-            try_rope(r, c[0], c[1], c[2], i % 2);
+            try_rope(r, c[0], c[1], c[2], c[2], i % 2);
+    }
+}
+
+void check_partial_rope(rig *r) {
+    static const int cases[][4] = {{1, 1, 2, 4},  {9, 3, 6, 10},    {17, 5, 12, 16},
+                                   {0, 2, 4, 8},  {33, 4, 96, 128}, {70, 3, 64, 256},
+                                   {5, 2, 16, 18}};
+    for (int i = 0; i < 2 * CT_COUNT(cases); i++) {
+        const int *c = cases[i / 2];
+        if (rig_next(r, "%d rows of %d heads, %d of %d, inverse %d", c[0], c[1], c[2], c[3], i % 2))
+            try_rope(r, c[0], c[1], c[2], c[3], i % 2);
     }
 }
 

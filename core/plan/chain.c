@@ -41,6 +41,8 @@ SEAM(head, ct_head)
 SEAM(loss, ct_loss_args)
 SEAM(experts, ct_experts_args)
 SEAM(experts_backward, ct_experts_args)
+SEAM(recur, ct_recur)
+SEAM(recur_backward, ct_recur)
 
 ct_status ct_chain_map_tokens(const ct_chain *chain, ct_batch *batch) {
     for (const ct_seam *seam = chain->outermost; seam; seam = seam->inner)

@@ -174,30 +174,25 @@ static ct_status refuse_slot(const ct_stream *stream, const char *slot) {
                    slot);
 }
 
-#define IF_PRESENT(slot) \
-    (stream->device->ops->slot ? ON_STREAM(slot, args) : refuse_slot(stream, #slot))
+#define OPTIONAL_KERNEL(slot, type)                                                            \
+    ct_status ct_##slot(ct_stream *stream, const type *args) {                                 \
+        return stream->device->ops->slot ? ON_STREAM(slot, args) : refuse_slot(stream, #slot); \
+    }
 
-ct_status ct_unpack_nf4(ct_stream *stream, const ct_unpack_args *args) {
-    return IF_PRESENT(unpack_nf4);
-}
-
-ct_status ct_row_loss(ct_stream *stream, const ct_row_loss_args *args) {
-    return IF_PRESENT(row_loss);
-}
-
-ct_status ct_blend(ct_stream *stream, const ct_blend_args *args) { return IF_PRESENT(blend); }
-
-ct_status ct_route(ct_stream *stream, const ct_route_args *args) { return IF_PRESENT(route); }
-
-ct_status ct_route_backward(ct_stream *stream, const ct_route_args *args) {
-    return IF_PRESENT(route_backward);
-}
-
-ct_status ct_experts(ct_stream *stream, const ct_experts_args *args) { return IF_PRESENT(experts); }
-
-ct_status ct_experts_backward(ct_stream *stream, const ct_experts_args *args) {
-    return IF_PRESENT(experts_backward);
-}
+OPTIONAL_KERNEL(unpack_nf4, ct_unpack_args)
+OPTIONAL_KERNEL(row_loss, ct_row_loss_args)
+OPTIONAL_KERNEL(blend, ct_blend_args)
+OPTIONAL_KERNEL(route, ct_route_args)
+OPTIONAL_KERNEL(route_backward, ct_route_args)
+OPTIONAL_KERNEL(experts, ct_experts_args)
+OPTIONAL_KERNEL(experts_backward, ct_experts_args)
+OPTIONAL_KERNEL(centered_norm, ct_norm_args)
+OPTIONAL_KERNEL(centered_norm_backward, ct_norm_backward_args)
+OPTIONAL_KERNEL(partial_rope, ct_partial_rope_args)
+OPTIONAL_KERNEL(gate, ct_gate_args)
+OPTIONAL_KERNEL(gate_backward, ct_gate_args)
+OPTIONAL_KERNEL(delta, ct_delta_args)
+OPTIONAL_KERNEL(delta_backward, ct_delta_args)
 
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args) {
     return stream->device->ops->forward_gemm ? ON_STREAM(forward_gemm, args)

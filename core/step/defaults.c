@@ -15,6 +15,8 @@ DEFAULT(attend, ct_attend, ct_attention, args->args)
 DEFAULT(attend_backward, ct_attend, ct_attention_backward, args->args)
 DEFAULT(experts, ct_experts_args, ct_experts, args)
 DEFAULT(experts_backward, ct_experts_args, ct_experts_backward, args)
+DEFAULT(recur, ct_recur, ct_delta, args->args)
+DEFAULT(recur_backward, ct_recur, ct_delta_backward, args->args)
 
 static ct_status embed_backward(void *self, const ct_seam *inner, const ct_embed_args *args) {
     (void)inner;
@@ -58,7 +60,9 @@ void ct_defaults_install(ct_defaults *defaults, ct_layout *layout, const ct_batc
                                                 .head = head,
                                                 .loss = loss,
                                                 .experts = experts,
-                                                .experts_backward = experts_backward},
+                                                .experts_backward = experts_backward,
+                                                .recur = recur,
+                                                .recur_backward = recur_backward},
                                         .self = defaults};
     ct_fp8_reserve(&defaults->fp8, &layout->plan, layout->spec->keeps_fp8_weights);
     ct_scorer_reserve(&defaults->scorer, layout, batches);

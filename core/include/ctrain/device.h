@@ -25,6 +25,12 @@ typedef struct ct_device_info {
     bool fp8;                /* FP8 GEMMs work */
 } ct_device_info;
 
+/* The shape of the gated delta rule. Frozen. */
+typedef struct ct_delta_shape {
+    int32_t key_heads, value_heads, key_size, value_size;
+    int64_t taps;
+} ct_delta_shape;
+
 /* Upper bounds on what the kernels of a run will be asked. */
 typedef struct ct_workload {
     size_t size;
@@ -45,6 +51,12 @@ typedef struct ct_workload {
     int64_t routed_rows;  /* of the `experts` slots */
     int64_t wave_rows;    /* of their `kept` */
     int64_t expert_width; /* local */
+
+    /* Whether it uses these slots. */
+    bool gate, centered_norm, partial_rope;
+    /* All 0 without the `delta` slots. */
+    int64_t delta_rows;
+    ct_delta_shape delta;
 } ct_workload;
 
 /* Work for a stream: it runs once, even after a failure, so that it can free its argument. */
@@ -157,6 +169,16 @@ typedef struct ct_device_ops {
     ct_status (*route_backward)(void *self, void *stream, const ct_route_args *args);
     ct_status (*experts)(void *self, void *stream, const ct_experts_args *args);
     ct_status (*experts_backward)(void *self, void *stream, const ct_experts_args *args);
+    /* Optional, each with its backward; some model families need them. A centred norm multiplies
+     * by 1 + weight, summed in fp32, and is otherwise `norm`. */
+    ct_status (*centered_norm)(void *self, void *stream, const ct_norm_args *args);
+    ct_status (*centered_norm_backward)(void *self, void *stream,
+                                        const ct_norm_backward_args *args);
+    ct_status (*partial_rope)(void *self, void *stream, const ct_partial_rope_args *args);
+    ct_status (*gate)(void *self, void *stream, const ct_gate_args *args);
+    ct_status (*gate_backward)(void *self, void *stream, const ct_gate_args *args);
+    ct_status (*delta)(void *self, void *stream, const ct_delta_args *args);
+    ct_status (*delta_backward)(void *self, void *stream, const ct_delta_args *args);
 } ct_device_ops;
 
 /* ---- What callers use: one thin wrapper for each slot. ---- */
@@ -215,6 +237,13 @@ ct_status ct_route(ct_stream *stream, const ct_route_args *args);
 ct_status ct_route_backward(ct_stream *stream, const ct_route_args *args);
 ct_status ct_experts(ct_stream *stream, const ct_experts_args *args);
 ct_status ct_experts_backward(ct_stream *stream, const ct_experts_args *args);
+ct_status ct_centered_norm(ct_stream *stream, const ct_norm_args *args);
+ct_status ct_centered_norm_backward(ct_stream *stream, const ct_norm_backward_args *args);
+ct_status ct_partial_rope(ct_stream *stream, const ct_partial_rope_args *args);
+ct_status ct_gate(ct_stream *stream, const ct_gate_args *args);
+ct_status ct_gate_backward(ct_stream *stream, const ct_gate_args *args);
+ct_status ct_delta(ct_stream *stream, const ct_delta_args *args);
+ct_status ct_delta_backward(ct_stream *stream, const ct_delta_args *args);
 
 ct_status ct_forward_gemm(ct_stream *stream, const ct_gemm_args *args);
 /* The two as one kernel if the device can, and else in turn; and an epilogue alone. */

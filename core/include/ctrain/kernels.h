@@ -147,6 +147,13 @@ typedef struct ct_rope_args {
     bool inverse;
 } ct_rope_args;
 
+/* RoPE on the first rope->table.columns of each head, in halves of those. The rest are left. */
+typedef struct ct_partial_rope_args {
+    size_t size;
+    const ct_rope_args *rope; /* host */
+    int64_t head_size;
+} ct_partial_rope_args;
+
 /* Forward: out = silu(gate) * up, where gate_up is [rows, 2 * width], gate first.
  * Backward: `out` holds the output's gradient, and gate_up is overwritten with its own. */
 typedef struct ct_swiglu_args {
@@ -154,6 +161,21 @@ typedef struct ct_swiglu_args {
     ct_matrix gate_up, out;
     float *largest; /* optional: set to the largest magnitude written */
 } ct_swiglu_args;
+
+typedef enum ct_activation {
+    CT_SILU = 0,
+    CT_GELU_TANH = 1, /* x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) */
+    CT_SIGMOID = 2,
+} ct_activation;
+
+/* out = activation(gate) * x. A gate of one column applies to its whole row. */
+typedef struct ct_gate_args {
+    size_t size;
+    ct_activation activation;
+    ct_matrix gate, x;
+    ct_matrix out;                /* forward only; may be x */
+    ct_matrix d_out, d_gate, d_x; /* backward only. d_gate may be gate; d_x may be x or d_out */
+} ct_gate_args;
 
 /* A kernel that takes a GEMM's `out`, of the activations' type, as its input. */
 typedef enum ct_epilogue_kind {
@@ -204,6 +226,52 @@ typedef struct ct_attention_args {
     bool accumulate;
     ct_matrix d_out, d_q, d_k, d_v; /* backward only */
 } ct_attention_args;
+
+typedef enum ct_delta_input {
+    CT_DELTA_Q = 0, /* [rows, key heads * key_size] */
+    CT_DELTA_K = 1,
+    CT_DELTA_V = 2, /* [rows, value heads * value_size] */
+    CT_DELTA_B = 3, /* [rows, value heads] */
+    CT_DELTA_A = 4,
+} ct_delta_input;
+enum { CT_DELTA_CONVOLVED = 3, CT_DELTA_INPUTS = 5, CT_DELTA_MOST_TAPS = 8 };
+
+/* What the gated delta rule is a function of; or the gradients of those. Frozen. */
+typedef struct ct_delta_operands {
+    ct_matrix inputs[CT_DELTA_INPUTS];
+    ct_matrix taps[CT_DELTA_CONVOLVED]; /* [that input's columns, taps]; the last is for this row */
+    ct_matrix a_log, dt_bias;           /* [1, value heads] */
+} ct_delta_operands;
+
+/* The gated delta rule, over each run of rows by itself. Each column of q, k and v is first
+ * convolved with its taps, taking the rows before the run as zeros, and passed through SiLU. Each
+ * head of q and of k is divided by sqrt(its sum of squares + 1e-6), and q also by sqrt(key_size).
+ * Value head j uses key head j / (value heads / key heads). Its state S, [key_size, value_size],
+ * starts at zero; and then for each row:
+ *     S *= exp(-exp(a_log) * softplus(a + dt_bias))
+ *     S += sigmoid(b) * k (v - S^T k)^T
+ *     out = S^T q
+ * Nothing is rounded on the way, and the same inputs give the same bits on every run. A row in no
+ * run gets zeros, in both passes. Time and memory must be linear in the rows. The backward pass
+ * needs nothing from the forward. */
+typedef struct ct_delta_args {
+    size_t size;
+    ct_delta_operands operands;
+    int32_t key_size, value_size; /* at most 256 */
+    const ct_range *runs;         /* host; they ascend and do not overlap */
+    int64_t run_count;
+
+    ct_matrix out; /* forward only, like the next two; shaped like v */
+    /* Optional, for a single run that goes on from an earlier call: S to start from, which receives
+     * the last; and how many rows before the run the convolution sees as they are. */
+    float *state; /* [value heads, key_size, value_size] */
+    int64_t lead;
+
+    /* Backward only. The inputs' gradients are set, and are none of the other matrices. A weight's
+     * is absent if it is frozen. */
+    ct_matrix d_out;
+    ct_delta_operands gradients;
+} ct_delta_args;
 
 /* A router. With z = x weight^T and p = softmax(z), a row chooses the `count` experts with the
  * largest z, in that order; a tie goes to the lower index, and NaN counts as the least. Their

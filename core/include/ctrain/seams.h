@@ -75,6 +75,13 @@ typedef struct ct_attend {
     char *saved; /* kept from forward to backward; see ct_plan_save_in_attention */
 } ct_attend;
 
+typedef struct ct_recur {
+    size_t size;
+    const ct_delta_args *args; /* over token rows, with a run for each span */
+    const ct_batch *batch;
+    int32_t unit;
+} ct_recur;
+
 /* Logits, loss and, if d_x is present, both gradients, in blocks of rows. */
 typedef struct ct_head {
     size_t size;
@@ -124,6 +131,9 @@ typedef struct ct_seam_ops {
     /* Since release 2. The model passes residual rows. */
     ct_status (*experts)(void *self, const ct_seam *inner, const ct_experts_args *args);
     ct_status (*experts_backward)(void *self, const ct_seam *inner, const ct_experts_args *args);
+    /* A run must be a whole document by the time that it reaches the default. */
+    ct_status (*recur)(void *self, const ct_seam *inner, const ct_recur *recur);
+    ct_status (*recur_backward)(void *self, const ct_seam *inner, const ct_recur *recur);
 } ct_seam_ops;
 
 /* Wraps all that was wrapped before. `ops` is copied. */
@@ -147,6 +157,8 @@ ct_status ct_seam_head(const ct_seam *seam, const ct_head *args);
 ct_status ct_seam_loss(const ct_seam *seam, const ct_loss_args *args);
 ct_status ct_seam_experts(const ct_seam *seam, const ct_experts_args *args);
 ct_status ct_seam_experts_backward(const ct_seam *seam, const ct_experts_args *args);
+ct_status ct_seam_recur(const ct_seam *seam, const ct_recur *args);
+ct_status ct_seam_recur_backward(const ct_seam *seam, const ct_recur *args);
 
 /* ---- A model's way past the seams ----
  *

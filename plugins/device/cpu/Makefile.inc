@@ -4,6 +4,11 @@ plugins_device_cpu_cpu_la_SOURCES = \
 	plugins/device/cpu/attention.c \
 	plugins/device/cpu/cpu.c \
 	plugins/device/cpu/cpu.h \
+	plugins/device/cpu/delta.c \
+	plugins/device/cpu/delta.h \
+	plugins/device/cpu/delta_backward.c \
+	plugins/device/cpu/delta_chunk.h \
+	plugins/device/cpu/delta_forward.c \
 	plugins/device/cpu/elementwise.c \
 	plugins/device/cpu/embed.c \
 	plugins/device/cpu/experts.c \

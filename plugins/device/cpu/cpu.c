@@ -65,8 +65,11 @@ static int64_t workspace_bytes(const ct_workload *workload) {
     int64_t experts = experts_planned_bytes(workload);
     if (experts)
         experts = ct_max(experts, cpu_route_workspace(workload->rows, workload->experts));
-    return ct_max(ct_max(attention, experts), ct_max(cpu_norm_workspace(workload->hidden),
-                                                     cpu_embed_workspace(workload->rows)));
+    int64_t delta =
+        cpu_delta_workspace(workload->delta_rows, workload->delta, !workload->forward_only);
+    int64_t small =
+        ct_max(cpu_norm_workspace(workload->hidden), cpu_embed_workspace(workload->rows));
+    return ct_max(ct_max(attention, experts), ct_max(delta, small));
 }
 
 static ct_status prepare(void *self, const ct_workload *workload) {
@@ -171,6 +174,13 @@ static const ct_device_ops ops = {
     .route_backward = cpu_route_backward,
     .experts = cpu_experts,
     .experts_backward = cpu_experts_backward,
+    .centered_norm = cpu_centered_norm,
+    .centered_norm_backward = cpu_centered_norm_backward,
+    .partial_rope = cpu_partial_rope,
+    .gate = cpu_gate,
+    .gate_backward = cpu_gate_backward,
+    .delta = cpu_delta,
+    .delta_backward = cpu_delta_backward,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cpu", .version = PACKAGE_VERSION,

@@ -101,8 +101,11 @@ void cpu_gemm_many(const cpu_device *device, const ct_gemm_args *each, int64_t c
 void cpu_combine_now(const cpu_device *device, const ct_combine_args *args);
 ct_status cpu_column_sum(void *self, void *stream, const ct_column_sum_args *args);
 ct_status cpu_rope(void *self, void *stream, const ct_rope_args *args);
+ct_status cpu_partial_rope(void *self, void *stream, const ct_partial_rope_args *args);
 ct_status cpu_swiglu(void *self, void *stream, const ct_swiglu_args *args);
 ct_status cpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *args);
+ct_status cpu_gate(void *self, void *stream, const ct_gate_args *args);
+ct_status cpu_gate_backward(void *self, void *stream, const ct_gate_args *args);
 
 int64_t cpu_embed_workspace(int64_t rows);
 ct_status cpu_embed(void *self, void *stream, const ct_embed_args *args);
@@ -111,10 +114,16 @@ ct_status cpu_embed_backward(void *self, void *stream, const ct_embed_args *args
 int64_t cpu_norm_workspace(int64_t width);
 ct_status cpu_norm(void *self, void *stream, const ct_norm_args *args);
 ct_status cpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args);
+ct_status cpu_centered_norm(void *self, void *stream, const ct_norm_args *args);
+ct_status cpu_centered_norm_backward(void *self, void *stream, const ct_norm_backward_args *args);
 
 int64_t cpu_attention_workspace(int64_t key_rows, int64_t heads, int64_t head_size);
 ct_status cpu_attention(void *self, void *stream, const ct_attention_args *args);
 ct_status cpu_attention_backward(void *self, void *stream, const ct_attention_args *args);
+
+int64_t cpu_delta_workspace(int64_t rows, ct_delta_shape shape, bool backward);
+ct_status cpu_delta(void *self, void *stream, const ct_delta_args *args);
+ct_status cpu_delta_backward(void *self, void *stream, const ct_delta_args *args);
 
 ct_status cpu_loss(void *self, void *stream, const ct_loss_args *args);
 ct_status cpu_row_loss(void *self, void *stream, const ct_row_loss_args *extras);

@@ -1,4 +1,4 @@
-/* Kernels that pass once over their rows: sums and casts, RoPE and SwiGLU. */
+/* Kernels that pass once over their rows: sums and casts, RoPE, SwiGLU and other gates. */
 #include "cpu.h"
 
 #include <string.h>
@@ -48,18 +48,26 @@ ct_status cpu_column_sum(void *self, void *stream, const ct_column_sum_args *arg
 }
 
 static void rope_row(cpu_worker *worker, const void *job, int64_t row) {
-    const ct_rope_args *args = job;
+    const ct_partial_rope_args *heads = job;
+    const ct_rope_args *args = heads->rope;
     const float *table = span_at(args->table, args->positions[row], 0).data;
-    for (int64_t column = 0; column < args->x.columns; column += args->table.columns)
+    for (int64_t column = 0; column < args->x.columns; column += heads->head_size)
         worker->simd->rotate(span_at(args->x, row, column), table, args->inverse ? -1 : 1,
                              args->table.columns / 2);
 }
 
-ct_status cpu_rope(void *self, void *stream, const ct_rope_args *args) {
+ct_status cpu_partial_rope(void *self, void *stream, const ct_partial_rope_args *args) {
     (void)stream;
     CT_TRY(cpu_status(self));
-    cpu_for(self, args->x.rows, args->x.rows * args->x.columns, rope_row, args);
+    ct_matrix x = args->rope->x;
+    cpu_for(self, x.rows, x.rows * x.columns, rope_row, args);
     return CT_OK;
+}
+
+ct_status cpu_rope(void *self, void *stream, const ct_rope_args *args) {
+    return cpu_partial_rope(
+        self, stream,
+        CT_ARGS(ct_partial_rope_args, .rope = args, .head_size = args->table.columns));
 }
 
 typedef struct swiglu_job {
@@ -94,4 +102,60 @@ ct_status cpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *ar
     (void)stream;
     const cpu_device *device = self;
     return run_swiglu(device, (swiglu_job){args, device->simd->swiglu_backward});
+}
+
+static gate_run gate_run_of(const ct_gate_args *args, int64_t row) {
+    return (gate_run){.activation = args->activation,
+                      .gate = span_at(args->gate, row, 0),
+                      .x = span_at(args->x, row, 0),
+                      .out = span_at(args->out, row, 0),
+                      .d_out = span_at(args->d_out, row, 0),
+                      .d_gate = span_at(args->d_gate, row, 0),
+                      .d_x = span_at(args->d_x, row, 0)};
+}
+
+/* For a gate of one column. */
+static float row_factor(const simd_ops *simd, const gate_run *run) {
+    float factor;
+    simd->gate(&(gate_run){run->activation, run->gate, .out = span_floats(&factor)}, 1);
+    return factor;
+}
+
+static void gate_row(cpu_worker *worker, const void *job, int64_t row) {
+    const ct_gate_args *args = job;
+    const simd_ops *simd = worker->simd;
+    gate_run run = gate_run_of(args, row);
+    if (args->gate.columns == args->x.columns)
+        simd->gate(&run, args->x.columns);
+    else
+        simd->combine(run.out, run.x, row_factor(simd, &run), NO_SPAN, args->x.columns);
+}
+
+static void gate_backward_row(cpu_worker *worker, const void *job, int64_t row) {
+    const ct_gate_args *args = job;
+    const simd_ops *simd = worker->simd;
+    gate_run run = gate_run_of(args, row);
+    if (args->gate.columns == args->x.columns) {
+        simd->gate_backward(&run, args->x.columns);
+        return;
+    }
+    float d_factor = simd->dot(run.d_out, run.x, args->x.columns);
+    simd->combine(run.d_x, run.d_out, row_factor(simd, &run), NO_SPAN, args->x.columns);
+    run.x = NO_SPAN;
+    run.d_out = span_floats(&d_factor);
+    simd->gate_backward(&run, 1);
+}
+
+ct_status cpu_gate(void *self, void *stream, const ct_gate_args *args) {
+    (void)stream;
+    CT_TRY(cpu_status(self));
+    cpu_for(self, args->x.rows, 2 * args->x.rows * args->x.columns, gate_row, args);
+    return CT_OK;
+}
+
+ct_status cpu_gate_backward(void *self, void *stream, const ct_gate_args *args) {
+    (void)stream;
+    CT_TRY(cpu_status(self));
+    cpu_for(self, args->x.rows, 2 * args->x.rows * args->x.columns, gate_backward_row, args);
+    return CT_OK;
 }

@@ -40,14 +40,30 @@ static inline void span_zero(span x, int64_t count) {
         memset(x.data, 0, (size_t)count * (x.bf16 ? 2 : 4));
 }
 
+static inline float span_first(span x) {
+    float value;
+    ct_convert(&value, CT_F32, x.data, x.bf16 ? CT_BF16 : CT_F32, 1);
+    return value;
+}
+
+static inline void span_set_first(span x, float value) {
+    ct_convert(x.data, x.bf16 ? CT_BF16 : CT_F32, &value, CT_F32, 1);
+}
+
 #define NO_SPAN ((span){0})
 
 /* One run of RMSNorm's backward pass. */
 typedef struct norm_gradient_run {
     span x, weight, d_out, d_residual, d_x;
-    float inverse_rms;
+    float inverse_rms, weight_offset;
     float *d_weight;
 } norm_gradient_run;
+
+/* One run of out = activation(gate) * x, or of its backward pass. An absent x is all ones. */
+typedef struct gate_run {
+    ct_activation activation;
+    span gate, x, out, d_out, d_gate, d_x;
+} gate_run;
 
 /* Where a run's bits for stochastic rounding come from. */
 typedef struct noise_source {
@@ -99,11 +115,15 @@ typedef struct simd_ops {
     float (*largest)(span x, int64_t count);
     float (*dot)(span x, span y, int64_t count);
     double (*sum_squares)(span x, int64_t count);
-    float (*normalize)(span out, span x, span weight, float inverse_rms, int64_t count);
+    float (*normalize)(span out, span x, span weight, float weight_offset, float inverse_rms,
+                       int64_t count);
     void (*normalize_backward)(const norm_gradient_run *run, int64_t count);
     void (*rotate)(span x, const float *table, float sign, int64_t half);
     float (*swiglu)(span gate, span up, span out, int64_t count);
     float (*swiglu_backward)(span gate, span up, span d_out, int64_t count);
+    void (*gate)(const gate_run *run, int64_t count);
+    void (*gate_backward)(const gate_run *run, int64_t count);
+    void (*add_product)(float *sum, span x, span y, int64_t count);
     float (*log_sum_exp)(span x, int64_t count);
     void (*softmax)(span x, float log_sum_exp, float scale, int64_t count);
     void (*adamw)(const adamw_run *run, int64_t count);

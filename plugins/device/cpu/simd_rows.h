@@ -47,10 +47,11 @@ double sum_squares(span x, int64_t count) {
 }
 
 KERNEL
-float normalize(span out, span x, span weight, float inverse_rms, int64_t count) {
+float normalize(span out, span x, span weight, float weight_offset, float inverse_rms,
+                int64_t count) {
     vector largest = {0};
     for (int64_t i = 0; i < count; i += LANES) {
-        vector value = load(x, i, count) * inverse_rms * load(weight, i, count);
+        vector value = load(x, i, count) * inverse_rms * (load(weight, i, count) + weight_offset);
         largest = larger_magnitude(largest, value);
         store(out, i, count, value);
     }
@@ -65,12 +66,13 @@ void normalize_backward(const norm_gradient_run *given, int64_t count) {
     vector sum = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         vector term = load(run.x, i, count) * run.inverse_rms * load(run.d_out, i, count);
-        sum += term * load(run.weight, i, count);
+        sum += term * (load(run.weight, i, count) + run.weight_offset);
         store(d_weight, i, count, load(d_weight, i, count) + term);
     }
     float pull = lanes_sum(sum) / (float)count * run.inverse_rms;
     for (int64_t i = 0; i < count; i += LANES) {
-        vector weighted = load(run.d_out, i, count) * load(run.weight, i, count);
+        vector weighted =
+            load(run.d_out, i, count) * (load(run.weight, i, count) + run.weight_offset);
         vector d_x = run.inverse_rms * (weighted - load(run.x, i, count) * pull);
         store(run.d_x, i, count, run.d_residual.data ? d_x + load(run.d_residual, i, count) : d_x);
     }
@@ -120,6 +122,46 @@ INLINE vector load_logits(span x, int64_t index, int64_t count) {
         return load_whole(x, index);
     return choose(lane_numbers() < (int32_t)(count - index), load_tail(x, index, count),
                   splat(-INFINITY));
+}
+
+/* Returns the activation, and sets its slope. GELU's 1 + tanh(u) is 2 sigmoid(2 u). */
+INLINE vector activate(ct_activation activation, vector x, vector *slope) {
+    const float steepness = (float)(M_2_SQRTPI * M_SQRT2), bend = 0.044715F;
+    bool gelu = activation == CT_GELU_TANH;
+    vector inner = gelu ? steepness * x * (1.0F + bend * x * x) : x;
+    vector open = sigmoid(inner), opening = open * sigmoid(-inner); /* 1 - open would cancel */
+    if (gelu)
+        opening *= steepness * (1.0F + 3 * bend * x * x);
+    *slope = activation == CT_SIGMOID ? opening : open + x * opening;
+    return activation == CT_SIGMOID ? open : x * open;
+}
+
+KERNEL
+void apply_gate(const gate_run *given, int64_t count) {
+    const gate_run run = *given;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector slope, value = activate(run.activation, load(run.gate, i, count), &slope);
+        store(run.out, i, count, run.x.data ? value * load(run.x, i, count) : value);
+    }
+}
+
+KERNEL
+void gate_backward(const gate_run *given, int64_t count) {
+    const gate_run run = *given;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vector slope, value = activate(run.activation, load(run.gate, i, count), &slope);
+        vector d_out = load(run.d_out, i, count), d_gate = d_out * slope;
+        store(run.d_gate, i, count, run.x.data ? d_gate * load(run.x, i, count) : d_gate);
+        if (run.x.data)
+            store(run.d_x, i, count, d_out * value);
+    }
+}
+
+KERNEL
+void add_product(float *sum, span x, span y, int64_t count) {
+    span total = span_floats(sum);
+    for (int64_t i = 0; i < count; i += LANES)
+        store(total, i, count, load(total, i, count) + load(x, i, count) * load(y, i, count));
 }
 
 KERNEL
