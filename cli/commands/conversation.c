@@ -1,5 +1,6 @@
 #include "cli/commands/conversation.h"
 
+#include "lib/common/model_config.h"
 #include "lib/common/text.h"
 
 #include <inttypes.h>
@@ -22,7 +23,7 @@ typedef struct conversation {
 
 int64_t conversation_default_context(const char *model_config) {
     json_auto_t *config = model_config ? json_loads(model_config, 0, NULL) : NULL;
-    int64_t positions = json_integer_value(json_object_get(config, "max_position_embeddings"));
+    int64_t positions = json_integer_value(model_config_get(config, "max_position_embeddings"));
     return positions > 0 ? ct_min(positions, LONGEST_DEFAULT_CONTEXT) : LONGEST_DEFAULT_CONTEXT;
 }
 

@@ -1,5 +1,6 @@
 /* A model that predicts one token at a time. It is a wrapper on the seams, as a strategy would be:
- * the token map picks the new positions, attention keeps a cache, and the head gives logits. */
+ * the token map picks the new positions, attention and the delta rule keep what they have seen, and
+ * the head gives logits. */
 #ifndef CLI_COMMANDS_SAMPLER_H
 #define CLI_COMMANDS_SAMPLER_H
 
@@ -9,6 +10,9 @@ typedef struct sampler {
     ct_job *job;
     void *cache;  /* [unit, position, keys and values] */
     void *logits; /* F32 [vocabulary], on the device */
+    /* For the delta rule; otherwise NULL. */
+    void *states, *past_inputs; /* for each unit */
+    void *inputs, *outputs;     /* scratch, with the past rows before the new ones */
     int32_t cached, length;
 } sampler;
 

@@ -7,6 +7,7 @@
 #include "core/state/match.h"
 #include "core/stored/audit.h"
 #include "core/stored/locate.h"
+#include "lib/common/model_config.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,13 @@ static void take_config_of_base(const cli_arguments *arguments, ct_checkpoint *c
     }
 }
 
+/* Then --model names the release, for its other tensors. */
+static bool is_multimodal(const ct_checkpoint *checkpoint) {
+    const ct_manifest *manifest = &checkpoint->files.manifest;
+    json_auto_t *config = manifest->json ? json_loads(manifest->model_config, 0, NULL) : NULL;
+    return model_config_text(config) != config;
+}
+
 ct_status cli_open_checkpoint(const cli_arguments *arguments, const char *operand,
                               const ct_plugin *preferred, ct_checkpoint **checkpoint) {
     CT_SCOPED char *url = NULL;
@@ -47,7 +55,7 @@ ct_status cli_open_checkpoint(const cli_arguments *arguments, const char *operan
         CT_TRY(ct_model_config_read(model, &config, &origin, &folder));
     }
     CT_TRY(ct_checkpoint_open(url, config, preferred, checkpoint));
-    if ((*checkpoint)->base)
+    if ((*checkpoint)->base || is_multimodal(*checkpoint))
         take_config_of_base(arguments, *checkpoint);
     return CT_OK;
 }

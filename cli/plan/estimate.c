@@ -36,8 +36,10 @@ static double arithmetic_seconds(const ct_rank *rank, const ct_options *hardware
     double again =
         rank->layout->spec->objective.judge ? plan->units[plan->unit_count - 1]->flops : 0;
     double blocks = (flops - head) * (plan->recompute == CT_RECOMPUTE_FULL ? 4.0 / 3 : 1);
-    double attention =
-        6.0 * (plan->unit_count - 2) * plan->heads * plan->head_size * (double)plan->sequence;
+    double attention = 0;
+    for (int i = 1; i < plan->unit_count - 1; i++)
+        if (!plan->units[i]->recurs)
+            attention += 6.0 * plan->heads * plan->head_size * (double)plan->sequence;
     if (plan->fp8)
         blocks *= 1 - (flops - head - attention) / (flops - head) * (1 - 1 / FP8_SPEEDUP);
     return tokens * (blocks + head + again) / plan->ranks /

@@ -135,12 +135,10 @@ static ct_status load_exports(ct_spec *spec) {
     return CT_OK;
 }
 
+/* Whether an export can be written live may depend on the model, which is not known yet. */
 static ct_status choose_staging_format(ct_spec *spec) {
-    bool needed = false;
-    for (int i = 0; i < spec->export_count; i++)
-        needed |= !ct_spec_exports_live(spec, spec->exports[i]);
     spec->staging_format = spec->format;
-    if (!needed || spec->format)
+    if (!spec->export_count || spec->format)
         return CT_OK;
     CT_TRY(ct_plugin_load(CT_KIND_CHECKPOINT, CT_DEFAULT_FORMAT, &spec->staging_format));
     return ct_options_bind(spec->checkpoint, spec->staging_format->options);

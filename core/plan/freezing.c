@@ -54,7 +54,7 @@ static ct_status refuse_pattern(const ct_layout *layout, const char *pattern) {
     text_buffer list = {0};
     text_add(&list, ", ");
     for (int32_t i = 0; i < layout->plan.parameter_count; i++) {
-        CT_SCOPED char *item = as_list_item(layout->plan.parameters[i]->name);
+        CT_SCOPED char *item = as_list_item(ct_parameter_stored_name(layout->plan.parameters[i]));
         if (!strstr(list.bytes, item))
             text_add(&list, item + strlen(", "));
     }
@@ -68,7 +68,7 @@ static ct_status freeze_matches(ct_layout *layout, const char *pattern) {
     bool matched = false;
     for (int32_t i = 0; i < layout->plan.parameter_count; i++) {
         ct_parameter *p = layout->plan.parameters[i];
-        if (fnmatch(pattern, p->name, 0) == 0)
+        if (!fnmatch(pattern, p->name, 0) || !fnmatch(pattern, ct_parameter_stored_name(p), 0))
             p->frozen = matched = true;
     }
     return matched ? CT_OK : refuse_pattern(layout, pattern);

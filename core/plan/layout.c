@@ -35,6 +35,27 @@ static void start_plan(ct_layout *layout, int32_t rank) {
     ct_plan_require_rows(&layout->plan, spec->device->row_multiple);
 }
 
+static ct_status check_slots(const ct_layout *layout) {
+    const ct_spec *spec = layout->spec;
+    const ct_workload *work = &layout->workload;
+    const struct {
+        const char *name;
+        bool used, present;
+    } slots[] = {{"route", layout->plan.experts != 0, CT_DEVICE_HAS(spec, route)},
+                 {"experts", layout->plan.experts != 0, CT_DEVICE_HAS(spec, experts)},
+                 {"delta", work->delta_rows != 0, CT_DEVICE_HAS(spec, delta)},
+                 {"gate", work->gate, CT_DEVICE_HAS(spec, gate)},
+                 {"centered_norm", work->centered_norm, CT_DEVICE_HAS(spec, centered_norm)},
+                 {"partial_rope", work->partial_rope, CT_DEVICE_HAS(spec, partial_rope)}};
+    for (int i = 0; i < CT_COUNT(slots); i++)
+        if (slots[i].used && !slots[i].present)
+            return ct_fail(
+                CT_INVALID,
+                "the model needs the slot \"%s\", which its device's plugin lacks; use a newer one",
+                slots[i].name);
+    return CT_OK;
+}
+
 /* The strategies and the model size their memory, and may still refuse the layout. */
 static ct_status reserve(ct_layout *layout) {
     ct_plan *plan = &layout->plan;
@@ -57,20 +78,10 @@ static ct_status reserve(ct_layout *layout) {
     if (optimizer->opened && optimizer->ops->reserve)
         CT_TRY(optimizer->ops->reserve(optimizer->self, plan));
     CT_TRY(layout->model.ops->reserve(layout->model.self, plan));
+    CT_TRY(check_slots(layout));
     const ct_device_ops *device = layout->spec->device;
     if (device->workspace_bytes)
         layout->arena.bytes[CT_MEMORY_SCRATCH] += device->workspace_bytes(&layout->workload);
-    return CT_OK;
-}
-
-static ct_status admit_experts(ct_layout *layout) {
-    const ct_spec *spec = layout->spec;
-    if (!layout->plan.experts)
-        return CT_OK;
-    if (!CT_DEVICE_HAS(spec, route) || !CT_DEVICE_HAS(spec, experts))
-        return ct_fail(CT_INVALID, "the model has experts, and its device's plugin lacks the slot "
-                                   "\"route\" or \"experts\"; use a newer one");
-    ct_plan_add_feature(&layout->plan, CT_FEATURE_EXPERTS);
     return CT_OK;
 }
 
@@ -84,7 +95,10 @@ static ct_status build(ct_layout *layout) {
     plan->axis_count = layout->mesh.axis_count;
     CT_TRY(model->ops->open(spec->model, spec->model_config, spec->model_origin, &model->self));
     CT_TRY(model->ops->declare(model->self, plan));
-    CT_TRY(admit_experts(layout));
+    if (plan->experts)
+        ct_plan_add_feature(plan, CT_FEATURE_EXPERTS);
+    if (plan->delta.taps)
+        ct_plan_add_feature(plan, CT_FEATURE_DELTA);
     CT_TRY(ct_layout_freeze(layout));
     CT_TRY(ct_layout_open_optimizer(layout));
     CT_TRY(ct_layout_run_phases(layout));

@@ -2,11 +2,16 @@
 
 #include "core/stored/checkpoint.h"
 
+static bool has_moment(const ct_checkpoint *stored, const ct_parameter *p, ct_state state) {
+    return ct_checkpoint_find(stored, p->name, state) ||
+           ct_checkpoint_find(stored, ct_parameter_stored_name(p), state);
+}
+
 static void take_stored_moments(ct_plan *plan, const ct_checkpoint *stored) {
     for (int32_t i = 0; i < plan->parameter_count; i++) {
         ct_parameter *p = plan->parameters[i];
         while (!p->frozen && p->moments < CT_MOST_MOMENTS &&
-               ct_checkpoint_find(stored, p->name, CT_FIRST_MOMENT + p->moments))
+               has_moment(stored, p, CT_FIRST_MOMENT + p->moments))
             p->moments++;
     }
 }

@@ -48,6 +48,7 @@ void ct_plan_free_declarations(ct_plan *plan) {
     }
     for (int i = 0; i < plan->parameter_count; i++) {
         free((char *)plan->parameters[i]->name);
+        free(plan->parameters[i]->stored_name);
         free(plan->parameters[i]);
     }
     for (int i = 0; i < plan->feature_count; i++)
@@ -131,7 +132,9 @@ double ct_unit_token_flops(const ct_unit *unit) {
     int32_t held = 0, latest = 0, chosen = 0;
     for (int i = 0; i < unit->parameter_count; i++) {
         const ct_parameter *p = unit->parameters[i];
-        double frozen = p->frozen && p->dimensions == 2 ? (double)(p->rows * p->columns) : 0;
+        double frozen = p->frozen && p->dimensions == 2 && p->column_role != CT_ROLE_TAPS
+                            ? (double)(p->rows * p->columns)
+                            : 0;
         *(p->expert ? &in_experts : &common) += frozen;
         if (p->expert > latest) {
             held++;

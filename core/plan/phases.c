@@ -87,21 +87,29 @@ static int64_t elements_held(const ct_plan *plan) {
     return count;
 }
 
+static ct_status refuse(const ct_strategy *strategy, const char *deed, const char *feature) {
+    return ct_fail(
+        CT_INVALID,
+        "[parallel.%s] %s, and its plugin does not handle \"%s\", which this model uses; "
+        "use a newer plugin, or another layout",
+        strategy->axis.name, deed, feature);
+}
+
 static ct_status edit(ct_layout *layout, const ct_strategy *strategy, ct_phase phase) {
     ct_plan *plan = &layout->plan;
     const char *feature = unhandled_feature(plan, strategy->ops);
     if (!feature)
         return strategy->ops->edit(strategy->self, plan, phase);
-    int64_t before = elements_held(plan);
+    int64_t elements = elements_held(plan), position_parts = plan->position_parts;
     CT_TRY(strategy->ops->edit(strategy->self, plan, phase));
-    bool splits = elements_held(plan) != before;
-    if (!splits && layout->store.owner != &strategy->axis)
-        return CT_OK;
-    return ct_fail(
-        CT_INVALID,
-        "[parallel.%s] %s, and its plugin does not handle \"%s\", which this model uses; "
-        "use a newer plugin, or another layout",
-        strategy->axis.name, splits ? "splits weights" : "owns the parameter store", feature);
+    if (elements_held(plan) != elements)
+        return refuse(strategy, "splits weights", feature);
+    if (layout->store.owner == &strategy->axis)
+        return refuse(strategy, "owns the parameter store", feature);
+    if (plan->position_parts != position_parts && plan->delta.taps &&
+        !handles(strategy->ops, CT_FEATURE_DELTA))
+        return refuse(strategy, "splits positions", CT_FEATURE_DELTA);
+    return CT_OK;
 }
 
 ct_status ct_layout_run_phases(ct_layout *layout) {

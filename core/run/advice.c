@@ -1,6 +1,7 @@
 #include "core/run/advice.h"
 
 #include "core/stored/tokenizer.h"
+#include "lib/common/model_config.h"
 
 #include <string.h>
 
@@ -81,10 +82,12 @@ static void advise_on_frozen_rows(const ct_trainer *t) {
                                 "embed_tokens, lm_head"
                               : "leave the head and the embedding out of train.freeze";
     json_auto_t *config = json_loads(spec->model_config ? spec->model_config : "{}", 0, NULL);
-    long long had = json_integer_value(json_object_get(config, "vocab_size"));
+    long long had = json_integer_value(json_object_get(model_config_text(config), "vocab_size"));
     ct_save_setup setup = ct_saver_export_setup(t->saver, t->position);
-    CT_SCOPED char *stop =
-        head->frozen ? ct_tokenizer_new_stop(setup.companions, spec->model_folder, config) : NULL;
+    CT_SCOPED char *stop = head->frozen
+                               ? ct_tokenizer_new_stop(setup.companions, spec->model_folder,
+                                                       model_config_get(config, "eos_token_id"))
+                               : NULL;
     if (stop)
         ct_warn("replies end with %s, which the base model does not stop at, and the head is "
                 "frozen: such a model may never stop; %s",

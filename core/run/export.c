@@ -28,7 +28,8 @@ ct_status ct_exports_check(const ct_trainer *t) {
     for (int i = 0; i < spec->export_count; i++) {
         ct_save_setup setup =
             in_format(ct_saver_export_setup(t->saver, t->position), spec, spec->exports[i]);
-        if (ct_export_check(spec, &setup) != CT_OK)
+        if (ct_export_check(spec, &setup) != CT_OK ||
+            ct_export_check_start(t->job->rank->plan, &setup, spec->weights) != CT_OK)
             return ct_option_fail(spec->checkpoint, "export", "cannot be done: %s", ct_error());
     }
     return CT_OK;
@@ -178,7 +179,8 @@ static ct_status write_one(exporting *e, int index) {
     CT_TRY(ct_host_reduce(t->job->comm, &present, 1, CT_MAX));
     if (present)
         return CT_OK;
-    if (ct_spec_exports_live(spec, setup.format))
+    if (ct_spec_exports_live(spec, setup.format) &&
+        !ct_export_carries(t->job->rank->plan, setup.format))
         return ct_saver_export(t->saver, &setup);
     if (!e->checkpoint)
         CT_TRY(stage(e));

@@ -2,6 +2,7 @@
 
 #include "core/plan/adapter.h"
 #include "core/plan/formats.h"
+#include "core/state/carried.h"
 #include "core/state/commit.h"
 #include "core/state/match.h"
 #include "core/state/merge.h"
@@ -67,6 +68,26 @@ static void review_base(const ct_layout *layout, const ct_save_setup *setup) {
             setting, setup->format->name);
 }
 
+/* `*found` stays NULL for an export that carries nothing. */
+static ct_status find_carried(const ct_plan *plan, const ct_save_setup *setup, const char *url,
+                              const char *named, ct_checkpoint **found) {
+    *found = NULL;
+    return ct_export_carries(plan, setup->format) ? ct_carried_find(plan, url, named, found)
+                                                  : CT_OK;
+}
+
+bool ct_export_carries(const ct_plan *plan, const ct_plugin *format) {
+    return plan->carried && ct_format_ops(format)->carries;
+}
+
+ct_status ct_export_check_start(const ct_plan *plan, const ct_save_setup *setup,
+                                const char *weights) {
+    ct_checkpoint *found;
+    CT_TRY(find_carried(plan, setup, NULL, weights, &found));
+    ct_checkpoint_close(found);
+    return CT_OK;
+}
+
 ct_status ct_export_check(const ct_spec *spec, const ct_save_setup *setup) {
     if (spec->adapter.plugin && !holds_adapter(setup))
         CT_TRY(ct_adapter_check_merges(spec->adapter.plugin));
@@ -101,8 +122,18 @@ static ct_status write_model(const ct_state_table *state, ct_save_setup setup, c
         ct_merger_keep_original(weights->merger);
     if (status == CT_OK)
         status = ct_weights_check_whole(weights, NULL);
+    ct_checkpoint *release = NULL;
+    if (status == CT_OK)
+        status = find_carried(state->plan, &setup, url, moved_base, &release);
+    if (status == CT_OK && !release && ct_export_carries(state->plan, setup.format))
+        ct_warn(
+            "the weights that training started from have none of %s*, so the export has only the "
+            "text model; transformers will make up the rest",
+            state->plan->carried[0]);
+    setup.carried_from = release ? &release->files : NULL;
     if (status == CT_OK)
         status = ct_save_all_ranks(&setup, state, ct_weights_reader(weights));
+    ct_checkpoint_close(release);
     ct_weights_close(weights);
     return status;
 }

@@ -107,7 +107,8 @@ static ct_status match_entries(const ct_state_table *state, const ct_checkpoint 
             continue;
         const ct_stored_tensor *tensor = ct_checkpoint_find(c, e->parameter->name, e->saved_as);
         if (!tensor)
-            return ct_refuse_absent(c->files.url, e->parameter->name, e->saved_as);
+            return ct_refuse_absent(c->files.url, ct_parameter_stored_name(e->parameter),
+                                    e->saved_as);
         if (!has_shape(tensor, e->parameter))
             return refuse_shape(tensor, e->parameter);
         used[tensor - c->tensors] = true;
@@ -154,7 +155,7 @@ static ct_status match_present(const ct_layout *layout, ct_checkpoint *c, bool *
         CT_TRY(resolve_name(layout, c, p->name, used));
         const ct_stored_tensor *tensor = ct_checkpoint_find(c, p->name, CT_WEIGHT);
         if (!tensor && p->added && c->adapter)
-            return ct_refuse_absent(c->files.url, p->name, CT_WEIGHT);
+            return ct_refuse_absent(c->files.url, ct_parameter_stored_name(p), CT_WEIGHT);
         if (!tensor)
             continue;
         if (!has_shape(tensor, p) && !can_grow_into(tensor, p))

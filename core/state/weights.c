@@ -120,7 +120,8 @@ ct_status ct_weights_check_whole(const ct_weights *weights, const ct_checkpoint 
         const ct_parameter *p = plan->parameters[i];
         if (!p->added && !ct_weights_rows(weights, p) &&
             !(other && ct_checkpoint_find(other, p->name, CT_WEIGHT)))
-            return ct_refuse_absent(weights->checkpoint->files.url, p->name, CT_WEIGHT);
+            return ct_refuse_absent(weights->checkpoint->files.url, ct_parameter_stored_name(p),
+                                    CT_WEIGHT);
     }
     return CT_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "core/stored/checksums.h"
 #include "core/stored/tokenizer.h"
+#include "lib/common/model_config.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -47,12 +48,20 @@ static bool ini_gives(const ct_spec *spec, const char *key) {
     return false;
 }
 
+/* The token goes with the text model's keys, and also at the top level if that has the key. */
+static void name_token(const ct_companions *all, json_t *config, const char *key, json_t *token) {
+    json_t *text = model_config_text(config);
+    ct_tokenizer_name_token(all, text, key, token);
+    if (text != config && json_object_get(config, key))
+        ct_tokenizer_name_token(all, config, key, token);
+}
+
 static void follow_tokenizer(const ct_save_setup *setup, const ct_spec *spec, json_t *config) {
     const ct_companions *all = setup->companions;
     if (!ini_gives(spec, "bos_token_id"))
-        ct_tokenizer_name_token(all, config, "bos_token_id", all->bos);
+        name_token(all, config, "bos_token_id", all->bos);
     if (!ini_gives(spec, "eos_token_id"))
-        ct_tokenizer_name_token(all, config, "eos_token_id", all->eos);
+        name_token(all, config, "eos_token_id", all->eos);
 }
 
 /* transformers loads weights in the type that config.json names, under a new key or an old one. */
@@ -63,8 +72,10 @@ char *ct_save_model_config(const ct_save_setup *setup, const ct_layout *layout) 
     json_auto_t *json = json_loads(config, 0, NULL);
     if (setup->companions)
         follow_tokenizer(setup, layout->spec, json);
-    json_object_set_new(json, "dtype", json_string(names[setup->weight_dtype]));
-    json_object_set_new(json, "torch_dtype", json_string(names[setup->weight_dtype]));
+    json_auto_t *types = json_pack("{ss ss}", "dtype", names[setup->weight_dtype], "torch_dtype",
+                                   names[setup->weight_dtype]);
+    json_object_update(json, types);
+    json_object_update(model_config_text(json), types);
     CT_SCOPED char *body =
         json_dumps(json, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
     return ct_format("%s\n", body ? body : config);
@@ -225,6 +236,7 @@ static ct_status describe_share(const ct_save_setup *setup, const ct_state_table
                             .states = count_states(*state, setup->contents),
                             .model_config = ct_model_config(layout->model),
                             .encoding = setup->encoding,
+                            .carried_from = setup->carried_from,
                             .file_name = setup->file_name ? setup->file_name : ops->main_file,
                             .adapter_config = ct_adapter_config(layout->adapter),
                             .base = json_string_value(json_object_get(setup->base, "weights"))};

@@ -23,8 +23,9 @@ typedef struct ct_save_setup {
     json_t *base; /* where the frozen weights are, if the plan has any: see ct_weights_record */
     const char *encoding;  /* the format's, or NULL */
     const char *file_name; /* if the user names the format's main file; then `url` is its folder */
-    const char *replaced_run; /* whose export may be replaced, or NULL */
-    bool finite;              /* fail rather than store a weight that is not */
+    const char *replaced_run;      /* whose export may be replaced, or NULL */
+    ct_source_files *carried_from; /* as in ct_save */
+    bool finite;                   /* fail rather than store a weight that is not */
 } ct_save_setup;
 
 /* A save of all of a run's state, in its own format and type; with no URL yet. */

@@ -14,8 +14,7 @@ static void find_projections(ct_fp8 *fp8) {
         ct_projection found = {first, first->box.rows.count, first->box.columns.count};
         for (next = i + 1; next < plan->parameter_count && plan->parameters[next]->joined; next++)
             found.rows += plan->parameters[next]->box.rows.count;
-        if (first->local && !first->added && first->dimensions == 2 &&
-            first->row_role != CT_ROLE_VOCABULARY && !ct_parameter_in_mixture(first))
+        if (first->local && !first->added && ct_parameter_is_projection(first))
             CT_APPEND(fp8->projections, fp8->projection_count, found);
     }
 }

@@ -168,7 +168,8 @@ static ct_status compare_with_model(const ct_companions *all, const char *tokeni
     return status;
 }
 
-ct_status ct_companions_read(const char *tokenizer, const char *model, ct_companions *companions) {
+static ct_status read_tokenizer(const char *tokenizer, const char *model,
+                                ct_companions *companions) {
     *companions = (ct_companions){.made_the_data = tokenizer != NULL};
     if (tokenizer)
         CT_TRY(add_tokenizer(companions, tokenizer));
@@ -183,6 +184,25 @@ ct_status ct_companions_read(const char *tokenizer, const char *model, ct_compan
         CT_TRY(add_from_folder(companions, model, false));
     ct_tokenizer_pin(companions, borrows_generation);
     return model ? compare_with_model(companions, tokenizer, model) : CT_OK;
+}
+
+/* A multimodal release's processor would prefer its own old chat template to a newer one. */
+static ct_status add_processor(ct_companions *all, const char *model) {
+    static const char *const names[] = {"preprocessor_config.json", "processor_config.json",
+                                        "video_preprocessor_config.json"};
+    ct_source_files folder;
+    ct_status status = ct_files_list(model, &folder);
+    for (int i = 0; i < CT_COUNT(names) && status == CT_OK; i++)
+        status = add_if_new(all, &folder, names[i]);
+    if (status == CT_OK && !ct_companion_find(all, "chat_template.jinja"))
+        status = add_if_new(all, &folder, "chat_template.json");
+    ct_files_free(&folder);
+    return status == CT_NOT_FOUND ? CT_OK : status;
+}
+
+ct_status ct_companions_read(const char *tokenizer, const char *model, ct_companions *companions) {
+    CT_TRY(read_tokenizer(tokenizer, model, companions));
+    return model ? add_processor(companions, model) : CT_OK;
 }
 
 void ct_companions_free(ct_companions *companions) {

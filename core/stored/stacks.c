@@ -1,4 +1,5 @@
-/* Files may hold all of a layer's experts as one tensor, whose rows a format reports end to end. */
+/* Files may hold several parameters as one tensor, such as all of a layer's experts. A format
+ * reports its rows end to end. */
 #include "core/stored/checkpoint.h"
 
 #include <stdlib.h>
@@ -17,10 +18,10 @@ static ct_status check_stack(const ct_checkpoint *c, const ct_stored_tensor *ten
     const ct_piece *piece = &stored->piece;
     if (piece->rows != p->stack->count * p->stack->rows || piece->columns != p->columns ||
         tensor->count != 1)
-        return ct_fail(
-            CT_INVALID, "%s: \"%s\" has %lld rows of %lld, and the model's is %lld x %lld x %lld",
-            stored->file, piece->name, (long long)piece->rows, (long long)piece->columns,
-            (long long)p->stack->count, (long long)p->stack->rows, (long long)p->columns);
+        return ct_fail(CT_INVALID,
+                       "%s: \"%s\" has %lld rows of %lld, and the model's has %lld of %lld",
+                       stored->file, piece->name, (long long)piece->rows, (long long)piece->columns,
+                       (long long)p->stack->count * p->stack->rows, (long long)p->columns);
     if (ct_checkpoint_find(c, p->name, piece->state))
         return ct_fail(CT_INVALID, "%s has both \"%s\" and \"%s\", which holds that matrix too",
                        c->files.url, p->name, piece->name);

@@ -127,11 +127,12 @@ static bool lists(const json_t *list, const json_t *token) {
     return false;
 }
 
-char *ct_tokenizer_new_stop(const ct_companions *all, const char *folder, const json_t *config) {
+char *ct_tokenizer_new_stop(const ct_companions *all, const char *folder,
+                            json_t *configured_stops) {
     ct_companions own = {0};
     bool read = folder && ct_companions_read(NULL, folder, &own) == CT_OK;
     json_auto_t *known = stops_of(&own), *wanted = stops_of(all);
-    json_auto_t *configured = as_list(json_object_get(config, "eos_token_id"));
+    json_auto_t *configured = as_list(configured_stops);
     ct_companions_free(&own);
     for (size_t i = 0; read && i < json_array_size(wanted); i++) {
         const json_t *stop = json_array_get(wanted, i);

@@ -20,9 +20,9 @@ void ct_tokenizer_name_token(const ct_companions *all, json_t *config, const cha
 /* Warns if transformers overrules the tokenizer's class for a model of this configuration. */
 void ct_tokenizer_warn_if_overruled(const ct_companions *all, const json_t *config);
 
-/* A token that generation is to stop at, and that the model in `folder`, with this configuration,
- * does not; for the caller to free. NULL if there is none. */
-char *ct_tokenizer_new_stop(const ct_companions *all, const char *folder, const json_t *config);
+/* A token that generation is to stop at, and that the model in `folder`, whose config.json names
+ * these stops, does not; for the caller to free. NULL if there is none. */
+char *ct_tokenizer_new_stop(const ct_companions *all, const char *folder, json_t *configured_stops);
 
 /* Whether two tokenizers number their tokens alike. Either may have added more. Both must have a
  * tokenizer.json. */

@@ -41,13 +41,16 @@ ct_status catalog_add(const catalog_file *file, const ct_piece *piece, int64_t o
 
 ct_status catalog_add_whole(const catalog_file *file, const safetensors_tensor *tensor,
                             const char *name, ct_state state) {
+    bool stacked = tensor->dimensions > 2;
+    int64_t rows = tensor->shape[0] * (stacked ? tensor->shape[1] : 1);
+    int64_t columns = stacked && rows ? tensor->count / rows : tensor->shape[1];
     ct_piece piece = {.name = name,
                       .state = state,
                       .dtype = tensor->dtype,
-                      .dimensions = (int32_t)tensor->dimensions,
-                      .rows = tensor->shape[0],
-                      .columns = tensor->shape[1],
-                      .box = {{0, tensor->shape[0]}, {0, tensor->shape[1]}},
+                      .dimensions = stacked ? 2 : (int32_t)tensor->dimensions,
+                      .rows = rows,
+                      .columns = columns,
+                      .box = {{0, rows}, {0, columns}},
                       .range = {0, tensor->count}};
     return catalog_add(file, &piece, tensor->offset);
 }

@@ -22,7 +22,8 @@ catalog *catalog_create(ct_source_files *files, ct_stored_sink report, void *con
 ct_status catalog_scan(catalog *self, const char *name, catalog_lister list, const void *context);
 /* Reports a piece whose elements start `offset` bytes into the file. */
 ct_status catalog_add(const catalog_file *file, const ct_piece *piece, int64_t offset);
-/* The same for a whole tensor, which is a vector or a matrix of floats, under this name. */
+/* The same for a whole tensor, of floats, under this name. One with more than two dimensions
+ * counts as a matrix that has the rows of the first two. */
 ct_status catalog_add_whole(const catalog_file *file, const safetensors_tensor *tensor,
                             const char *name, ct_state state);
 /* Ends a format's `open`: hands the catalog over if `status` is CT_OK, and otherwise frees it. */

@@ -56,6 +56,7 @@ static ct_status parse_type(const json_t *value, safetensors_tensor *tensor, int
 static ct_status parse_shape(const json_t *shape, safetensors_tensor *tensor) {
     if (!json_is_array(shape))
         return ct_fail(CT_INVALID, "it has no shape");
+    tensor->extents = shape;
     tensor->dimensions = (int64_t)json_array_size(shape);
     tensor->count = tensor->shape[0] = tensor->shape[1] = 1;
     for (size_t i = 0; i < json_array_size(shape); i++) {

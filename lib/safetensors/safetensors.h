@@ -13,7 +13,8 @@ typedef struct safetensors_tensor {
     bool real;        /* F32, BF16, F16 or F64, which is then `dtype` */
     ct_dtype dtype;
     int64_t dimensions;
-    int64_t shape[2]; /* the first two dimensions; 1 where there is none */
+    int64_t shape[2];      /* the first two dimensions; 1 where there is none */
+    const json_t *extents; /* all of them; the header's */
     int64_t count;
     int64_t offset, bytes; /* from the start of the file */
 } safetensors_tensor;
@@ -42,7 +43,16 @@ typedef struct safetensors_entry {
     int32_t dimensions; /* 1 to 3 */
     int64_t shape[3];
     ct_range pieces; /* of save->pieces */
+    /* Or a real tensor of another file, which is copied as it is. It has no `pieces` or `shape`. */
+    const safetensors_tensor *original;
+    ct_reader *reader;
 } safetensors_entry;
+
+/* The tensor that transformers has for the save's parameters from `first` on: one of them, or a
+ * stack. Its `pieces` count parameters. A stack that the save has only part of goes by their own
+ * names. */
+safetensors_entry safetensors_entry_at(const ct_save *save, int32_t first, ct_state state);
+int64_t safetensors_entry_count(const safetensors_entry *entry); /* its elements */
 
 /* Streams one file of a save. `metadata` is an object of strings. */
 ct_status safetensors_write(const ct_save *save, const char *name, const safetensors_entry *entries,

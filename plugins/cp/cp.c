@@ -11,7 +11,8 @@ static ct_status open_strategy(const ct_options *options, ct_axis *axis, void **
 }
 
 static ct_status map_tokens(void *self, ct_batch *batch) {
-    const context_parallel *cp = self;
+    context_parallel *cp = self;
+    cp->ordered = NULL;
     zigzag_map(batch, cp->axis->ranks, cp->axis->place);
     return CT_OK;
 }
@@ -30,7 +31,8 @@ static ct_status edit(void *self, ct_plan *plan, ct_phase phase) {
     cp->group = ct_plan_axis_group(plan, cp->axis);
     ct_plan_wrap(plan,
                  CT_ARGS(ct_seam_ops, .map_tokens = map_tokens, .attend = ring_attend,
-                         .attend_backward = ring_attend_backward),
+                         .attend_backward = ring_attend_backward, .recur = trade_recur,
+                         .recur_backward = trade_recur_backward),
                  cp);
     return CT_OK;
 }
@@ -72,6 +74,7 @@ static ct_status reserve(void *self, ct_plan *plan) {
     for (int i = 0; i < CT_COUNT(gradients) && plan->training; i++)
         ct_plan_reserve(plan, CT_MEMORY_SCRATCH, block * wide, gradients[i]);
     plan->workload->accumulates_attention = true;
+    trade_reserve(cp, plan);
     return CT_OK;
 }
 
@@ -96,6 +99,8 @@ static void candidates(const ct_search *search, ct_candidate_sink offer, void *c
         offer(context, CT_ARGS(ct_candidate, .splits = CT_SPLITS_POSITIONS));
 }
 
+static const char *const features[] = {CT_FEATURE_DELTA, NULL};
+
 static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .distance = 20,
                                     .open = open_strategy,
@@ -104,6 +109,7 @@ static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .reserve = reserve,
                                     .start = start,
                                     .describe = describe,
+                                    .handles = features,
                                     .candidates = candidates};
 
 CT_PLUGIN(.kind = CT_KIND_STRATEGY, .name = "cp", .version = PACKAGE_VERSION,

@@ -54,6 +54,21 @@ void zigzag_map(ct_batch *batch, int32_t ranks, int32_t place) {
     batch->token_rows = ct_max(batch->token_rows, ct_divide_up(w.tokens, ranks));
 }
 
+static void number_rows(piece held, int64_t document_start, int32_t *tokens) {
+    for (int32_t i = 0; i < held.count; i++)
+        tokens[held.row + i] = (int32_t)(document_start + held.position + i);
+}
+
+void zigzag_tokens(const ct_batch *batch, int32_t ranks, int32_t place, int32_t *tokens) {
+    walk w = {ranks, place};
+    for (int32_t d = 0; d < batch->document_count; d++) {
+        int64_t start = w.tokens;
+        next_document(&w, batch->documents[d]);
+        number_rows(w.early, start, tokens);
+        number_rows(w.late, start, tokens);
+    }
+}
+
 /* Writes the pair's segment and returns 1, unless it is wholly masked. */
 static int32_t pair(piece queries, piece keys, int32_t window, ct_segment *segment) {
     int32_t ahead = queries.position - keys.position;

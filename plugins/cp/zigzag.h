@@ -8,6 +8,10 @@
 /* Sets the batch's spans to those of rank `place`, and its rows to ceil(tokens / ranks). */
 void zigzag_map(ct_batch *batch, int32_t ranks, int32_t place);
 
+/* For each of that rank's rows, which of the batch's tokens it holds, counted through the documents
+ * in order. Inert rows are left alone. */
+void zigzag_tokens(const ct_batch *batch, int32_t ranks, int32_t place, int32_t *tokens);
+
 /* A piece can be in only one segment of an attention call, so two ranks meet in two calls. */
 typedef enum zigzag_pairing {
     ZIGZAG_ALIKE,  /* early queries with early keys, and late with late */

@@ -203,8 +203,8 @@ static char *describe(void *self, const ct_plan *plan) {
                      ct_group_size(d->grids->shards), copies > 1 ? groups : "");
 }
 
-static const char *const features[] = {CT_FEATURE_FROZEN, CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
-                                       CT_FEATURE_EXPERTS, NULL};
+static const char *const features[] = {CT_FEATURE_FROZEN,  CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
+                                       CT_FEATURE_EXPERTS, CT_FEATURE_DELTA,   NULL};
 static const char *const layout_keys[] = {"zero", "shard_size", NULL};
 
 /* With one rank it can still shard over the other axes that split tokens. */

@@ -32,7 +32,7 @@ static ct_status muon_declare(void *self, ct_plan *plan) {
             ct_parameter *p = unit->parameters[i];
             double shorter = (double)ct_min(p->rows, p->columns);
             double longer = (double)ct_max(p->rows, p->columns);
-            bool is_projection = is_block && p->dimensions == 2 && p->row_role != CT_ROLE_EXPERTS;
+            bool is_projection = is_block && (ct_parameter_is_projection(p) || p->expert);
             p->moments = is_projection ? 1 : ADAMW_MOMENTS;
             p->assembly_flops =
                 is_projection ? ITERATIONS * shorter * shorter * (4 * longer + 2 * shorter) : 0;

@@ -3,8 +3,30 @@
 
 #include <stdlib.h>
 
+/* Key heads may be copied, where there are more ranks than those. */
+static bool splits(int32_t heads, int32_t key_heads, int32_t ranks) {
+    return heads % ranks == 0 && (key_heads % ranks == 0 || ranks % key_heads == 0);
+}
+
 static bool splits_heads(const ct_plan *plan, int32_t ranks) {
-    return plan->heads % ranks == 0 && (plan->kv_heads % ranks == 0 || ranks % plan->kv_heads == 0);
+    return splits(plan->heads, plan->kv_heads, ranks) &&
+           splits(plan->delta.value_heads, plan->delta.key_heads, ranks);
+}
+
+/* How many heads a dimension counts, or 0. */
+static int32_t heads_in(const ct_plan *plan, ct_role role) {
+    switch (role) {
+    case CT_ROLE_HEADS:
+        return plan->heads;
+    case CT_ROLE_KV_HEADS:
+        return plan->kv_heads;
+    case CT_ROLE_DELTA_KEYS:
+        return plan->delta.key_heads;
+    case CT_ROLE_DELTA_VALUES:
+        return plan->delta.value_heads;
+    default:
+        return 0;
+    }
 }
 
 static bool is_split_unevenly(ct_role role) {
@@ -44,6 +66,11 @@ static ct_status check_size(const tensor_parallel *tp, const ct_plan *plan) {
         return ct_option_fail(tp->options, "size",
                               "does not divide the model's %d attention heads (try %s)",
                               plan->heads, sizes);
+    if (!splits(plan->delta.value_heads, plan->delta.key_heads, ranks))
+        return ct_option_fail(
+            tp->options, "size",
+            "does not split the delta rule's %d key heads and %d value heads evenly (try %s)",
+            plan->delta.key_heads, plan->delta.value_heads, sizes);
     if (!splits_heads(plan, ranks))
         return ct_option_fail(
             tp->options, "size",
@@ -79,16 +106,18 @@ static int32_t cut(const ct_plan *plan, const ct_axis *axis, ct_role role, ct_ra
         *range = uneven_part(range->count, axis->ranks, axis->place);
         return 1;
     }
-    if (role != CT_ROLE_HEADS && role != CT_ROLE_KV_HEADS)
+    int32_t heads = heads_in(plan, role);
+    if (!heads)
         return axis->ranks;
-    int32_t copies = (int32_t)ct_max(1, axis->ranks / (range->count / plan->head_size));
+    int32_t copies = (int32_t)ct_max(1, axis->ranks / heads);
     *range = ct_share(range->count, axis->ranks / copies, axis->place / copies);
     return copies;
 }
 
 /* Whether the ranks that hold the same elements each see only some of what flows through them. */
 static bool has_partial_gradient(const tensor_parallel *tp, const ct_parameter *parameter) {
-    return parameter->row_role == CT_ROLE_KV_HEADS || parameter->source == CT_FROM_HEADS ||
+    return parameter->row_role == CT_ROLE_KV_HEADS || parameter->row_role == CT_ROLE_DELTA_KEYS ||
+           parameter->source == CT_FROM_HEADS ||
            (parameter->source == CT_FROM_RESIDUAL_ROWS && tp->sequence_parallel);
 }
 

@@ -33,7 +33,8 @@ typedef struct collectives {
 /* An adapter's matrices work inside the model's projections, and send nothing; nor does a router.
  * The experts' transfers are counted apart. */
 static bool starts_gemm(const ct_parameter *p) {
-    return p->dimensions == 2 && !p->joined && !p->added && !ct_parameter_in_mixture(p);
+    return !p->joined && !p->added &&
+           (ct_parameter_is_projection(p) || p->row_role == CT_ROLE_VOCABULARY);
 }
 
 /* Adds those of one GEMM or lookup, as seams.c issues them. */
@@ -116,8 +117,8 @@ static const ct_option options[] = {
      "Between projections, each rank keeps and normalises only its share of the tokens."},
     {0}};
 
-static const char *const features[] = {CT_FEATURE_FROZEN, CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
-                                       CT_FEATURE_EXPERTS, NULL};
+static const char *const features[] = {CT_FEATURE_FROZEN,  CT_FEATURE_ADAPTER, CT_FEATURE_PACKED,
+                                       CT_FEATURE_EXPERTS, CT_FEATURE_DELTA,   NULL};
 
 static const ct_strategy_ops ops = {.size = sizeof ops,
                                     .distance = 10,

@@ -90,6 +90,9 @@ typedef struct ct_save {
     const char *file_name; /* what the user calls the format's `main_file`; else that name */
     const char *adapter_config; /* the adapter's `config`, or NULL */
     const char *base; /* the path or URL of the weights that the save leaves out, or NULL */
+    /* For a format that `carries`: a model folder that has the tensors of plan->carried; or NULL.
+     */
+    ct_source_files *carried_from;
 } ct_save;
 
 /* Since release 2. False for a moment that the optimizer does not keep for this parameter. A format
@@ -148,6 +151,9 @@ typedef struct ct_checkpoint_ops {
     const char *main_file;
     /* Nonzero if it holds an adapter alone, where any other export is the merged model. */
     int64_t holds_adapter;
+    /* Nonzero if its exports take along the tensors of plan->carried. One rank writes such a one.
+     */
+    int64_t carries;
 } ct_checkpoint_ops;
 
 CT_END_DECLARATIONS

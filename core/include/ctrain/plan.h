@@ -9,6 +9,8 @@
 
 #include <ctrain/comm.h>
 
+#include <string.h>
+
 CT_BEGIN_DECLARATIONS
 
 #define CT_MAX_AXES 8
@@ -62,7 +64,10 @@ typedef enum ct_role {
     CT_ROLE_KV_HEADS = 3, /* plan->head_size for each key or value head */
     CT_ROLE_FFN = 4,
     CT_ROLE_VOCABULARY = 5,
-    CT_ROLE_EXPERTS = 6, /* a router's rows */
+    CT_ROLE_EXPERTS = 6,      /* a router's rows */
+    CT_ROLE_DELTA_KEYS = 7,   /* equally many for each of plan->delta's key heads */
+    CT_ROLE_DELTA_VALUES = 8, /* and for each of its value heads */
+    CT_ROLE_TAPS = 9,         /* a convolution's columns */
 } ct_role;
 
 /* What a parameter's gradient is summed from, which tells a strategy when it is a partial sum. */
@@ -81,13 +86,17 @@ typedef enum ct_packing { CT_NOT_PACKED = 0, CT_PACKED_NF4 = 1 } ct_packing;
 #define CT_FEATURE_ADAPTER "an adapter"
 #define CT_FEATURE_PACKED "packed weights"
 #define CT_FEATURE_EXPERTS "experts"
+/* A strategy that splits positions must handle this one too, by wrapping `recur`. */
+#define CT_FEATURE_DELTA "the gated delta rule"
 
-/* Matrices that transformers may store as one tensor of [count, rows, columns]. */
+/* Matrices that transformers may store as one tensor of [count, rows, columns], whose rows are
+ * theirs end to end. */
 typedef struct ct_stack {
     size_t size;
     const char *const *names; /* that it may have, up to a NULL */
     int64_t count, rows;
     bool required; /* transformers reads no other form, so it is written thus, by its first name */
+    bool fused;    /* it is one layer's [rows, columns], as q, k and v may be; `count` is 1 */
 } ct_stack;
 
 typedef struct ct_parameter {
@@ -136,18 +145,34 @@ typedef struct ct_parameter {
     /* Above 0: its update needs the whole matrix on one rank, for about this much arithmetic. */
     double assembly_flops;
 
-    /* Declared by a model with experts. The parameters of a stack follow one another. */
+    /* Declared by the model or the adapter. The parameters of a stack follow one another. */
     int32_t expert;        /* 1 + the expert whose matrix it is, or 0 */
     const ct_stack *stack; /* or NULL; the model's to keep */
     int64_t stack_row;     /* its first, of the stack's count * rows */
     /* For a strategy to set in CT_PHASE_PLACEMENT: other ranks hold it. It is then not `local`, and
      * leaves its unit's list. */
     bool absent;
+    /* Declared by the model, where transformers' files have another name for it than its modules
+     * do; or NULL. The core frees it. */
+    char *stored_name;
 } ct_parameter;
 
 /* A router's or an expert's. Such a matrix goes through none of the projections' seams. */
 static inline bool ct_parameter_in_mixture(const ct_parameter *parameter) {
     return parameter->expert || parameter->row_role == CT_ROLE_EXPERTS;
+}
+
+/* A matrix of a fan-out or a fan-in, or one that an adapter adds to those. */
+static inline bool ct_parameter_is_projection(const ct_parameter *parameter) {
+    return parameter->dimensions == 2 && parameter->row_role != CT_ROLE_VOCABULARY &&
+           parameter->column_role != CT_ROLE_TAPS && !ct_parameter_in_mixture(parameter);
+}
+
+/* The name of the tensor that holds it in transformers' files. */
+static inline const char *ct_parameter_stored_name(const ct_parameter *parameter) {
+    if (parameter->stack && parameter->stack->required)
+        return parameter->stack->names[0];
+    return parameter->stored_name ? parameter->stored_name : parameter->name;
 }
 
 /* What the core keeps for a router, for the model to pass to ct_route and its backward. */
@@ -179,6 +204,7 @@ typedef struct ct_unit {
     bool skips_backward;
     bool routes;                   /* declared by the model: it has a router and experts */
     const ct_balancing *balancing; /* if so, while it runs */
+    bool recurs; /* declared by the model: it has the gated delta rule in place of attention */
 } ct_unit;
 
 typedef enum ct_recompute {
@@ -239,7 +265,7 @@ typedef struct ct_plan {
     double idle_share;
 
     /* What the device should prepare for. The model fills it; a wrapper that passes other shapes
-     * inward raises it in `reserve`. */
+     * inward raises it in `reserve`, or for the delta rule sets it in the model's place. */
     ct_workload *workload;
 
     /* From `start` on. */
@@ -260,7 +286,21 @@ typedef struct ct_plan {
     int32_t routed_parts;
     /* CT_PHASE_WIDTH: which of the residual_parts of the token rows are this rank's. */
     int32_t residual_part;
+
+    /* Declared by the model; global. */
+    ct_delta_shape delta; /* for each unit that `recurs`; otherwise 0 */
+    /* How the names begin, up to a NULL, of stored tensors that are no parameters but belong in an
+     * export, such as a vision tower's; or NULL. */
+    const char *const *carried;
 } ct_plan;
+
+/* Whether a stored tensor is among plan->carried. */
+static inline bool ct_plan_carries(const ct_plan *plan, const char *name) {
+    for (const char *const *start = plan->carried; start && *start; start++)
+        if (!strncmp(name, *start, strlen(*start)))
+            return true;
+    return false;
+}
 
 /* ---- For the model's `declare` ---- */
 

@@ -4,9 +4,17 @@
 #include <math.h>
 #include <stdlib.h>
 
+static void free_names(char **names) {
+    for (char **name = names; name && *name; name++)
+        free(*name);
+    free(names);
+}
+
 static void close_lora(void *handle) {
     lora *self = handle;
     lora_settings_free(&self->settings);
+    for (int32_t i = 0; i < self->model_parameters; i++)
+        free_names(self->pairs[i].stack_names);
     free(self->pairs);
     free(self->whole);
     free(self->config);
@@ -32,45 +40,80 @@ static ct_status open_lora(const ct_options *options, const char *config, const 
 
 /* The matrix on the projection's split side is split with it. The other is whole on every rank, and
  * each has only its own part of the width's share of the gradient. */
-static ct_parameter *add_matrix(ct_plan *plan, ct_unit *unit, const ct_parameter *weight,
+static ct_parameter *add_matrix(ct_plan *plan, ct_unit *unit, const char *module,
                                 const char *letter, ct_parameter declared) {
-    CT_SCOPED char *module = lora_module_of(weight);
     CT_SCOPED char *name = ct_format("%s.lora_%s.weight", module, letter);
     bool whole = declared.row_role == CT_ROLE_HIDDEN || declared.column_role == CT_ROLE_HIDDEN;
     declared.size = sizeof declared;
     declared.name = name;
     declared.dimensions = 2;
-    declared.source = whole ? CT_FROM_LOCAL_WIDTH : CT_FROM_TOKEN_ROWS;
+    if (whole)
+        declared.source = CT_FROM_LOCAL_WIDTH;
     unit->flops += 2.0 * (double)declared.rows * (double)declared.columns;
     return ct_plan_add_parameter(plan, unit, &declared);
 }
 
-/* For the unit's parameters that share one GEMM. A starts uniform within 1 / sqrt(in), and B at 0.
- */
+static bool is_later_section(const ct_parameter *w) {
+    return lora_is_section(w) && w->stack_row > 0;
+}
+
+/* It starts uniform within 1 / sqrt(in). */
+static void add_a(lora *self, ct_plan *plan, ct_unit *unit, const ct_parameter *w, bool joined) {
+    CT_SCOPED char *module = lora_module_of(w);
+    ct_parameter *a =
+        add_matrix(plan, unit, module, "A",
+                   (ct_parameter){.rows = self->settings.rank,
+                                  .columns = w->columns,
+                                  .column_role = w->column_role,
+                                  .joined = joined,
+                                  .deviation = (float)(1 / sqrt(3.0 * (double)w->columns))});
+    a->uniform = true;
+    self->pairs[w->index].a = a;
+}
+
+static const ct_stack *stack_like(lora_pair *pair, const ct_stack *weights) {
+    int64_t count = 0;
+    for (const char *const *name = weights->names; *name; name++) {
+        CT_SCOPED char *module = lora_module_in(*name);
+        CT_APPEND(pair->stack_names, count, ct_format("%s.lora_B.weight", module));
+    }
+    CT_APPEND(pair->stack_names, count, (char *)NULL);
+    pair->stack = *weights;
+    pair->stack.names = (const char *const *)pair->stack_names;
+    return &pair->stack;
+}
+
+/* It starts at 0. */
+static void add_b(lora *self, ct_plan *plan, ct_unit *unit, const ct_parameter *w) {
+    lora_pair *pair = &self->pairs[w->index];
+    CT_SCOPED char *section = lora_module_in(w->name);
+    ct_parameter *b = add_matrix(plan, unit, section, "B",
+                                 (ct_parameter){.rows = w->rows,
+                                                .columns = self->settings.rank,
+                                                .row_role = w->row_role,
+                                                .source = w->source});
+    pair->b = b;
+    if (!lora_is_section(w))
+        return;
+    b->stack = is_later_section(w) ? pair[-1].b->stack : stack_like(pair, w->stack);
+    b->stack_row = w->stack_row;
+}
+
+/* For the unit's parameters that share one GEMM. */
 static void add_pairs(lora *self, ct_plan *plan, ct_unit *unit, ct_range joined) {
-    int64_t rank = self->settings.rank, ranks = 0;
+    int64_t ranks = 0;
     for (int64_t i = joined.first; i < joined.first + joined.count; i++) {
         const ct_parameter *w = unit->parameters[i];
-        if (!w->adapted)
-            continue;
-        ct_parameter *a =
-            add_matrix(plan, unit, w, "A",
-                       (ct_parameter){.rows = rank,
-                                      .columns = w->columns,
-                                      .column_role = w->column_role,
-                                      .joined = ranks > 0,
-                                      .deviation = (float)(1 / sqrt(3.0 * (double)w->columns))});
-        a->uniform = true;
-        self->pairs[w->index].a = a;
-        ranks += rank;
+        if (w->adapted && is_later_section(w)) {
+            self->pairs[w->index].a = self->pairs[w->index - 1].a;
+        } else if (w->adapted) {
+            add_a(self, plan, unit, w, ranks > 0);
+            ranks += self->settings.rank;
+        }
     }
-    for (int64_t i = joined.first; i < joined.first + joined.count; i++) {
-        const ct_parameter *w = unit->parameters[i];
-        if (w->adapted)
-            self->pairs[w->index].b = add_matrix(
-                plan, unit, w, "B",
-                (ct_parameter){.rows = w->rows, .columns = rank, .row_role = w->row_role});
-    }
+    for (int64_t i = joined.first; i < joined.first + joined.count; i++)
+        if (unit->parameters[i]->adapted)
+            add_b(self, plan, unit, unit->parameters[i]);
     self->widest = ct_max(self->widest, ranks);
 }
 
@@ -95,7 +138,7 @@ static ct_status adapt_unit(lora *self, ct_plan *plan, ct_unit *unit) {
         end = first + 1;
         while (end < count && unit->parameters[end]->joined)
             end++;
-        bool is_projection = lora_is_projection(unit->parameters[first]);
+        bool is_projection = ct_parameter_is_projection(unit->parameters[first]);
         if (is_projection)
             add_pairs(self, plan, unit, (ct_range){first, end - first});
         if (self->settings.nf4 && (is_projection || unit->parameters[first]->expert))

@@ -21,6 +21,10 @@ typedef struct lora_settings {
 
 typedef struct lora_pair {
     const ct_parameter *a, *b; /* NULL unless the parameter is adapted */
+    /* The sections of a fused layer share the first one's A. Their Bs are a stack, which the first
+     * one has. */
+    ct_stack stack;
+    char **stack_names;
 } lora_pair;
 
 typedef struct lora {
@@ -52,15 +56,14 @@ bool lora_expression_matches(const char *python, const char *module);
 /* ---- modules.c ---- */
 
 ct_status lora_choose_modules(lora *self, ct_plan *plan);
-char *lora_module_of(const ct_parameter *p); /* the caller frees it */
+char *lora_module_of(const ct_parameter *p); /* the caller frees it, and the next */
+char *lora_module_in(const char *name);
 /* Whether it is the head as well as the embedding. */
 bool lora_is_tied(const ct_plan *plan, const ct_parameter *p);
 #define LORA_HEAD "lm_head"
 
-/* One that can get a pair, which a router or an expert cannot. */
-static inline bool lora_is_projection(const ct_parameter *p) {
-    return p->dimensions == 2 && p->row_role != CT_ROLE_VOCABULARY && !ct_parameter_in_mixture(p);
-}
+/* A fused layer is one module, though the model has a parameter for each of its sections. */
+static inline bool lora_is_section(const ct_parameter *p) { return p->stack && p->stack->fused; }
 
 /* ---- summary.c ---- */
 

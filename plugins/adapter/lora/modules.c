@@ -6,9 +6,13 @@
 #include <fnmatch.h>
 #include <string.h>
 
+char *lora_module_in(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return ct_format("%.*s", (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
+}
+
 char *lora_module_of(const ct_parameter *p) {
-    const char *dot = strrchr(p->name, '.');
-    return ct_format("%.*s", (int)(dot ? (size_t)(dot - p->name) : strlen(p->name)), p->name);
+    return lora_module_in(p->stack && !p->expert ? p->stack->names[0] : p->name);
 }
 
 bool lora_is_tied(const ct_plan *plan, const ct_parameter *p) {
@@ -96,7 +100,7 @@ static char *list_modules(const lora *self, bool only_projections) {
         CT_SCOPED char *module = lora_module_of(p);
         const char *dot = strrchr(module, '.');
         CT_SCOPED char *item = ct_format(" %s, ", dot ? dot + 1 : module);
-        if ((!only_projections || lora_is_projection(p)) && !strstr(list.bytes, item))
+        if ((!only_projections || ct_parameter_is_projection(p)) && !strstr(list.bytes, item))
             text_add(&list, item + 1);
         if (!only_projections && lora_is_tied(self->plan, p))
             text_add(&list, LORA_HEAD ", ");
@@ -108,7 +112,7 @@ static char *list_modules(const lora *self, bool only_projections) {
 static bool names_a_projection(const lora *self, const char *name) {
     for (int32_t i = 0; i < self->model_parameters; i++) {
         CT_SCOPED char *module = lora_module_of(self->plan->parameters[i]);
-        if (lora_is_projection(self->plan->parameters[i]) && names_module(name, module))
+        if (ct_parameter_is_projection(self->plan->parameters[i]) && names_module(name, module))
             return true;
     }
     return is_all(name);
@@ -192,7 +196,7 @@ ct_status lora_choose_modules(lora *self, ct_plan *plan) {
         ct_parameter *p = plan->parameters[i];
         CT_SCOPED char *module = lora_module_of(p);
         p->frozen = !self->whole[i];
-        p->adapted = p->frozen && lora_is_projection(p) && is_target(s, module);
+        p->adapted = p->frozen && ct_parameter_is_projection(p) && is_target(s, module);
         any |= p->adapted;
     }
     if (any)

@@ -16,6 +16,7 @@ typedef struct group {
     struct member {
         lora_pair pair;
         ct_range columns, ranks; /* of y, and of low */
+        bool shares_a;           /* with the member before */
     } members[MOST_JOINED];
     int count;
     float scale;
@@ -41,10 +42,12 @@ static ct_status find_group(const lora *self, const ct_linear *linear, group *g)
     for (int32_t i = 0; i < joined.count; i++) {
         const ct_parameter *p = joined.parameters[i];
         if (p->adapted) {
+            lora_pair pair = self->pairs[p->index];
+            bool shares_a = g->count && g->members[g->count - 1].pair.a == pair.a;
+            ranks += shares_a ? 0 : rank;
             g->members[g->count++] =
-                (struct member){self->pairs[p->index], .columns = {column, p->box.rows.count},
-                                .ranks = {ranks, rank}};
-            ranks += rank;
+                (struct member){pair, .columns = {column, p->box.rows.count},
+                                .ranks = {ranks - rank, rank}, .shares_a = shares_a};
         }
         column += p->box.rows.count;
     }
@@ -101,7 +104,8 @@ static ct_status add_pair_gradients(const group *g, const ct_linear *linear) {
     if (every_a_trains)
         return add_gradient(g, g->members[0].pair.a, g->d_low, linear->x, 1);
     for (const struct member *m = g->members; m < g->members + g->count; m++)
-        CT_TRY(add_gradient(g, m->pair.a, columns_of(g->d_low, m->ranks), linear->x, 1));
+        if (!m->shares_a)
+            CT_TRY(add_gradient(g, m->pair.a, columns_of(g->d_low, m->ranks), linear->x, 1));
     return CT_OK;
 }
 
@@ -111,10 +115,13 @@ static ct_status add_gradients(const lora *self, const ct_linear *linear) {
     CT_TRY(find_group(self, linear, &g));
     if (!g.count)
         return CT_OK;
-    for (const struct member *m = g.members; m < g.members + g.count; m++)
-        CT_TRY(ct_gemm(stream, CT_ARGS(ct_gemm_args, .a = columns_of(linear->d_y, m->columns),
-                                       .b = b_of(&g, m), .out = columns_of(g.d_low, m->ranks),
-                                       .scale = g.scale)));
+    for (const struct member *m = g.members; m < g.members + g.count; m++) {
+        ct_matrix d_low = columns_of(g.d_low, m->ranks);
+        CT_TRY(ct_gemm(stream,
+                       CT_ARGS(ct_gemm_args, .a = columns_of(linear->d_y, m->columns),
+                               .b = b_of(&g, m), .out = d_low,
+                               .addend = m->shares_a ? d_low : (ct_matrix){0}, .scale = g.scale)));
+    }
     if (linear->parts & CT_INPUT_GRADIENT)
         CT_TRY(ct_gemm(stream, CT_ARGS(ct_gemm_args, .a = g.d_low, .b = g.a, .out = linear->d_x,
                                        .addend = linear->d_x, .scale = 1)));

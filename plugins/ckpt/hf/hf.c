@@ -15,6 +15,7 @@ static const ct_checkpoint_ops ops = {
     .close = catalog_close,
     .assign = hf_assign,
     .write = hf_write,
+    .carries = 1,
 };
 
 CT_PLUGIN(.kind = CT_KIND_CHECKPOINT, .name = "hf", .version = PACKAGE_VERSION,

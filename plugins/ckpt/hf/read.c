@@ -2,7 +2,6 @@
 #include "lib/weight_map/weight_map.h"
 #include "plugins/ckpt/hf/hf.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* The first name that ends in .safetensors, or NULL, and how many do. */
@@ -27,28 +26,16 @@ bool hf_probe(const ct_source_files *files) {
            !ct_files_have(files, "pytorch_model.bin.index.json");
 }
 
-/* Matrices one after another, as experts' may be, count as one with all their rows. */
-static ct_status add_stack(const catalog_file *file, safetensors_tensor tensor, ct_state state) {
-    tensor.dimensions = 2;
-    tensor.shape[0] *= tensor.shape[1];
-    tensor.shape[1] = tensor.count / tensor.shape[0];
-    return catalog_add_whole(file, &tensor, tensor.name, state);
-}
-
 static ct_status add_tensor(const catalog_file *file, const safetensors_tensor *tensor,
                             ct_state state) {
     const char *url = ct_reader_url(file->reader);
-    bool is_vector_or_matrix = tensor->dimensions == 1 || tensor->dimensions == 2;
-    if (tensor->real && tensor->dimensions == 3 && tensor->count > 0)
-        return add_stack(file, *tensor, state);
-    if (!(tensor->real && is_vector_or_matrix) && weight_map_may_skip(tensor->name))
+    if (!(tensor->real && tensor->dimensions > 0) && weight_map_may_skip(tensor->name))
         return CT_OK;
     if (!tensor->real)
         return ct_fail(CT_INVALID, "%s: \"%.200s\" is %s; use a model that is not quantized", url,
                        tensor->name, tensor->type);
-    if (!is_vector_or_matrix)
-        return ct_fail(CT_INVALID, "%s: \"%.200s\" has %" PRId64 " dimensions, not 1 to 3", url,
-                       tensor->name, tensor->dimensions);
+    if (!tensor->dimensions)
+        return ct_fail(CT_INVALID, "%s: \"%.200s\" has no dimensions", url, tensor->name);
     return catalog_add_whole(file, tensor, tensor->name, state);
 }
 
@@ -99,14 +86,19 @@ static ct_status list_moments(const catalog_file *file, const void *context) {
                    ct_reader_url(file->reader));
 }
 
-static ct_status scan_weights(ct_source_files *files, catalog *found) {
+const char *hf_single_file(const ct_source_files *files) {
     if (ct_files_have(files, HF_SINGLE))
-        return catalog_scan(found, HF_SINGLE, list_whole_model, files);
-    if (!ct_files_have(files, HF_INDEX)) {
-        int32_t count;
-        const char *name = find_weights(files, &count);
-        return catalog_scan(found, name ? name : HF_SINGLE, list_whole_model, files);
-    }
+        return HF_SINGLE;
+    if (ct_files_have(files, HF_INDEX))
+        return NULL;
+    int32_t count;
+    const char *name = find_weights(files, &count);
+    return name ? name : HF_SINGLE;
+}
+
+static ct_status scan_weights(ct_source_files *files, catalog *found) {
+    if (hf_single_file(files))
+        return catalog_scan(found, hf_single_file(files), list_whole_model, files);
     json_auto_t *by_file = NULL;
     CT_TRY(weight_map_read(files, HF_INDEX, &by_file));
     const char *name;

@@ -5,27 +5,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What a file holds under one name: a parameter, or a stack of them. */
-typedef struct tensor {
-    safetensors_entry entry; /* its `pieces` count plan->parameters */
-    int64_t elements;
-} tensor;
-
 typedef struct shard {
     ct_state state;
     int32_t number, of; /* from 1, among that state's files */
     ct_range tensors;
+    int64_t bytes;
 } shard;
 
 typedef struct layout {
-    tensor *tensors;
-    shard *shards; /* the weights' come first */
+    safetensors_entry *tensors; /* their `pieces` count plan->parameters */
+    shard *shards;              /* the weights' come first */
     int64_t tensor_count, shard_count;
+    hf_carried carried;
 } layout;
 
 static void free_layout(layout *all) {
     free(all->tensors);
     free(all->shards);
+    hf_carried_free(&all->carried);
 }
 
 static ct_piece whole_piece(const ct_save *save, int64_t index, ct_state state) {
@@ -34,62 +31,43 @@ static ct_piece whole_piece(const ct_save *save, int64_t index, ct_state state) 
     return ct_save_piece(save, parameter, state, box, (ct_range){0, ct_box_count(box)});
 }
 
-/* The tensor that starts at this parameter. A stack that the save has only part of goes by its
- * parameters' names. */
-static tensor tensor_at(const ct_save *save, int32_t first, ct_state state) {
-    const ct_plan *plan = save->plan;
-    const ct_stack *stack = plan->parameters[first]->stack;
-    ct_piece piece = whole_piece(save, first, state);
-    int64_t rows = 0, end = first;
-    while (stack && stack->required && end < plan->parameter_count &&
-           plan->parameters[end]->stack == stack && ct_save_has(save, plan->parameters[end], state))
-        rows += plan->parameters[end++]->rows;
-    if (rows > 0 && rows == stack->count * stack->rows)
-        return (tensor){{.name = stack->names[0],
-                         .dtype = piece.dtype,
-                         .dimensions = 3,
-                         .shape = {stack->count, stack->rows, piece.columns},
-                         .pieces = {first, end - first}},
-                        rows * piece.columns};
-    return (tensor){{.name = piece.name,
-                     .dtype = piece.dtype,
-                     .dimensions = piece.dimensions,
-                     .shape = {piece.rows, piece.columns},
-                     .pieces = {first, 1}},
-                    piece.range.count};
+static int64_t bytes_of(const safetensors_entry *t) {
+    return safetensors_entry_count(t) * ct_dtype_size(t->dtype);
 }
-
-static int64_t bytes_of(const tensor *t) { return t->elements * ct_dtype_size(t->entry.dtype); }
 
 /* A tensor is never split, even one above the limit. */
-static void lay_out_state(const ct_save *save, ct_state state, layout *all) {
-    int64_t limit = ct_option_int(save->options, "shard_size"), filled = 0;
-    int32_t files = 0;
-    for (int32_t i = 0; i < save->plan->parameter_count;) {
-        if (!ct_save_has(save, save->plan->parameters[i], state)) {
-            i++;
-            continue;
-        }
-        tensor next = tensor_at(save, i, state);
-        if (files == 0 || filled + bytes_of(&next) > limit) {
-            files++;
-            CT_APPEND(all->shards, all->shard_count, (shard){state, files, 0, {all->tensor_count}});
-            filled = 0;
-        }
-        CT_APPEND(all->tensors, all->tensor_count, next);
-        all->shards[all->shard_count - 1].tensors.count++;
-        filled += bytes_of(&next);
-        i += (int32_t)next.entry.pieces.count;
-    }
-    for (int64_t i = all->shard_count - files; i < all->shard_count; i++)
-        all->shards[i].of = files;
+static void add_tensor(const ct_save *save, ct_state state, safetensors_entry next, layout *all) {
+    const shard *last = all->shard_count ? &all->shards[all->shard_count - 1] : NULL;
+    int32_t files = last && last->state == state ? last->number : 0;
+    if (!files || last->bytes + bytes_of(&next) > ct_option_int(save->options, "shard_size"))
+        CT_APPEND(all->shards, all->shard_count,
+                  (shard){state, files + 1, .tensors = {all->tensor_count}});
+    CT_APPEND(all->tensors, all->tensor_count, next);
+    all->shards[all->shard_count - 1].tensors.count++;
+    all->shards[all->shard_count - 1].bytes += bytes_of(&next);
 }
 
-static layout lay_out(const ct_save *save) {
-    layout all = {0};
+static void lay_out_state(const ct_save *save, ct_state state, layout *all) {
+    int64_t first_shard = all->shard_count;
+    for (int32_t i = 0; i < save->plan->parameter_count;) {
+        safetensors_entry next = safetensors_entry_at(save, i, state);
+        if (ct_save_has(save, save->plan->parameters[i], state))
+            add_tensor(save, state, next, all);
+        i += (int32_t)next.pieces.count;
+    }
+    for (int64_t i = 0; i < all->carried.count && state == CT_WEIGHT; i++)
+        add_tensor(save, state, all->carried.entries[i], all);
+    for (int64_t i = first_shard; i < all->shard_count; i++)
+        all->shards[i].of = (int32_t)(all->shard_count - first_shard);
+}
+
+/* Free it even after a failure. */
+static ct_status lay_out(const ct_save *save, layout *all) {
+    *all = (layout){0};
+    CT_TRY(hf_carried_find(save, &all->carried));
     for (ct_state state = CT_WEIGHT; (int32_t)state < save->states; state++)
-        lay_out_state(save, state, &all);
-    return all;
+        lay_out_state(save, state, all);
+    return CT_OK;
 }
 
 /* Fewer files than ranks are spaced out, so that they fall on different hosts. */
@@ -106,12 +84,13 @@ static char *shard_name(const shard *file) {
 }
 
 ct_status hf_assign(const ct_save *save, ct_piece_sink emit, void *context) {
-    layout all = lay_out(save);
+    layout all;
+    ct_status status = lay_out(save, &all);
     for (int64_t i = 0; i < all.shard_count; i++) {
         const shard *file = &all.shards[i];
         for (int64_t t = 0; t < file->tensors.count && is_mine(save->plan, i, all.shard_count);
              t++) {
-            ct_range parameters = all.tensors[file->tensors.first + t].entry.pieces;
+            ct_range parameters = all.tensors[file->tensors.first + t].pieces;
             for (int64_t p = parameters.first; p < parameters.first + parameters.count; p++) {
                 ct_piece piece = whole_piece(save, p, file->state);
                 emit(context, &piece);
@@ -119,7 +98,7 @@ ct_status hf_assign(const ct_save *save, ct_piece_sink emit, void *context) {
         }
     }
     free_layout(&all);
-    return CT_OK;
+    return status;
 }
 
 /* Moves `*next_piece` past the file's. */
@@ -128,7 +107,7 @@ static ct_status write_shard(const ct_save *save, const layout *all, const shard
     int64_t count = file->tensors.count;
     CT_SCOPED safetensors_entry *entries = ct_allocate(count, sizeof *entries);
     for (int64_t i = 0; i < count; i++) {
-        entries[i] = all->tensors[file->tensors.first + i].entry;
+        entries[i] = all->tensors[file->tensors.first + i];
         entries[i].pieces.first = *next_piece;
         *next_piece += entries[i].pieces.count;
     }
@@ -146,9 +125,9 @@ static ct_status write_index(const ct_save *save, const layout *all) {
     for (const shard *file = shards; file < shards + shards[0].of; file++) {
         CT_SCOPED char *name = shard_name(file);
         for (int64_t i = 0; i < file->tensors.count; i++) {
-            const tensor *t = &all->tensors[file->tensors.first + i];
-            json_object_set_new(map, t->entry.name, json_string(name));
-            elements += t->elements;
+            const safetensors_entry *t = &all->tensors[file->tensors.first + i];
+            json_object_set_new(map, t->name, json_string(name));
+            elements += safetensors_entry_count(t);
             bytes += bytes_of(t);
         }
     }
@@ -163,8 +142,8 @@ static ct_status write_index(const ct_save *save, const layout *all) {
 }
 
 ct_status hf_write(const ct_save *save) {
-    layout all = lay_out(save);
-    ct_status status = CT_OK;
+    layout all;
+    ct_status status = lay_out(save, &all);
     for (int64_t i = 0, next_piece = 0; i < all.shard_count && status == CT_OK; i++)
         if (is_mine(save->plan, i, all.shard_count))
             status = write_shard(save, &all, &all.shards[i], &next_piece);

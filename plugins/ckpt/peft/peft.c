@@ -25,7 +25,7 @@ static ct_status list_tensors(const catalog_file *file, const void *context) {
     (void)context;
     for (int64_t i = 0; i < file->header.count; i++) {
         const safetensors_tensor *tensor = &file->header.tensors[i];
-        if (!tensor->real || tensor->dimensions < 1 || tensor->dimensions > 2)
+        if (!tensor->real || tensor->dimensions < 1)
             return ct_fail(CT_INVALID, "%s: \"%.200s\" is not a vector or a matrix of floats",
                            ct_reader_url(file->reader), tensor->name);
         bool prefixed = !strncmp(tensor->name, prefix, strlen(prefix));
@@ -131,22 +131,22 @@ static bool is_tied(const ct_plan *plan, const ct_parameter *p) {
     return false;
 }
 
-static safetensors_entry entry_of(const ct_piece *piece, const char *name, int64_t index) {
-    return (safetensors_entry){.name = ct_format("%s%s", prefix, name),
-                               .dtype = piece->dtype,
-                               .dimensions = piece->dimensions,
-                               .shape = {piece->rows, piece->columns},
-                               .pieces = {index, 1}};
+static safetensors_entry renamed(safetensors_entry entry, const char *name) {
+    entry.name = ct_format("%s%s", prefix, name);
+    return entry;
 }
 
+/* There is a piece for each parameter. PEFT goes by the modules' names, never by those in files. */
 static ct_status write_tensors(const ct_save *save) {
     CT_SCOPED safetensors_entry *entries = NULL;
     int64_t count = 0;
-    for (int64_t i = 0; i < save->piece_count; i++) {
-        const ct_piece *piece = &save->pieces[i];
-        CT_APPEND(entries, count, entry_of(piece, piece->name, i));
-        if (is_tied(save->plan, ct_plan_find(save->plan, piece->name)))
-            CT_APPEND(entries, count, entry_of(piece, "lm_head.weight", i));
+    for (int32_t i = 0; i < save->piece_count;) {
+        const ct_parameter *p = save->plan->parameters[i];
+        safetensors_entry entry = safetensors_entry_at(save, i, CT_WEIGHT);
+        CT_APPEND(entries, count, renamed(entry, p->stack ? entry.name : p->name));
+        if (is_tied(save->plan, p))
+            CT_APPEND(entries, count, renamed(entry, "lm_head.weight"));
+        i += (int32_t)entry.pieces.count;
     }
     json_auto_t *metadata = json_pack("{ss}", "format", "pt");
     ct_status status = safetensors_write(save, tensors_name, entries, count, metadata);

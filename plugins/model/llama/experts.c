@@ -1,6 +1,6 @@
 /* A block's feed-forward as a mixture of experts:
  *
- *     output = middle + the sum over the router's choices of share * expert(mlp_input)
+ *     the sum over the router's choices of share * expert(feed_input)
  */
 #include "plugins/model/llama/tensors.h"
 
@@ -25,7 +25,7 @@ ct_status experts_reserve(const llama *model, const ct_unit *unit, layer_experts
     CT_TRY(check_frozen(plan, experts));
     for (int32_t i = 0; i < unit->parameter_count; i++) {
         const ct_parameter *p = unit->parameters[i];
-        bank *own = p->stack == &experts->down.stack ? &experts->down : &experts->gate_up;
+        bank *own = p->stack == experts->down.stack ? &experts->down : &experts->gate_up;
         if (p->expert && !own->first)
             own->first = p;
         experts->held.count += own == &experts->down;
@@ -51,7 +51,7 @@ static ct_route_args route_of(const tensors *t) {
     const ct_plan *plan = t->model->plan;
     const ct_batch *batch = t->pass->batch;
     return (ct_route_args){.size = sizeof(ct_route_args),
-                           .x = t->mlp_input.x,
+                           .x = t->feed_input.x,
                            .weight = weight_of(t->model, t->block->experts.router),
                            .tokens = batch->tokens + plan->residual_part * batch->residual_rows,
                            .count = plan->experts_per_token,
@@ -72,37 +72,33 @@ static ct_experts_args experts_of(const tensors *t) {
     const layer_experts *experts = &t->block->experts;
     int64_t held = experts->held.count;
     return (ct_experts_args){.size = sizeof(ct_experts_args),
-                             .x = t->mlp_input.x,
+                             .x = t->feed_input.x,
                              .choices = t->choices.data,
                              .shares = t->shares.data,
                              .count = model->plan->experts_per_token,
                              .held = experts->held,
                              .gate_up = run_of(weight_of(model, experts->gate_up.first), 2 * held),
                              .down = run_of(weight_of(model, experts->down.first), held),
-                             .kept = t->gate_up,
+                             .kept = t->first_wave,
                              .scale = (float)model->shape.residual_scale};
 }
 
-ct_status experts_forward(const tensors *t) {
-    ct_matrix output = t->pass->output;
+ct_status experts_forward(const tensors *t, ct_matrix y, ct_matrix addend) {
     ct_route_args route = route_of(t);
     /* A pass that is run again must not count twice. */
-    route.totals = output.data ? t->pass->unit->balancing->totals : NULL;
+    route.totals = t->pass->output.data ? t->pass->unit->balancing->totals : NULL;
     CT_TRY(ct_route(t->stream, &route));
     ct_experts_args experts = experts_of(t);
-    experts.y = output;
+    experts.y = y;
     CT_TRY(ct_seam_experts(t->seams, &experts));
-    if (!output.data)
-        return CT_OK;
-    return ct_combine(t->stream, CT_ARGS(ct_combine_args, .x = output, .addend = t->middle,
-                                         .out = output, .scale = 1));
+    return y.data ? add_up(t, y, addend, y) : CT_OK;
 }
 
 ct_status experts_backward(const tensors *t, ct_matrix d_x) {
     const llama *model = t->model;
     const layer_experts *own = &t->block->experts;
     ct_experts_args experts = experts_of(t);
-    experts.d_y = t->pass->d_output;
+    experts.d_y = t->d_feed_branch;
     experts.d_x = d_x;
     experts.d_shares = t->d_shares.data;
     experts.d_gate_up = run_of(gradient_of(model, own->gate_up.first), 2 * own->held.count);

@@ -1,4 +1,4 @@
-/* The llama model plugin: its vtable, scratch memory and RoPE table. */
+/* The llama model plugin: its vtable, scratch memory and RoPE tables. */
 #include "plugins/model/llama/llama.h"
 
 #include <math.h>
@@ -9,13 +9,7 @@ static void close_model(void *self) {
     llama *model = self;
     free(model->shape.config);
     free(model->shape.identity);
-    for (int64_t layer = 0; model->blocks && layer < model->shape.layers; layer++) {
-        layer_experts *experts = &model->blocks[layer].experts;
-        for (int i = 0; i < CT_COUNT(experts->down.names); i++) {
-            free(experts->gate_up.names[i]);
-            free(experts->down.names[i]);
-        }
-    }
+    llama_free_stacks(model);
     free(model->blocks);
     free(model);
 }
@@ -34,49 +28,57 @@ static ct_status open_model(const ct_options *options, const char *config, const
 static const char *config(void *self) { return ((llama *)self)->shape.config; }
 static const char *identity(void *self) { return ((llama *)self)->shape.identity; }
 
-static void advise(void *self, const ct_plan *plan) {
-    const llama *model = self;
-    if (plan->sequence > model->shape.positions)
-        ct_warn("seq_len = %lld is past the model's max_position_embeddings of %lld",
-                (long long)plan->sequence, (long long)model->shape.positions);
-    if (model->shape.refused_by_transformers)
-        ct_warn("transformers will not load this model: it wants a llama's %lld attention heads to "
-                "divide its hidden_size of %lld; change one, or set model_type = mistral and "
-                "sliding_window = 0",
-                (long long)model->shape.heads, (long long)model->shape.hidden);
+static bool takes_long_factors(const rope_setting *rope, const ct_plan *plan) {
+    return rope->long_after && plan->sequence > rope->long_after;
 }
 
-static bool ignores(void *self, const char *name) {
-    (void)self;
-    return strstr(name, "rotary_emb.inv_freq");
+static void advise(void *self, const ct_plan *plan) {
+    const llama_shape *shape = &((const llama *)self)->shape;
+    const rope_setting *rope = &shape->ropes[MAIN_ROPE];
+    if (plan->sequence > shape->positions)
+        ct_warn("seq_len = %lld is past the model's max_position_embeddings of %lld",
+                (long long)plan->sequence, (long long)shape->positions);
+    if (shape->family->heads_divide_hidden && shape->hidden % shape->heads)
+        ct_warn("transformers will not load this model: it wants a %s's %lld attention heads to "
+                "divide its hidden_size of %lld; change one%s",
+                shape->family->name, (long long)shape->heads, (long long)shape->hidden,
+                shape->family == families ? ", or set model_type = mistral and sliding_window = 0"
+                                          : "");
+    if (shape->foreign_rope_key)
+        ct_warn("transformers does not implement this %s for a %s, so it will refuse the export or "
+                "compute something else",
+                shape->foreign_rope_key, shape->family->name);
+    if (takes_long_factors(rope, plan))
+        ct_warn("seq_len = %lld is past the original context of %lld, so longrope's long_factor "
+                "applies to every sample; transformers takes short_factor for shorter texts",
+                (long long)plan->sequence, (long long)rope->long_after);
 }
 
 /* Release 1 gave every layer of a Mistral the window, and its checkpoints must resume. */
 static bool may_change(void *self, const char *key) {
     (void)self;
-    return llama_is_rope_key(key) || !strcmp(key, LLAMA_WINDOW_EXCEPTIONS);
+    return llama_is_rope_key(key) || !strcmp(key, "rope_local_base_freq") ||
+           !strcmp(key, LLAMA_WINDOW_EXCEPTIONS);
 }
 
-static char *loaded_router_name(const expert_names *names, const char *name) {
-    if (!names || !names->loaded_router)
-        return NULL;
-    CT_SCOPED char *ending = ct_format(".%s.weight", names->router);
-    const char *found = strstr(name, ending);
-    return found ? ct_format("%.*s.%s.weight", (int)(found - name), name, names->loaded_router)
-                 : NULL;
-}
-
-/* A model that was saved without its head's class has no "model." in its names, a tied matrix may
- * have been saved as the head, and a router as transformers has it in memory. */
-static char *other_name(void *self, const char *name, int32_t index) {
-    static const char prefix[] = "model.";
-    const llama_shape *shape = &((llama *)self)->shape;
-    if (index == 0 && !strncmp(name, prefix, strlen(prefix)))
-        return ct_format("%s", name + strlen(prefix));
-    if (index != 1)
-        return NULL;
-    bool is_head = shape->tied && !shape->drops_head && !strcmp(name, "model.embed_tokens.weight");
-    return is_head ? ct_format("lm_head.weight") : loaded_router_name(shape->expert_names, name);
+static void describe_workload(const llama *model, ct_workload *work) {
+    const ct_plan *plan = model->plan;
+    const llama_shape *shape = &model->shape;
+    block_parts parts = shape->family->parts;
+    work->rows = ct_max(work->rows, plan->token_rows);
+    work->sequence = plan->sequence;
+    work->hidden = plan->hidden;
+    work->heads = (int32_t)ct_max(work->heads, model->q_width / plan->head_size);
+    work->kv_heads = (int32_t)ct_max(work->kv_heads, model->kv_width / plan->head_size);
+    work->head_size = plan->head_size;
+    work->gate = parts.gated_attention || parts.activation != CT_SILU || shape->shared_expert ||
+                 plan->delta.taps;
+    work->centered_norm = parts.centered_norms;
+    work->partial_rope = shape->rotated < shape->head_size;
+    if (plan->delta.taps && !work->delta_rows) {
+        work->delta_rows = plan->token_rows;
+        work->delta = model->delta;
+    }
 }
 
 static ct_status reserve(void *self, ct_plan *plan) {
@@ -93,41 +95,47 @@ static ct_status reserve(void *self, ct_plan *plan) {
     int64_t rows = plan->token_rows, element = ct_dtype_size(plan->dtype);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows / plan->residual_parts * plan->hidden * element,
                     &model->hidden_scratch);
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows * ct_max(model->ffn, model->q_width) * element,
-                    &model->inner_scratch);
-    ct_plan_reserve(plan, CT_MEMORY_SCRATCH,
-                    plan->sequence * plan->head_size * (int64_t)sizeof(float), &model->rope_table);
+    int64_t values = (int64_t)model->delta.value_heads * model->delta.value_size;
+    int64_t inner = ct_max(model->ffn, ct_max(model->q_width, values));
+    ct_plan_reserve(plan, CT_MEMORY_SCRATCH, rows * inner * element, &model->inner_scratch);
+    for (int i = 0; i < ROPES && model->shape.ropes[i].magnitude; i++)
+        ct_plan_reserve(plan, CT_MEMORY_SCRATCH,
+                        plan->sequence * model->shape.rotated * (int64_t)sizeof(float),
+                        &model->rope_tables[i]);
     if (plan->fp8) {
         ct_plan_reserve(plan, CT_MEMORY_SCRATCH, sizeof(float), &model->largest);
         ct_plan_reserve(plan, CT_MEMORY_SCRATCH, GRADIENTS * sizeof(float),
                         &model->gradient_maxima);
     }
-
-    ct_workload *work = plan->workload;
-    work->rows = ct_max(work->rows, rows);
-    work->sequence = plan->sequence;
-    work->hidden = plan->hidden;
-    work->heads = (int32_t)ct_max(work->heads, model->q_width / plan->head_size);
-    work->kv_heads = (int32_t)ct_max(work->kv_heads, model->kv_width / plan->head_size);
-    work->head_size = plan->head_size;
+    describe_workload(model, plan->workload);
     return CT_OK;
 }
 
 /* The angles are doubles: in floats, a position near 100,000 is off by a hundredth of a radian. */
-static ct_status start(void *self, const ct_plan *plan) {
-    llama *model = self;
-    model->measures_gradients = plan->fp8 && ct_device_finds_largest(plan->device);
-    int64_t size = plan->head_size, half = size / 2;
+static ct_status fill_rope_table(const llama *model, rope_kind kind) {
+    const ct_plan *plan = model->plan;
+    const rope_setting *rope = &model->shape.ropes[kind];
+    const double *frequencies =
+        takes_long_factors(rope, plan) ? rope->long_frequencies : rope->frequencies;
+    int64_t size = model->shape.rotated, half = size / 2;
     CT_SCOPED float *table = ct_allocate(plan->sequence * size, sizeof *table);
     for (int64_t position = 0; position < plan->sequence; position++)
         for (int64_t i = 0; i < half; i++) {
-            double angle = (double)position * model->shape.frequencies[i];
-            table[position * size + i] = (float)cos(angle);
-            table[position * size + half + i] = (float)sin(angle);
+            double angle = (double)position * frequencies[i];
+            table[position * size + i] = (float)(rope->magnitude * cos(angle));
+            table[position * size + half + i] = (float)(rope->magnitude * sin(angle));
         }
-    CT_TRY(ct_copy(plan->stream, model->rope_table, table,
+    CT_TRY(ct_copy(plan->stream, model->rope_tables[kind], table,
                    plan->sequence * size * (int64_t)sizeof *table));
     return ct_stream_finish(plan->stream);
+}
+
+static ct_status start(void *self, const ct_plan *plan) {
+    llama *model = self;
+    model->measures_gradients = plan->fp8 && ct_device_finds_largest(plan->device);
+    for (rope_kind kind = MAIN_ROPE; kind < ROPES && model->rope_tables[kind]; kind++)
+        CT_TRY(fill_rope_table(model, kind));
+    return CT_OK;
 }
 
 static ct_status forward(void *self, const ct_pass *pass) {
@@ -162,12 +170,12 @@ static const ct_model_ops ops = {.size = sizeof ops,
                                  .forward = forward,
                                  .backward = backward,
                                  .advise = advise,
-                                 .ignores = ignores,
+                                 .ignores = llama_ignores,
                                  .may_change = may_change,
-                                 .other_name = other_name,
+                                 .other_name = llama_other_name,
                                  .can_freeze = 1};
 
 CT_PLUGIN(.kind = CT_KIND_MODEL, .name = "llama", .version = PACKAGE_VERSION,
-          .summary = "Llama 2 and 3, SmolLM, Mistral, Granite, Qwen2 and Qwen3; Mixtral, Qwen3-MoE "
-                     "and Granite MoE.",
+          .summary = "Llama, SmolLM, Mistral, Granite, Phi, Gemma 3 and Qwen2 to 3.5, dense or "
+                     "with experts.",
           .options = llama_options, .ops = &ops)

@@ -13,25 +13,50 @@ typedef struct projection {
     bool needs_weight_part;                   /* one of them trains, or is adapted */
 } projection;
 
+/* A ct_stack, with the names that it owns. */
+typedef struct named_stack {
+    ct_stack stack;
+    char **names;
+    struct named_stack *next; /* of the model's */
+} named_stack;
+
 /* One kind of matrix of all a layer's experts, side by side for a grouped GEMM. */
 typedef struct bank {
     const ct_parameter *first; /* of those that are here */
-    ct_stack stack;
-    char *names[3]; /* the stack's */
+    const ct_stack *stack;
 } bank;
 
 typedef struct layer_experts {
-    const ct_parameter *router; /* NULL in a dense layer */
+    const ct_parameter *router; /* NULL in a layer without */
     bank gate_up, down;
     ct_range held;
     int64_t wave_rows;
 } layer_experts;
 
-/* Its feed-forward is an MLP, or experts. A shared expert would be the MLP beside them. */
+typedef enum norm_place {
+    BEFORE_MIXER,
+    AFTER_MIXER,
+    BEFORE_FEED,
+    AFTER_FEED,
+    Q_NORM,
+    K_NORM,
+    DELTA_NORM,
+    NORMS
+} norm_place;
+
+/* A mixer, which is attention or the delta rule; and a feed-forward, which is an MLP, experts, or
+ * both. A part that the block lacks has NULL parameters. */
 typedef struct block {
-    const ct_parameter *attention_norm, *mlp_norm, *q_norm, *k_norm;
-    projection qkv, out, gate_up, down;
+    layer_setting setting;
+    const ct_parameter *norms[NORMS];
+    projection in, out; /* the mixer's */
+    const ct_parameter *taps[CT_DELTA_CONVOLVED], *a_log, *dt_bias;
+    projection gate_up, down;
+    projection shared_gate; /* of an MLP that runs beside experts */
     layer_experts experts;
+    /* All that belong to no projection and no expert: the norms, and the delta rule's own. */
+    const ct_parameter *small[NORMS + CT_DELTA_CONVOLVED + 2];
+    int small_count;
 } block;
 
 typedef struct llama {
@@ -39,13 +64,15 @@ typedef struct llama {
     const ct_plan *plan;
     const ct_parameter *embedding, *final_norm, *head;
     block *blocks;
-    int64_t q_width, kv_width, ffn; /* local */
-    bool direct;                    /* projections go past the seams */
+    named_stack *stacks;
+    int64_t q_width, kv_width, ffn; /* local, like the next */
+    ct_delta_shape delta;
+    bool direct; /* projections go past the seams */
 
     /* Device memory. The two scratch buffers hold nothing from one call to the next. */
-    void *rope_table;
+    void *rope_tables[ROPES];
     void *hidden_scratch; /* [residual rows, hidden] */
-    void *inner_scratch;  /* [token rows, max(ffn, q_width)] */
+    void *inner_scratch;  /* [token rows, the widest input of a fan-in] */
     void *largest;        /* for FP8: of what the last norm or SwiGLU wrote */
 
     /* For FP8, where the device can find them: a float for each `gradient`. */
@@ -58,7 +85,7 @@ typedef struct llama {
 
 /* ---- The maxima that FP8 scales gradients by, found by the kernels that write them ---- */
 
-typedef enum gradient { D_INPUT, D_MIDDLE, D_QKV, GRADIENTS } gradient;
+typedef enum gradient { D_INPUT, D_MIDDLE, D_PROJECTED, GRADIENTS } gradient;
 
 /* For kernels to raise; NULL where nothing is measured. */
 static inline float *largest_in(const llama *model, gradient which) {
@@ -77,6 +104,16 @@ static inline const float *largest_in_d_output(const llama *model, const ct_pass
     return known ? largest_in(model, D_INPUT) : NULL;
 }
 
+/* ---- names.c ---- */
+
+char *llama_other_name(void *self, const char *name, int32_t index);
+bool llama_ignores(void *self, const char *name);
+/* A stack for the model to keep. `names` are its names within the model's body, up to a NULL. */
+const ct_stack *llama_add_stack(llama *model, ct_stack stack, const char *const *names);
+void llama_free_stacks(llama *model);
+
+/* ---- The rest ---- */
+
 ct_status llama_declare(void *self, ct_plan *plan);
 void llama_read_local_shape(llama *model);
 /* Finds the experts that are here, and sizes their waves. */
@@ -91,6 +128,11 @@ ct_status embedding_backward(const llama *model, const ct_pass *pass);
 void head_reserve(const llama *model, ct_unit *unit);
 ct_status head_forward(const llama *model, const ct_pass *pass);
 ct_status head_backward(const llama *model, const ct_pass *pass);
+
+/* The family's kind of RMSNorm, or with `plain` the usual one. `largest` is for d_x, or NULL. */
+ct_status llama_norm(const llama *model, bool plain, const ct_norm_args *args);
+ct_status llama_norm_backward(const llama *model, bool plain, const ct_norm_backward_args *args,
+                              float *largest);
 
 /* Cuts matrices from one buffer, each aligned. With no buffer it only measures. */
 typedef struct cutter {

@@ -3,9 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const rope_keys[] = {"rope_theta",       "rope_type",
-                                        "factor",           "low_freq_factor",
-                                        "high_freq_factor", "original_max_position_embeddings"};
+static const char *const rope_keys[] = {
+    "rope_theta",       "rope_type",        "factor",
+    "low_freq_factor",  "high_freq_factor", "original_max_position_embeddings",
+    "attention_factor", "beta_fast",        "beta_slow",
+    "mscale",           "mscale_all_dim",   "truncate",
+    "short_factor",     "long_factor"};
 
 bool llama_is_rope_key(const char *key) {
     for (int i = 0; i < CT_COUNT(rope_keys); i++)
@@ -37,6 +40,13 @@ void config_refuse(reader *r, const char *key, const char *reason) {
                             shown ? shown : "", reason);
 }
 
+json_t *config_json_of(const char *key, double value) {
+    ct_option_type type = option_of(key)->type;
+    return type == CT_OPTION_BOOL  ? json_boolean(value != 0)
+           : type == CT_OPTION_INT ? json_integer((json_int_t)value)
+                                   : json_real(value);
+}
+
 double config_number(reader *r, const char *key, double fallback) {
     const ct_option *option = option_of(key);
     const json_t *value = json_object_get(config_home_of(r, key), key);
@@ -47,10 +57,7 @@ double config_number(reader *r, const char *key, double fallback) {
             config_refuse(r, key,
                           r->origin ? "is required" : "is required without `config` or `weights`");
         result = isnan(fallback) ? 2 : fallback;
-        json_object_set_new(config_home_of(r, key), key,
-                            flag    ? json_boolean(result != 0)
-                            : whole ? json_integer((json_int_t)result)
-                                    : json_real(result));
+        json_object_set_new(config_home_of(r, key), key, config_json_of(key, result));
     } else if (flag ? !json_is_boolean(value)
                     : !json_is_number(value) || (whole && result != floor(result))) {
         config_refuse(r, key,
@@ -86,4 +93,25 @@ double config_family_key(reader *r, bool applies, const char *key, double fallba
         config_refuse(r, key,
                       "has no effect in this model_type, or without the key that turns it on");
     return applies ? config_deciding(r, key, fallback) : other;
+}
+
+void config_refuse_unless(reader *r, const char *key, double neutral, const char *reason) {
+    const json_t *value = json_object_get(config_home_of(r, key), key);
+    bool same = json_is_boolean(value)
+                    ? json_is_true(value) == (neutral != 0)
+                    : json_is_number(value) && json_number_value(value) == neutral;
+    if (config_has(r, key) && !same)
+        config_refuse(r, key, reason);
+}
+
+const json_t *config_list(reader *r, const char *key) {
+    json_t *home = config_home_of(r, key);
+    const char *text = json_string_value(json_object_get(home, key));
+    if (text && ct_option_given(r->options, key)) {
+        CT_SCOPED char *list = ct_format(*text == '[' ? "%s" : "[%s]", text);
+        json_t *parsed = json_loads(list, 0, NULL);
+        if (parsed)
+            json_object_set_new(home, key, parsed);
+    }
+    return config_has(r, key) ? json_object_get(home, key) : NULL;
 }

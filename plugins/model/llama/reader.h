@@ -11,7 +11,9 @@
 typedef struct reader {
     const ct_options *options;
     const char *origin;
-    json_t *top, *rope;
+    const family *family;
+    json_t *whole, *top; /* the file, and its text model; the same, but in a multimodal release */
+    json_t *rope, *local_rope;
     FILE *identity;
     ct_status status;
 } reader;
@@ -27,11 +29,18 @@ double config_deciding(reader *r, const char *key, double fallback);
 /* A key that only some families have. The others ignore it in a file, as transformers does. */
 double config_family_key(reader *r, bool applies, const char *key, double fallback, double other);
 
-/* ---- mixture.c ---- */
+/* Refuses the key if it is there, with another value than this one. */
+void config_refuse_unless(reader *r, const char *key, double neutral, const char *reason);
+/* The INI gives a list as text, with or without its brackets. Returns the key's value, or NULL. */
+const json_t *config_list(reader *r, const char *key);
+json_t *config_json_of(const char *key, double value); /* of the key's type; a new reference */
 
-typedef enum mixture { DENSE, LIKE_MIXTRAL, LIKE_QWEN, LIKE_GRANITE } mixture;
+/* ---- The groups of keys. Those that take a shape need its sizes. ---- */
 
-/* Once the shape has its sizes. */
-void read_mixture(reader *r, mixture kind, llama_shape *s);
+/* Gathers RoPE's keys, under their old or new names, in one object. */
+void gather_rope(reader *r);
+void read_rope(reader *r, llama_shape *s);
+void read_layers(reader *r, llama_shape *s);
+void read_mixture(reader *r, llama_shape *s);
 
 #endif
