@@ -21,6 +21,10 @@ tests_cuda_attention_forms_test_SOURCES = tests/device/cuda_attention_forms_test
 	tests/device/cuda_rig.h
 EXTRA_tests_cuda_attention_forms_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
 
+check_PROGRAMS += tests/cuda_delta_test
+tests_cuda_delta_test_SOURCES = tests/device/cuda_delta_test.c tests/device/cuda_rig.h
+EXTRA_tests_cuda_delta_test_DEPENDENCIES = tests/cuda_emulator/cuda.so
+
 check_PROGRAMS += tests/cuda_fusion_test
 tests_cuda_fusion_test_SOURCES = tests/device/cuda_fusion_test.c tests/device/cuda_rig.h
 EXTRA_tests_cuda_fusion_test_DEPENDENCIES = tests/cuda_emulator/cuda.so

@@ -24,6 +24,9 @@ static const struct {
     {"15swiglu_backwardI4bf16", 48},
     {"8quantizeI4bf16Lb1E", 48},
     {"10unpack_nf4I", 32},
+    {"4gateI4bf16", 40},
+    {"13gate_backwardI4bf16", 48},
+    {"9delta_job", 168}, /* three blocks of 128 threads */
 };
 
 typedef struct kernel {

@@ -87,6 +87,44 @@ START_TEST(an_optional_kernel_is_checked_at_its_first_use) {
 }
 END_TEST
 
+static const struct {
+    const char *fault, *message;
+    ct_workload workload;
+} announced_kernels[] = {
+    /* The plain forms have the same faults, but have passed by then. */
+    {"kernel:ct_norm_args", "the centered_norm kernel in bf16 fails", {.centered_norm = true}},
+    {"kernel:ct_rope_args", "the partial_rope kernel in bf16 fails", {.partial_rope = true}},
+    {"kernel:ct_gate_args", "the gate kernel in bf16 fails its self-check", {.gate = true}},
+    {"kernel:delta_job",
+     "the delta kernel in bf16 with heads of 12 by 20 and 4 taps fails its self-check",
+     {.delta_rows = 64, .delta = {16, 32, 12, 20, 4}}},
+};
+static ct_workload announced;
+
+static void prepare_to_generate(rig *r) {
+    announced.size = sizeof announced;
+    announced.dtype = CT_BF16;
+    announced.forward_only = true;
+    RIG_DO(r, ct_device_prepare(r->device, &announced));
+}
+
+START_TEST(a_kernel_is_checked_if_the_workload_has_it) {
+    conformance_subject subject = {.settings = (const char *[]){"tuning_cache=cache", NULL}};
+    assert_ok(ct_plugin_load(CT_KIND_DEVICE, emulator(), &subject.plugin));
+    assert_ok(rig_run(&subject, false, prepare_to_generate));
+    for (int i = 0; i < CT_COUNT(announced_kernels); i++) {
+        setenv("EMULATED_FAULT", announced_kernels[i].fault, 1);
+        announced = (ct_workload){0};
+        assert_ok(rig_run(&subject, false, prepare_to_generate));
+        announced = announced_kernels[i].workload;
+        assert_fails(rig_run(&subject, false, prepare_to_generate), CT_FAILED,
+                     announced_kernels[i].message);
+        unsetenv("EMULATED_FAULT");
+        assert_ok(rig_run(&subject, false, prepare_to_generate));
+    }
+}
+END_TEST
+
 static const struct fault {
     const char *name, *warning;
     gemm_case gemm;
@@ -187,6 +225,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_kernel_is_checked_where_it_is_needed);
     tcase_add_loop_test(tests, an_optional_kernel_is_checked_at_its_first_use, 0,
                         CT_COUNT(optional_kernels));
+    tcase_add_test(tests, a_kernel_is_checked_if_the_workload_has_it);
     tcase_add_loop_test(tests, a_wrong_gemm_is_replaced, 0, CT_COUNT(faults));
     tcase_add_test(tests, a_form_that_crashes_the_card_is_not_tried_again);
     tcase_add_test(tests, a_cache_that_cannot_be_written_costs_only_time);

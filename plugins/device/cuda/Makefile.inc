@@ -1,6 +1,7 @@
 CUDA_HOST_SOURCES = \
 	plugins/device/cuda/card.c \
 	plugins/device/cuda/cuda.c \
+	plugins/device/cuda/delta.c \
 	plugins/device/cuda/experts.c \
 	plugins/device/cuda/fusion.c \
 	plugins/device/cuda/gemm.c \

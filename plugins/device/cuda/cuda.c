@@ -37,7 +37,8 @@ static const ct_device_ops ops;
 static int64_t workspace_bytes(const ct_workload *workload) {
     int64_t for_rows =
         ct_max(attention_scratch_bytes(workload), row_loss_scratch_bytes(workload->rows));
-    return ct_max(ct_max(GEMM_SCRATCH_BYTES, for_rows), mixture_scratch_bytes(workload));
+    int64_t for_layers = ct_max(mixture_scratch_bytes(workload), delta_scratch_bytes(workload));
+    return ct_max(ct_max(GEMM_SCRATCH_BYTES, for_rows), for_layers);
 }
 
 static ct_status prepare(void *self, const ct_workload *workload) {
@@ -166,6 +167,13 @@ static const ct_device_ops ops = {
     .route_backward = gpu_route_backward,
     .experts = gpu_experts,
     .experts_backward = gpu_experts_backward,
+    .centered_norm = gpu_centered_norm,
+    .centered_norm_backward = gpu_centered_norm_backward,
+    .partial_rope = gpu_partial_rope,
+    .gate = gpu_gate,
+    .gate_backward = gpu_gate_backward,
+    .delta = gpu_delta,
+    .delta_backward = gpu_delta_backward,
 };
 
 CT_PLUGIN(.kind = CT_KIND_DEVICE, .name = "cuda", .version = PACKAGE_VERSION,

@@ -46,6 +46,10 @@ static inline bool may_train(const ct_workload *workload) {
     return !CT_HAS(workload, forward_only) || !workload->forward_only;
 }
 
+static inline bool uses_delta(const ct_workload *workload) {
+    return CT_HAS(workload, delta) && workload->delta_rows > 0;
+}
+
 /* ---- card.c ---- */
 
 /* Chooses this rank's card, makes it the thread's, and describes it. */
@@ -85,6 +89,11 @@ ct_status gpu_embed_backward(void *self, void *stream, const ct_embed_args *args
 ct_status gpu_norm(void *self, void *stream, const ct_norm_args *args);
 ct_status gpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args);
 ct_status gpu_rope(void *self, void *stream, const ct_rope_args *args);
+ct_status gpu_centered_norm(void *self, void *stream, const ct_norm_args *args);
+ct_status gpu_centered_norm_backward(void *self, void *stream, const ct_norm_backward_args *args);
+ct_status gpu_partial_rope(void *self, void *stream, const ct_partial_rope_args *args);
+ct_status gpu_gate(void *self, void *stream, const ct_gate_args *args);
+ct_status gpu_gate_backward(void *self, void *stream, const ct_gate_args *args);
 ct_status gpu_swiglu(void *self, void *stream, const ct_swiglu_args *args);
 ct_status gpu_swiglu_backward(void *self, void *stream, const ct_swiglu_args *args);
 ct_status gpu_loss(void *self, void *stream, const ct_loss_args *args);
@@ -130,6 +139,12 @@ ct_status gpu_route(void *self, void *stream, const ct_route_args *args);
 ct_status gpu_route_backward(void *self, void *stream, const ct_route_args *args);
 ct_status gpu_experts(void *self, void *stream, const ct_experts_args *args);
 ct_status gpu_experts_backward(void *self, void *stream, const ct_experts_args *args);
+
+/* ---- delta.c ---- */
+
+int64_t delta_scratch_bytes(const ct_workload *workload);
+ct_status gpu_delta(void *self, void *stream, const ct_delta_args *args);
+ct_status gpu_delta_backward(void *self, void *stream, const ct_delta_args *args);
 
 /* ---- attention.c ---- */
 

@@ -30,27 +30,60 @@ ct_status gpu_embed_backward(void *self, void *stream, const ct_embed_args *args
         bytes_of(args->x) + 2 * bytes_of(touched));
 }
 
+static ct_status run_norm(void *self, void *stream, const ct_norm_args *args, bool centered) {
+    RUN("norm", 0, launch_norm(stream, args, centered),
+        2 * (bytes_of(args->x) + bytes_of(args->branch)));
+}
+
 ct_status gpu_norm(void *self, void *stream, const ct_norm_args *args) {
-    RUN("norm", 0, launch_norm(stream, args), 2 * (bytes_of(args->x) + bytes_of(args->branch)));
+    return run_norm(self, stream, args, false);
+}
+
+ct_status gpu_centered_norm(void *self, void *stream, const ct_norm_args *args) {
+    return run_norm(self, stream, args, true);
+}
+
+static ct_status run_norm_backward(void *self, void *stream, const ct_norm_backward_args *args,
+                                   bool centered, float *largest) {
+    RUN("norm backward", norm_backward_scratch_bytes(device->limits, args),
+        launch_norm_backward(stream, device->limits, args, centered, largest, device->scratch),
+        3 * bytes_of(args->x) + bytes_of(args->d_residual));
 }
 
 ct_status gpu_norm_backward_largest(void *self, void *stream, const ct_norm_backward_args *args,
                                     float *largest) {
-    RUN("norm backward", norm_backward_scratch_bytes(device->limits, args),
-        launch_norm_backward(stream, device->limits, args, largest, device->scratch),
-        3 * bytes_of(args->x) + bytes_of(args->d_residual));
+    return run_norm_backward(self, stream, args, false, largest);
 }
 
 ct_status gpu_norm_backward(void *self, void *stream, const ct_norm_backward_args *args) {
-    return gpu_norm_backward_largest(self, stream, args, NULL);
+    return run_norm_backward(self, stream, args, false, NULL);
+}
+
+ct_status gpu_centered_norm_backward(void *self, void *stream, const ct_norm_backward_args *args) {
+    return run_norm_backward(self, stream, args, true, NULL);
 }
 
 ct_status gpu_rope_largest(void *self, void *stream, const ct_rope_args *args, float *largest) {
-    RUN("rope", 0, launch_rope(stream, args, largest), 2 * bytes_of(args->x));
+    RUN("rope", 0, launch_rope(stream, args, args->table.columns, largest), 2 * bytes_of(args->x));
 }
 
 ct_status gpu_rope(void *self, void *stream, const ct_rope_args *args) {
     return gpu_rope_largest(self, stream, args, NULL);
+}
+
+ct_status gpu_partial_rope(void *self, void *stream, const ct_partial_rope_args *args) {
+    const ct_rope_args *rope = args->rope;
+    double share = (double)rope->table.columns / (double)ct_max(1, args->head_size);
+    RUN("rope", 0, launch_rope(stream, rope, args->head_size, NULL), 2 * share * bytes_of(rope->x));
+}
+
+ct_status gpu_gate(void *self, void *stream, const ct_gate_args *args) {
+    RUN("gate", 0, launch_gate(stream, args), bytes_of(args->gate) + 2 * bytes_of(args->x));
+}
+
+ct_status gpu_gate_backward(void *self, void *stream, const ct_gate_args *args) {
+    RUN("gate backward", 0, launch_gate_backward(stream, args),
+        2 * bytes_of(args->gate) + 3 * bytes_of(args->x));
 }
 
 ct_status gpu_swiglu(void *self, void *stream, const ct_swiglu_args *args) {

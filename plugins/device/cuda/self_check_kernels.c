@@ -1,7 +1,16 @@
 /* Which of our own kernels a run needs, and the check of each. A new kernel gets a row here. */
 #include "self_check.h"
 
-typedef enum use { ALWAYS, IN_TRAINING, ON_STATE, IN_FP8, WITH_EXPERTS } use;
+typedef enum use {
+    ALWAYS,
+    IN_TRAINING,
+    ON_STATE,
+    IN_FP8,
+    WITH_EXPERTS,
+    WITH_CENTERED_NORM,
+    WITH_PARTIAL_ROPE,
+    WITH_GATE
+} use;
 
 static void check_builtin_attention(rig *r) {
     self_check_twin()->fused = NULL;
@@ -52,6 +61,9 @@ static const struct kernel {
     {"raise_largest", IN_FP8, check_largest},
     {"route", WITH_EXPERTS, check_router},
     {"experts", WITH_EXPERTS, check_experts},
+    {"centered_norm", WITH_CENTERED_NORM, check_centered_norm},
+    {"partial_rope", WITH_PARTIAL_ROPE, check_partial_rope},
+    {"gate", WITH_GATE, check_gate},
 };
 
 static bool is_needed(use when, const ct_workload *workload) {
@@ -59,6 +71,12 @@ static bool is_needed(use when, const ct_workload *workload) {
         return CT_HAS(workload, fp8) && workload->fp8;
     if (when == WITH_EXPERTS)
         return CT_HAS(workload, experts) && workload->experts;
+    if (when == WITH_CENTERED_NORM)
+        return CT_HAS(workload, centered_norm) && workload->centered_norm;
+    if (when == WITH_PARTIAL_ROPE)
+        return CT_HAS(workload, partial_rope) && workload->partial_rope;
+    if (when == WITH_GATE)
+        return CT_HAS(workload, gate) && workload->gate;
     return when == ALWAYS || may_train(workload);
 }
 
@@ -66,6 +84,26 @@ static ct_status check_kernel(gpu *device, const char *kernel, rig_check check, 
     CT_SCOPED char *name = ct_format("the %s kernel in %s", kernel, ct_dtype_name(dtype));
     bool right;
     return self_check(device, (trial){.name = name, .check = check, .dtype = dtype}, &right);
+}
+
+static void check_one_delta(rig *r) { try_delta(r, r->form); }
+
+/* With the run's own head sizes and taps, but few heads. The first run passes through a whole
+ * chunk, and shares another with the second. */
+static ct_status check_delta_kernels(gpu *device, const ct_workload *workload) {
+    delta_case small = {.rows = 150,
+                        .shape = workload->delta,
+                        .runs = {{0, 135}, {137, 13}},
+                        .log_rate = -4,
+                        .in_parts = true};
+    small.shape.key_heads = 1;
+    small.shape.value_heads = 2;
+    CT_SCOPED char *name = ct_format("the delta kernel in %s with heads of %d by %d and %lld taps",
+                                     ct_dtype_name(workload->dtype), small.shape.key_size,
+                                     small.shape.value_size, (long long)small.shape.taps);
+    trial what = {.name = name, .check = check_one_delta, .dtype = workload->dtype, .form = &small};
+    bool right;
+    return self_check(device, what, &right);
 }
 
 ct_status self_check_kernels(gpu *device, const ct_workload *workload) {
@@ -76,7 +114,7 @@ ct_status self_check_kernels(gpu *device, const ct_workload *workload) {
         ct_dtype dtype = one->when == ON_STATE ? state_dtype : workload->dtype;
         CT_TRY(check_kernel(device, one->name, one->check, dtype));
     }
-    return CT_OK;
+    return uses_delta(workload) ? check_delta_kernels(device, workload) : CT_OK;
 }
 
 ct_status self_check_late(gpu *device, late_kernel kernel, ct_dtype dtype) {

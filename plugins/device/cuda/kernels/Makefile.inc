@@ -2,10 +2,15 @@ CUDA_KERNELS = \
 	plugins/device/cuda/kernels/adamw.cu \
 	plugins/device/cuda/kernels/attention.cu \
 	plugins/device/cuda/kernels/blend.cu \
+	plugins/device/cuda/kernels/delta_backward.cu \
+	plugins/device/cuda/kernels/delta_forward.cu \
+	plugins/device/cuda/kernels/delta_rows.cu \
+	plugins/device/cuda/kernels/delta_scan.cu \
 	plugins/device/cuda/kernels/elementwise.cu \
 	plugins/device/cuda/kernels/embed.cu \
 	plugins/device/cuda/kernels/epilogues.cu \
 	plugins/device/cuda/kernels/experts.cu \
+	plugins/device/cuda/kernels/gate.cu \
 	plugins/device/cuda/kernels/grouped_gemm.cu \
 	plugins/device/cuda/kernels/loss.cu \
 	plugins/device/cuda/kernels/nf4.cu \
@@ -18,10 +23,13 @@ CUDA_KERNELS = \
 	plugins/device/cuda/kernels/sums.cu
 CUDA_KERNEL_INCLUDES = \
 	plugins/device/cuda/kernels/common.cuh \
+	plugins/device/cuda/kernels/delta_chunk.cuh \
+	plugins/device/cuda/kernels/delta_product.cuh \
 	plugins/device/cuda/kernels/hopper.cuh \
 	plugins/device/cuda/kernels/hopper_gemm.cuh \
 	plugins/device/cuda/kernels/launch.h \
 	plugins/device/cuda/kernels/launch_attention.h \
+	plugins/device/cuda/kernels/launch_delta.h \
 	plugins/device/cuda/kernels/launch_experts.h \
 	plugins/device/cuda/kernels/norm.cuh \
 	plugins/device/cuda/kernels/pointwise.cuh \

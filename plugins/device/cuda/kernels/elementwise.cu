@@ -70,14 +70,14 @@ cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value) {
     });
 }
 
-/* A row's heads share one row of the table, which the cache serves. */
+/* A row's heads share one row of the table, which the cache serves. A row has `pairs` to rotate. */
 template <class T, int N, bool FINDS_LARGEST>
-static __global__ void rope(ct_rope_args args, float *largest) {
+static __global__ void rope(ct_rope_args args, int head_size, int pairs, float *largest) {
     int half = (int)args.table.columns / 2;
     float magnitude = 0;
-    for_packs<N>(args.x.rows, args.x.columns / 2, [&](int64_t row, int64_t pair) {
-        int index = (int)pair % half;
-        T *x = at<T>(args.x, row, 2 * (pair - index) + index);
+    for_packs<N>(args.x.rows, pairs, [&](int64_t row, int64_t pair) {
+        int head = (int)pair / half, index = (int)pair % half;
+        T *x = at<T>(args.x, row, head * head_size + index);
         Pack<T, N> low = load<N>(x), high = load<N>(x + half);
         rotate(low, high, load_angles<N>(args, row, index), args.inverse);
         store(x, low);
@@ -89,12 +89,15 @@ static __global__ void rope(ct_rope_args args, float *largest) {
         publish_largest(largest, magnitude);
 }
 
-cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, float *largest) {
-    bool wide = is_wide(args->x) && is_wide(args->table) && args->table.columns % (2 * WIDE) == 0;
+cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, int64_t head_size,
+                        float *largest) {
+    int pairs = head_size ? args->x.columns / head_size * (args->table.columns / 2) : 0;
+    bool wide = is_wide(args->x) && is_wide(args->table) && args->table.columns % (2 * WIDE) == 0 &&
+                head_size % WIDE == 0;
     return for_format(args->x.dtype, wide, [&](auto type, auto n) {
         using T = decltype(type);
         return launch(largest ? rope<T, n(), true> : rope<T, n(), false>, stream,
-                      blocks_for(args->x.rows * args->x.columns / 2 / n()), THREADS, *args,
+                      blocks_for(args->x.rows * pairs / n()), THREADS, *args, (int)head_size, pairs,
                       largest);
     });
 }

@@ -29,9 +29,15 @@ typedef struct gpu_limits {
 cudaError_t launch_combine(cudaStream_t stream, const ct_combine_args *args);
 cudaError_t launch_fill(cudaStream_t stream, ct_matrix matrix, float value);
 /* `largest`, here and for the norm's gradient, is optional, and is raised rather than set. */
-cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, float *largest);
+cudaError_t launch_rope(cudaStream_t stream, const ct_rope_args *args, int64_t head_size,
+                        float *largest);
 cudaError_t launch_swiglu(cudaStream_t stream, const ct_swiglu_args *args);
 cudaError_t launch_swiglu_backward(cudaStream_t stream, const ct_swiglu_args *args);
+
+/* ---- gate.cu ---- */
+
+cudaError_t launch_gate(cudaStream_t stream, const ct_gate_args *args);
+cudaError_t launch_gate_backward(cudaStream_t stream, const ct_gate_args *args);
 
 /* ---- epilogues.cu, for sm_90 alone ---- */
 
@@ -45,10 +51,11 @@ cudaError_t launch_fused_gemm(cudaStream_t stream, gpu_limits limits, const ct_g
 
 /* ---- norm.cu, norm_backward.cu ---- */
 
-cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args);
+cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args, bool centered);
 int64_t norm_backward_scratch_bytes(gpu_limits limits, const ct_norm_backward_args *args);
 cudaError_t launch_norm_backward(cudaStream_t stream, gpu_limits limits,
-                                 const ct_norm_backward_args *args, float *largest, void *scratch);
+                                 const ct_norm_backward_args *args, bool centered, float *largest,
+                                 void *scratch);
 
 /* ---- sums.cu ---- */
 

@@ -3,7 +3,7 @@
 
 template <class T, int N> struct Summands { Pack<T, N> x, branch; };
 
-template <class T, class Team>
+template <class T, class Team, bool CENTERED>
 static DEVICE void normalize(const ct_norm_args &args, Run run, float &largest) {
     constexpr int N = Team::N;
     auto fetch = [&](int column) {
@@ -40,7 +40,7 @@ static DEVICE void normalize(const ct_norm_args &args, Run run, float &largest) 
         Pack<T, N> weight = load<N>(at<T>(args.weight, 0, column));
 #pragma unroll
         for (int i = 0; i < N; i++)
-            values[i] = x[i] * inverse_rms * weight[i];
+            values[i] = x[i] * inverse_rms * factor_of<CENTERED>(weight[i]);
         Pack<T, N> out = pack<T>(values);
         store(run.in<T>(args.out) + column, out);
         if (args.largest)
@@ -53,16 +53,16 @@ static DEVICE void normalize(const ct_norm_args &args, Run run, float &largest) 
     });
 }
 
-template <class T, class Team>
+template <class T, class Team, bool CENTERED>
 static __global__ void __launch_bounds__(Team::BLOCK_LIMIT, MOST_THREADS / Team::BLOCK_LIMIT)
     norm(ct_norm_args args, int in_row) {
     float largest = 0;
     for_runs(args.x.rows * in_row, in_row, args.weight.columns,
-             [&](Run run) { normalize<T, Team>(args, run, largest); });
+             [&](Run run) { normalize<T, Team, CENTERED>(args, run, largest); });
     publish_largest(args.largest, largest);
 }
 
-cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args) {
+cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args, bool centered) {
     LAUNCH_TRY(clear_largest(stream, args->largest));
     int in_row = runs_in_row(args->x, args->weight);
     if (!in_row)
@@ -71,7 +71,8 @@ cudaError_t launch_norm(cudaStream_t stream, const ct_norm_args *args) {
                 is_wide(args->branch) && is_wide(args->sum);
     return for_team(args->x.dtype, wide, args->weight.columns, [&](auto type, auto team) {
         dim3 block = team.block(args->weight.columns);
-        return launch(norm<decltype(type), decltype(team)>, stream,
-                      blocks_for(args->x.rows * in_row, block.y), block, *args, in_row);
+        using T = decltype(type);
+        return launch(centered ? norm<T, decltype(team), true> : norm<T, decltype(team), false>,
+                      stream, blocks_for(args->x.rows * in_row, block.y), block, *args, in_row);
     });
 }

@@ -62,6 +62,11 @@ cudaError_t for_team(ct_dtype dtype, bool wide, int64_t width, Choose choose) {
     });
 }
 
+/* What a norm multiplies by. */
+template <bool CENTERED> DEVICE float factor_of(float weight) {
+    return CENTERED ? 1 + weight : weight;
+}
+
 struct Run {
     int64_t index, row;
     int first, width; /* in columns */

@@ -14,7 +14,7 @@ template <class Team> struct WeightSums {
 
 /* With u = x * inverse_rms and g = d_out * weight:  d_x = inverse_rms * (g - u * mean(g * u)).
  * Calls written(pack) with each pack of d_x. */
-template <class T, class Team, class Written>
+template <class T, bool CENTERED, class Team, class Written>
 static DEVICE void backward_run(const ct_norm_backward_args &args, Run run, WeightSums<Team> &sums,
                                 Written written) {
     constexpr int N = Team::N;
@@ -35,7 +35,7 @@ static DEVICE void backward_run(const ct_norm_backward_args &args, Run run, Weig
         for (int i = 0; i < N; i++) {
             float product = item.d_out[i] * item.x[i];
             add_to_d_weight(i, product * inverse_rms);
-            dot += product * weight[i];
+            dot += product * factor_of<CENTERED>(weight[i]);
         }
     };
     Team::for_kept(run.width, [&](int k, int column) {
@@ -56,7 +56,8 @@ static DEVICE void backward_run(const ct_norm_backward_args &args, Run run, Weig
 #pragma unroll
         for (int i = 0; i < N; i++)
             d_x[i] =
-                inverse_rms * (item.d_out[i] * weight[i] - item.x[i] * slope) + item.d_residual[i];
+                inverse_rms * (item.d_out[i] * factor_of<CENTERED>(weight[i]) - item.x[i] * slope) +
+                item.d_residual[i];
         Pack<T, N> packed = pack<T>(d_x);
         store(run.in<T>(args.d_x) + column, packed);
         written(packed);
@@ -95,7 +96,7 @@ template <class Team> static DEVICE void write_sums(const WeightSums<Team> &sums
 template <class Team> constexpr int RESIDENT = Team::LANES == WHOLE_WARPS ? 1 : 6 - Team::KEPT;
 
 /* Each block leaves its part of the weight's gradient in a row of `partials`, if present. */
-template <class T, class Team>
+template <class T, class Team, bool CENTERED>
 static __global__ void __launch_bounds__(Team::BLOCK_LIMIT, RESIDENT<Team>)
     norm_backward(ct_norm_backward_args args, int in_row, float *partials, float *largest) {
     int width = args.weight.columns;
@@ -104,7 +105,7 @@ static __global__ void __launch_bounds__(Team::BLOCK_LIMIT, RESIDENT<Team>)
         Team::for_overflow(width, [&](int column) { sums.block[column] = 0; });
     float magnitude = 0;
     for_runs(args.x.rows * in_row, in_row, width, [&](Run run) {
-        backward_run<T>(args, run, sums, [&](const Pack<T, Team::N> &d_x) {
+        backward_run<T, CENTERED>(args, run, sums, [&](const Pack<T, Team::N> &d_x) {
             if (largest)
                 magnitude = largest_of(d_x, magnitude);
         });
@@ -124,7 +125,8 @@ int64_t norm_backward_scratch_bytes(gpu_limits limits, const ct_norm_backward_ar
 }
 
 cudaError_t launch_norm_backward(cudaStream_t stream, gpu_limits limits,
-                                 const ct_norm_backward_args *args, float *largest, void *scratch) {
+                                 const ct_norm_backward_args *args, bool centered, float *largest,
+                                 void *scratch) {
     int in_row = runs_in_row(args->x, args->weight);
     if (!in_row)
         return cudaSuccess;
@@ -132,7 +134,9 @@ cudaError_t launch_norm_backward(cudaStream_t stream, gpu_limits limits,
                 is_wide(args->d_residual) && is_wide(args->d_x);
     float *partials = args->d_weight.data ? static_cast<float *>(scratch) : nullptr;
     return for_team(args->x.dtype, wide, args->weight.columns, [&](auto type, auto team) {
-        auto kernel = norm_backward<decltype(type), decltype(team)>;
+        using T = decltype(type);
+        auto kernel = centered ? norm_backward<T, decltype(team), true>
+                               : norm_backward<T, decltype(team), false>;
         dim3 block = team.block(args->weight.columns);
         int shared_bytes = partials ? shared_bytes_for(block, args->weight.columns) : 0;
         int resident = 0;
