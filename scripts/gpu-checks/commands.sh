@@ -39,7 +39,7 @@ write_long_samples() {
 larger() {
     local verb=$1 name=$2 data=(train.global_batch=4)
     shift 2
-    if [ "$name" = packed ]; then
+    if [[ $name == packed || $name == qwen3.5 ]]; then
         write_long_samples samples.jsonl
         data=("data.path=$PWD/samples.jsonl" train.global_batch=6)
     fi

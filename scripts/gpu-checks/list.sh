@@ -46,7 +46,8 @@ list_device() {
 
 list_reference() {
     local name time=60
-    for name in llama llama3-tied qwen2 qwen3 mistral granite packed lora qlora frozen muon dpo qwen3-moe granite-moe; do
+    for name in llama llama3-tied qwen2 qwen3 mistral granite packed lora qlora frozen muon dpo qwen3-moe granite-moe \
+        phi3 gemma3 qwen3.5 qwen3.5-moe; do
         quick "$name fp32" agrees $name fp32 train.micro_batch=3
         quick "$name bf16" agrees $name bf16 train.micro_batch=3
         [ "$device" = cpu ] || full "$name bf16, cuDNN" agrees $name bf16 device.attention=cudnn
@@ -63,7 +64,7 @@ list_resume() {
 }
 
 list_shapes() {
-    local width=2 fused=device.fusion=always
+    local width=2 fused=device.fusion=always delta=(model.linear_{key,value}_head_dim=128)
     [ "$device" != cpu ] || fused=''
     quick "dense" through_cudnn like_cpu llama
     quick "fp8" needs_fp8 like_cpu llama run.precision=fp8
@@ -83,6 +84,9 @@ list_shapes() {
     quick "LoRA, packed" like_cpu packed adapter.rank=16
     full "LoRA over NF4, an odd rank" like_cpu llama adapter.rank=5 adapter.base=nf4
     quick "experts" like_cpu mixtral model.intermediate_size=256
+    quick "delta rule, packed" like_cpu qwen3.5 "${delta[@]}"
+    full "delta rule, fp8" needs_fp8 like_cpu qwen3.5 "${delta[@]}" run.precision=fp8
+    width=4 full "delta rule, cp 2" like_cpu qwen3.5 "${delta[@]}" parallel.cp.size=2
     quick "Muon, z-loss" like_cpu llama optimizer.plugin=muon objective.z_loss=1e-4
     full "recomputation" like_cpu llama train.recompute=full
     width=4 full "packed, cp 2" through_cudnn like_cpu packed parallel.cp.size=2

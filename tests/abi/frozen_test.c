@@ -215,7 +215,7 @@ static const struct {
     const char *frozen, *settings, *refusal;
 } with_experts[] = {
     {"llama", "", "model_type = \"mixtral\" is not implemented"},
-    {"cpu", "", "lacks the slot \"route\""},
+    {"cpu", "", "needs the slot \"route\""},
     {"tp", TP, "[parallel.tp] splits weights, and its plugin does not handle \"experts\""},
     {"dp", DP " parallel.ep.size=2", "its plugin does not handle \"experts\""},
     {"replicas ulysses npy",
@@ -233,6 +233,30 @@ START_TEST(experts_run_or_are_refused) {
 }
 END_TEST
 
+static const struct {
+    const char *name, *frozen, *settings, *refusal;
+} with_new_families[] = {
+    {"qwen3.5", "cpu", "", "needs the slot \"delta\""},
+    {"gemma3", "cpu", "", "needs the slot \"gate\""},
+    {"phi3", "cpu", "", "needs the slot \"partial_rope\""},
+    {"qwen3.5", "tp", TP,
+     "splits weights, and its plugin does not handle \"the gated delta rule\""},
+    {"qwen3.5", "ulysses", "parallel.ulysses.size=2", "splits positions, and its plugin does not"},
+    {"qwen3.5", "replicas npy", "parallel.replicas.size=2 checkpoint.format=npy", NULL},
+    {"phi3", "tp dp", TP " " DP, NULL},
+    {"yarn", "cpu", "", NULL},
+};
+
+START_TEST(new_families_run_or_are_refused) {
+    const char *name = with_new_families[_i].name, *settings = with_new_families[_i].settings;
+    use_frozen(with_new_families[_i].frozen);
+    if (with_new_families[_i].refusal)
+        assert_says(test_ctrain("train", name, settings), 2, with_new_families[_i].refusal);
+    else
+        test_reference(name, settings);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("frozen");
     TCase *sources = test_case(suite, "sources");
@@ -245,6 +269,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(training, a_run_resumes, 0, CT_COUNT(resumes));
     tcase_add_loop_test(training, an_adapter_runs_or_is_refused, 0, CT_COUNT(with_lora));
     tcase_add_loop_test(training, experts_run_or_are_refused, 0, CT_COUNT(with_experts));
+    tcase_add_loop_test(training, new_families_run_or_are_refused, 0, CT_COUNT(with_new_families));
     tcase_add_loop_test(training, the_device_is_refused_for_newer_maths, 0, CT_COUNT(newer_maths));
     tcase_add_loop_test(training, the_others_serve_muon_and_dpo, 0, 2);
     return suite;

@@ -1,5 +1,5 @@
 # Checks against other programs: PyTorch, transformers, llama.cpp, Ollama, TensorBoard and an S3 server.
-INTEROP_CHECKS = real_model export old_transformers torch_files
+INTEROP_CHECKS = real_model export families old_transformers torch_files
 if WITH_TOKENIZER
 INTEROP_CHECKS += tokenizer chat formats preference objectives added_tokens peft_adapters gguf recipes
 endif

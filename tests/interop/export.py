@@ -37,6 +37,8 @@ LLAMA3_SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 24,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LONGROPE = {"type": "longrope", "short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [1.5, 2.0, 4.0, 8.0]}
 UNBALANCED = {"router_aux_loss_coef": 0.0}  # transformers counts that loss otherwise
 MODELS = [
     ("llama", {"rope_scaling": LLAMA3_SCALING, "tie_word_embeddings": True}),
@@ -44,6 +46,9 @@ MODELS = [
     ("mistral", {"sliding_window": 8}),
     ("qwen2", {}),
     ("granite", {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2.0}),
+    ("qwen2", {"rope_scaling": YARN}),
+    ("llama", {"rope_scaling": YARN | {"beta_fast": 2.0, "beta_slow": 0.25, "attention_factor": 0.9}}),
+    ("phi3", {"rope_scaling": LONGROPE, "original_max_position_embeddings": 16, "sliding_window": 8, "pad_token_id": 0}),
     ("mixtral", {"num_local_experts": 4, "sliding_window": 8} | UNBALANCED),
     ("qwen3_moe", {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 8, "mlp_only_layers": [0]} | UNBALANCED),
     ("granitemoe", {"num_local_experts": 4, "residual_multiplier": 0.5, "attention_multiplier": 0.2} | UNBALANCED),
@@ -75,17 +80,22 @@ size = 2
 """
 
 
-def prepare(folder, family, changes, original_names=True):
-    """Writes a model, data and run.ini. Returns the model and the samples."""
-    config = AutoConfig.for_model(family, **json.loads(json.dumps(SHAPE | changes)))
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    model.save_pretrained(folder / "model", save_original_format=original_names)
+def write_run(folder):
+    """Writes data and run.ini. Returns the samples."""
     tokens = torch.randint(VOCABULARY, (STEPS * BATCH * LENGTH + 1,))
     header = numpy.zeros(256, "<i4")
     header[:3] = 20240520, 1, len(tokens)
     (folder / "corpus.bin").write_bytes(header.tobytes() + tokens.numpy().astype("<u2").tobytes())
     (folder / "run.ini").write_text(INI)
-    return model, tokens.unfold(0, LENGTH + 1, LENGTH)
+    return tokens.unfold(0, LENGTH + 1, LENGTH)
+
+
+def prepare(folder, family, changes, original_names=True):
+    """Writes a model too. Returns that and the samples."""
+    config = AutoConfig.for_model(family, **json.loads(json.dumps(SHAPE | changes)))
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    model.save_pretrained(folder / "model", save_original_format=original_names)
+    return model, write_run(folder)
 
 
 def ctrain(folder, command, *settings):

@@ -17,7 +17,8 @@ import torch
 import transformers
 
 VERSION = "4.46.3"
-MODELS = [model for model in export.MODELS if model[0] != "qwen3_moe"]  # which came in 4.51
+# That version lacks qwen3_moe, and its YaRN ignores original_max_position_embeddings.
+MODELS = [model for model in export.MODELS if model[0] != "qwen3_moe" and "yarn" not in str(model[1])]
 
 
 def compare(folders):

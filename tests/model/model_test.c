@@ -8,7 +8,7 @@
     "vocab_size=37", "hidden_size=16", "intermediate_size=24", "num_hidden_layers=2", \
         "num_attention_heads=4", "num_key_value_heads=2", "initializer_range=0.2"
 
-static const char *const families[][16] = {
+static const char *const families[][20] = {
     {NULL},
     {SMALL, "tie_word_embeddings=true", "rope_type=linear", "factor=3", "head_dim=6"},
     {SMALL, "model_type=mistral", "sliding_window=3"},
@@ -17,6 +17,10 @@ static const char *const families[][16] = {
     {SMALL, "model_type=qwen2", "use_sliding_window=true", "sliding_window=4",
      "max_window_layers=1"},
     {SMALL, "model_type=qwen3", "head_dim=8"},
+    {SMALL, "model_type=gemma3_text", "head_dim=6", "sliding_window=3", "sliding_window_pattern=2"},
+    {SMALL, "model_type=qwen3_5_text", "head_dim=8", "full_attention_interval=2",
+     "linear_num_key_heads=2", "linear_num_value_heads=4", "linear_key_head_dim=6",
+     "linear_value_head_dim=5", "rms_norm_eps=0.01"},
 };
 
 START_TEST(conforms) {

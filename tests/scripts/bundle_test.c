@@ -48,7 +48,7 @@ START_TEST(a_moved_bundle_checks_a_device) {
     test_result checked = test_shell("TMPDIR=$PWD moved*/scripts/gpu-check --device cpu reference");
     assert_exit(checked, 1);
     assert_contains(checked.out, "FAIL  reference: qwen2 fp32");
-    assert_contains(checked.out, "27 passed, 2 failed, 0 skipped");
+    assert_contains(checked.out, "35 passed, 2 failed, 0 skipped");
 }
 END_TEST
 

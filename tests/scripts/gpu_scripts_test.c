@@ -151,7 +151,7 @@ START_TEST(the_quick_checks_pass_on_the_cpu) {
                                      "--set model.num_hidden_layers=1",
                                      test_source("scripts/gpu-check"), test_built(""));
     ck_assert_msg(checked.status == 0, "%.3000s", checked.out);
-    assert_contains(checked.out, "13 passed, 0 failed, 0 skipped");
+    assert_contains(checked.out, "14 passed, 0 failed, 0 skipped");
 }
 END_TEST
 

@@ -183,7 +183,7 @@ static int32_t draw(int32_t low, int32_t high) { return trial_draw(&state, low, 
 
 typedef struct mesh {
     int32_t tp, positions, ep, dp, pp, chunks;
-    bool ulysses, has_experts;
+    bool ulysses, has_experts, is_recent;
 } mesh;
 
 static int32_t draw_size(void) { return draw(0, 1) ? 1 : draw(2, draw(2, 4)); }
@@ -194,7 +194,8 @@ static mesh draw_mesh(void) {
         int32_t *sizes[] = {&m.tp, &m.positions, &m.dp, &m.pp, &m.ep}, ranks = 1;
         for (int i = 0; i < CT_COUNT(sizes) - !m.has_experts; i++)
             ranks *= *sizes[i] = draw_size();
-        m.ulysses = draw(0, 3) == 0;
+        m.is_recent = draw(0, 2) == 0;
+        m.ulysses = !m.is_recent && draw(0, 3) == 0;
         if (ranks > 1 && ranks <= MOST_RANKS)
             return m;
     }
@@ -259,6 +260,40 @@ static void draw_experts(trial *run, mesh m) {
 
 static bool either_divides(int32_t a, int32_t b) { return a % b == 0 || b % a == 0; }
 
+static void draw_delta_rule(trial *run, mesh m) {
+    int32_t heads = m.tp * draw(1, 3), key_heads;
+    do
+        key_heads = draw(1, heads);
+    while (heads % key_heads || !either_divides(key_heads, m.tp));
+    trial_set(run, "model.linear_num_value_heads=%d", heads);
+    trial_set(run, "model.linear_num_key_heads=%d", key_heads);
+    trial_set(run, "model.linear_key_head_dim=%d", draw(4, 20));
+    trial_set(run, "model.linear_value_head_dim=%d", draw(4, 20));
+    trial_set(run, "model.linear_conv_kernel_dim=%d", draw(1, 5));
+    trial_set(run, "model.full_attention_interval=%d", draw(2, 3));
+    /* The norm of a head that is near zero magnifies rounding. */
+    trial_set_all(run, "model.partial_rotary_factor=1 model.rms_norm_eps=0.01");
+}
+
+/* The families whose blocks have other parts than Llama's. */
+static void draw_recent_family(trial *run, mesh m) {
+    static const char *const dense[] = {
+        "qwen3_5_text", "qwen3_5_text", "phi3 model.sliding_window=5",
+        "smollm3 model.no_rope_layer_interval=2 model.rope_type=yarn model.factor=4",
+        "gemma3_text model.sliding_window=4 model.sliding_window_pattern=2"};
+    const char *family = m.has_experts ? "qwen3_5_moe_text" : PICK(dense);
+    trial_set_all(run, test_format("model.model_type=%s", family));
+    trial_set(run, "model.tie_word_embeddings=%d", draw(0, 1));
+    if (strstr(family, "qwen"))
+        draw_delta_rule(run, m);
+    if (!m.has_experts)
+        return;
+    trial_set(run, "model.intermediate_size=");
+    trial_set(run, "model.num_experts=%d", m.ep + draw(1, 5));
+    trial_set(run, "model.num_experts_per_tok=%d", draw(1, 2));
+    trial_set(run, "model.moe_intermediate_size=%d", draw(m.tp, 20));
+}
+
 /* Any shape that the mesh can split. */
 static void draw_shape(trial *run, mesh m) {
     int32_t traders = m.ulysses ? m.positions : 1, heads = m.tp * traders * draw(1, 3), kv_heads;
@@ -271,7 +306,8 @@ static void draw_shape(trial *run, mesh m) {
     /* A head of 2 is often near zero, and then its norm magnifies rounding a hundredfold. */
     trial_set(run, "model.head_dim=%d", 2 * draw(2, 8));
     trial_set(run, "model.hidden_size=%d", draw(9, 40));
-    trial_set(run, "model.intermediate_size=%d", draw(m.tp, 70));
+    trial_set(run, "model.%sintermediate_size=%d",
+              m.is_recent && m.has_experts ? "shared_expert_" : "", draw(m.tp, 70));
     trial_set(run, "model.num_hidden_layers=%d", (int)ct_max(1, m.pp * m.chunks - 2) + draw(0, 2));
 }
 
@@ -284,7 +320,11 @@ static void draw_what_trains(trial *run, mesh m) {
                                           "up_proj", "*.layers.0.*.o_proj"};
     static const char *const whole[] = {"", "", "lm_head", "embed_tokens", "norm,input_layernorm"};
     int kind = draw(0, 2);
-    if (kind == 1 && m.has_experts) {
+    if (kind == 1 && m.is_recent) {
+        static const char *const patterns[] = {"*.layers.0.*_attn.*", "*norm.weight",
+                                               "*_attn.*_proj.weight", "*.down_proj*"};
+        trial_set(run, "train.freeze=model.embed_tokens.*,%s", patterns[draw(0, 3)]);
+    } else if (kind == 1 && m.has_experts) {
         trial_set(run, "train.freeze=%s,%s",
                   draw(0, 1) ? "*.layers.0.*.experts.*" : "*.experts.*.[dw][o2]*",
                   frozen[draw(0, 3)]);
@@ -293,7 +333,10 @@ static void draw_what_trains(trial *run, mesh m) {
         trial_set(run, "train.freeze=%s,%s,%s", first, second, third);
     } else if (kind == 2) {
         trial_set(run, "adapter.rank=%d", draw(1, 9));
-        trial_set(run, "adapter.targets=%s", m.has_experts ? targets[draw(0, 1)] : PICK(targets));
+        trial_set(run, "adapter.targets=%s",
+                  m.is_recent     ? targets[0]
+                  : m.has_experts ? targets[draw(0, 1)]
+                                  : PICK(targets));
         trial_set(run, "adapter.train=%s", PICK(whole));
         trial_set(run, "adapter.rslora=%d", draw(0, 1));
         trial_set(run, "adapter.base=%s", draw(0, 1) ? "nf4" : "auto");
@@ -328,7 +371,9 @@ START_TEST(random_runs_agree_with_one_rank) {
     trial_set(&run, "train.recompute=%s", PICK(recomputations));
     mesh m = draw_mesh();
     draw_layout(&run, &m);
-    if (m.has_experts)
+    if (m.is_recent)
+        draw_recent_family(&run, m);
+    else if (m.has_experts)
         draw_experts(&run, m);
     else
         draw_family(&run);

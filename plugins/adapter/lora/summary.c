@@ -2,6 +2,8 @@
  * the modules that were chosen, however the INI spelt them. */
 #include "plugins/adapter/lora/lora.h"
 
+#include "lib/common/buffer.h"
+
 #include <string.h>
 
 static bool is_chosen(const lora *self, int32_t index, bool whole) {
@@ -47,6 +49,18 @@ static bool trains_tied_matrix(const lora *self) {
     return false;
 }
 
+/* A vision tower may have a q_proj too, which PEFT would look for in the adapter. */
+static json_t *expression_for_carried(const ct_plan *plan) {
+    text_buffer expression = {0};
+    for (const char *const *start = plan->carried; *start; start++) {
+        text_add(&expression, start == plan->carried ? "(" : "|");
+        text_add(&expression, *start);
+    }
+    text_add(&expression, ").*");
+    CT_SCOPED char *text = expression.bytes;
+    return json_string(text);
+}
+
 /* The resolved configuration has what a stored adapter supplied, in place of the defaults. */
 static void record_supplied(const lora_settings *s, const char *target_names) {
     CT_SCOPED char *rank = ct_format("%lld", (long long)s->rank);
@@ -67,6 +81,8 @@ void lora_summarize(lora *self) {
         "target_modules", targets, "modules_to_save", json_array_size(whole) ? whole : NULL);
     if (trains_tied_matrix(self))
         json_object_set_new(config, "ensure_weight_tying", json_true());
+    if (self->plan->carried)
+        json_object_set_new(config, "exclude_modules", expression_for_carried(self->plan));
     self->config = json_dumps(config, JSON_INDENT(2));
 
     CT_SCOPED char *target_names = json_dumps(targets, 0);

@@ -32,7 +32,8 @@ void config_refuse(reader *r, const char *key, const char *reason) {
     if (r->status != CT_OK)
         return;
     const json_t *value = json_object_get(config_home_of(r, key), key);
-    CT_SCOPED char *shown = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT) : NULL;
+    CT_SCOPED char *shown =
+        value ? json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
     if (option_of(key)->name && (!r->origin || ct_option_given(r->options, key)))
         r->status = ct_option_fail(r->options, key, "%s", reason);
     else

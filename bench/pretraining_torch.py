@@ -1,6 +1,8 @@
-"""For bench/experts: trains FOLDER/start on FOLDER/tokens.bin with transformers. Prints one JSON line.
+"""For pretraining.py: trains FOLDER/start on FOLDER/tokens.bin with transformers. Prints one JSON line.
 
-experts_torch.py FOLDER WAY STEPS BATCH MICRO_BATCH SEQ_LEN
+pretraining_torch.py FOLDER WAY STEPS BATCH MICRO_BATCH SEQ_LEN
+
+WAY is how to compute any experts.
 """
 
 import json
