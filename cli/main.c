@@ -13,7 +13,7 @@
 static void print_overview(FILE *out) {
     fputs("Usage: ctrain -c run.ini [--set SECTION.KEY=VALUE]...\n"
           "       ctrain COMMAND [arguments]\n\n"
-          "Train and fine-tune Llama-family models.\n\nCommands:\n",
+          "Train and fine-tune language models.\n\nCommands:\n",
           out);
     for (const cli_command *const *command = cli_commands; *command; command++)
         fprintf(out, "  %-15s %.*s\n", (*command)->name, (int)strcspn((*command)->summary, "\n"),

@@ -52,8 +52,7 @@ ct_status torch_add(const torch_file *file, const pickle_value *tensor, const ch
 
 static ct_status refuse_metaseq(const char *url) {
     return ct_fail(CT_INVALID,
-                   "%s is a metaseq checkpoint; it holds an OPT model, and ctrain trains only the "
-                   "Llama family",
+                   "%s is a metaseq checkpoint; it holds an OPT model, which ctrain does not train",
                    url);
 }
 

@@ -1,4 +1,4 @@
-/* The Llama model: an embedding, blocks, and a head. */
+/* Llama and its relatives: an embedding, blocks, and a head. */
 #ifndef LLAMA_LLAMA_H
 #define LLAMA_LLAMA_H
 

@@ -1,4 +1,4 @@
-/* The shape of a Llama-family model, from config.json and the INI. */
+/* The shape of a model, from config.json and the INI. */
 #ifndef LLAMA_SHAPE_H
 #define LLAMA_SHAPE_H
 
