@@ -97,6 +97,7 @@ static const struct {
     {"model_type=qwen2 hidden_size=16", "'qwen2'", 0, 15},
     {"model_type=qwen2 hidden_size=16 " LLAMA3_ROPE, "'llama'", 4, 15},
     {"model_type=qwen3", "'qwen3'", 0, 14},
+    {"model_type=smollm3 tie_word_embeddings=false", "'smollm3'", 4, 12},
     /* q is read in two parts, and 2^20 values are no whole number of its heads. */
     {"hidden_size=100 head_dim=250 num_attention_heads=50 num_key_value_heads=1", "'llama'", 250,
      12},
@@ -194,6 +195,15 @@ END_TEST
 
 #define QWEN_WINDOW "model_type=qwen3 use_sliding_window=true sliding_window=16 "
 
+#define YARN "rope_type=yarn factor=4 original_max_position_embeddings=16 "
+#define LONGROPE \
+    "rope_type=longrope short_factor=2 long_factor=3 original_max_position_embeddings=16 "
+#define GEMMA "model_type=gemma3_text query_pre_attn_scalar=4 sliding_window_pattern=2 "
+#define QWEN35                                                                     \
+    "model_type=qwen3_5_text full_attention_interval=2 partial_rotary_factor=0.5 " \
+    "linear_num_key_heads=2 "                                                      \
+    "linear_num_value_heads=6 linear_key_head_dim=4 linear_value_head_dim=4 "
+
 static const char *const models[][2] = {
     {"model_type=mistral sliding_window=16", "would ignore sliding_window = 16"},
     {"model_type=mistral sliding_window=16 max_position_embeddings=16", NULL},
@@ -203,6 +213,26 @@ static const char *const models[][2] = {
     {"model_type=qwen3 attention_bias=true", "a qwen3 model with attention_bias"},
     {"model_type=qwen3 " LLAMA3_ROPE, "a qwen3 model with rope_type llama3"},
     {"max_position_embeddings=5000000000", "max_position_embeddings = 5000000000 is over"},
+    {"partial_rotary_factor=0.5", "a llama model with a partial_rotary_factor below 1"},
+    {"model_type=qwen3 head_dim=2 " LONGROPE, "a qwen3 model with rope_type longrope"},
+    {YARN "beta_fast=16", "beta_fast = 16, as it always takes 32"},
+    {YARN "beta_slow=2", "beta_slow = 2, as it always takes 1"},
+    {YARN "truncate=false", "truncate = false"},
+    {YARN "beta_fast=32 beta_slow=1 truncate=true", NULL},
+    {"model_type=smollm3 no_rope_layer_interval=2", "no_rope_layers that gives layer 1 no RoPE"},
+    {"model_type=smollm3 num_hidden_layers=4 no_rope_layer_interval=5", "gives layer 3 RoPE"},
+    {"model_type=smollm3 mlp_bias=true", "a smollm3 model with mlp_bias"},
+    {"model_type=smollm3 num_hidden_layers=4 use_sliding_window=true sliding_window=16",
+     "would ignore sliding_window = 16"},
+    {"model_type=phi3", "a phi3 model with a head_dim other than"},
+    {"model_type=phi3 hidden_size=16 sliding_window=16", "would ignore sliding_window = 16"},
+    {GEMMA "query_pre_attn_scalar=9", "query_pre_attn_scalar = 9, as it takes 4"},
+    {GEMMA "num_hidden_layers=62", "query_pre_attn_scalar = 4, as it takes 3"},
+    {GEMMA "sliding_window_pattern=3", "has no full_attention"},
+    {GEMMA YARN "attention_factor=2", "attention_factor or mscale"},
+    {GEMMA YARN "attention_factor=2 sliding_window_pattern=1", NULL},
+    {QWEN35 "linear_value_head_dim=8", "linear_value_head_dim = 8, which must be equal"},
+    {QWEN35 "full_attention_interval=1", "has no linear_attention"},
 };
 
 START_TEST(refuses_only_a_model_that_llama_cpp_would_get_wrong) {
@@ -211,6 +241,81 @@ START_TEST(refuses_only_a_model_that_llama_cpp_would_get_wrong) {
         rig_assert_refused(models[_i][1]);
     else
         assert_exit(rig_export(""), 0);
+}
+END_TEST
+
+START_TEST(refuses_layers_at_no_interval) {
+    rig_model(GEMMA "num_hidden_layers=3", "smollm");
+    rig_edit("config.json", "layer_types",
+             "['sliding_attention', 'full_attention', 'full_attention']");
+    rig_assert_refused("layer 2 breaks the pattern");
+}
+END_TEST
+
+static const struct {
+    const char *settings, *keys[4][2];
+} family_keys[] = {
+    {YARN "mscale=2 mscale_all_dim=2",
+     {{"llama.rope.scaling.type", "'yarn'"},
+      {"llama.rope.scaling.factor", "4.0"},
+      {"llama.rope.scaling.original_context_length", "16"},
+      {"llama.rope.scaling.attn_factor", "0.878249"}}},
+    {"model_type=phi3 hidden_size=32 head_dim=8 partial_rotary_factor=0.25 " LONGROPE "factor=16",
+     {{"phi3.rope.dimension_count", "2"},
+      {"phi3.rope.scaling.factor", "absent"},
+      {"phi3.rope.scaling.original_context_length", "16"},
+      {"phi3.rope.scaling.attn_factor", "1.41421"}}},
+    {GEMMA "sliding_window=9 rope_theta=500 rope_local_base_freq=50",
+     {{"gemma3.attention.sliding_window", "9"},
+      {"gemma3.attention.sliding_window_pattern", "2"},
+      {"gemma3.rope.freq_base", "500.0"},
+      {"gemma3.rope.freq_base_swa", "50.0"}}},
+    {QWEN35 "head_dim=128",
+     {{"qwen35.rope.dimension_sections", "[11,11,10,0]"},
+      {"qwen35.full_attention_interval", "2"},
+      {"qwen35.ssm.inner_size", "24"},
+      {"qwen35.ssm.group_count", "2"}}},
+};
+
+START_TEST(writes_what_sets_a_model_apart) {
+    rig_model(family_keys[_i].settings, "smollm");
+    gguf_file file = rig_exported("");
+    for (int i = 0; i < CT_COUNT(family_keys[_i].keys); i++)
+        assert_key(file, family_keys[_i].keys[i][0], family_keys[_i].keys[i][1]);
+}
+END_TEST
+
+/* Each weight is its index, so a row's first value tells which it was. Head 1 there is 3 here. */
+START_TEST(deals_out_the_value_heads) {
+    rig_model(QWEN35, "smollm");
+    gguf_file file = rig_exported("--dtype fp32");
+    static const struct {
+        const char *tensor;
+        int64_t first_head, head; /* in elements */
+    } tensors[] = {{"blk.0.attn_qkv.weight", 192, 48},  {"blk.0.attn_gate.weight", 0, 48},
+                   {"blk.0.ssm_conv1d.weight", 64, 16}, {"blk.0.ssm_alpha.weight", 0, 12},
+                   {"blk.0.ssm_beta.weight", 0, 12},    {"blk.0.ssm_dt.bias", 0, 1},
+                   {"blk.0.ssm_out.weight", 24, 4}};
+    for (int i = 0; i < CT_COUNT(tensors); i++) {
+        int64_t first = tensors[i].first_head, head = tensors[i].head;
+        ck_assert_float_eq(rig_value(file, tensors[i].tensor, first + head),
+                           rig_value(file, tensors[i].tensor, first) + (float)(3 * head));
+    }
+}
+END_TEST
+
+/* The same weights and keys, wrapped as a multimodal release has them. */
+START_TEST(writes_a_release_as_its_text_model) {
+    rig_model(_i ? GEMMA : QWEN35, "smollm");
+    assert_exit(rig_export("--dtype fp32"), 0);
+    assert_exit(test_shell("mv out plain"), 0);
+    test_write("model/config.json",
+               test_format("{\"model_type\": \"%s\", \"text_config\": %s}",
+                           _i ? "gemma3" : "qwen3_5", test_read("model/config.json")));
+    test_result result = rig_export("--dtype fp32");
+    assert_exit(result, 0);
+    assert_contains(result.err, "no vision tower");
+    assert_exit(test_shell("diff -r plain out"), 0);
 }
 END_TEST
 
@@ -268,6 +373,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, writes_llama3_scaling_as_a_tensor);
     tcase_add_loop_test(tests, refuses_only_a_model_that_llama_cpp_would_get_wrong, 0,
                         CT_COUNT(models));
+    tcase_add_test(tests, refuses_layers_at_no_interval);
+    tcase_add_loop_test(tests, writes_what_sets_a_model_apart, 0, CT_COUNT(family_keys));
+    tcase_add_test(tests, deals_out_the_value_heads);
+    tcase_add_loop_test(tests, writes_a_release_as_its_text_model, 0, 2);
     tcase_add_test(tests, takes_the_way_out_of_a_window);
     tcase_add_test(tests, refuses_before_training);
     tests = test_case(suite, "files");

@@ -98,6 +98,33 @@ END_TEST
 
 /* ---- Tokens ---- */
 
+/* CHATML has white space after <|im_end|> and before <|im_start|>, and none on their other sides.
+ */
+START_TEST(refuses_stripping_only_where_the_template_has_space) {
+    rig_model("", "smollm");
+    use_template(CHATML);
+    rig_edit(MAIN, "added_tokens/1/lstrip", "true");
+    rig_edit(MAIN, "added_tokens/2/rstrip", "true");
+    test_result result = rig_export("");
+    assert_exit(result, 0);
+    assert_contains(result.err, "keeps the white space beside added tokens");
+    rig_edit(MAIN, _i ? "added_tokens/1/rstrip" : "added_tokens/2/lstrip", "true");
+    rig_assert_refused(_i ? "rstrip on the added token \"<|im_end|>\""
+                          : "lstrip on the added token \"<|im_start|>\"");
+}
+END_TEST
+
+START_TEST(names_the_model_for_the_stripping_of_phi3) {
+    rig_model("", "llama2");
+    rig_edit(MAIN, "added_tokens/2/rstrip", "true");
+    rig_assert_refused("rstrip on the added token \"</s>\"");
+    rig_edit(MAIN, "added_tokens/3", "{'id': 430, 'content': '<|endoftext|>', 'special': true}");
+    assert_key(rig_exported(""), "general.name", "'phi3'");
+    rig_edit(MAIN, "added_tokens/4", "{'id': 431, 'content': '<plain>', 'special': true}");
+    rig_assert_refused("rstrip on");
+}
+END_TEST
+
 START_TEST(has_a_token_for_each_row) {
     rig_model("", "smollm");
     rig_edit(MAIN, "added_tokens/3", "{'id': 384, 'content': 'caf\\u00e9 au'}");
@@ -254,6 +281,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, refuses_what_llama_cpp_would_get_wrong, 0, CT_COUNT(refusals));
     tests = test_case(suite, "tokens");
     tcase_add_test(tests, has_a_token_for_each_row);
+    tcase_add_loop_test(tests, refuses_stripping_only_where_the_template_has_space, 0, 2);
+    tcase_add_test(tests, names_the_model_for_the_stripping_of_phi3);
     tcase_add_test(tests, leaves_out_added_tokens_that_have_no_row);
     tcase_add_test(tests, scores_tokens_by_their_merges);
     tcase_add_test(tests, stops_where_replies_ended);

@@ -13,6 +13,7 @@ from typing import Any
 
 from data_plugin import read_samples
 from pipelines import hub_tokenizer, make_tokenizer, real_texts
+from tokenizer import make_release, release_template
 from transformers import PreTrainedTokenizerFast
 
 Chat = dict[str, Any]
@@ -20,6 +21,13 @@ Chat = dict[str, Any]
 TEMPLATES = Path(__file__).parent.parent / "templates"
 BUILT_IN = {"qwen": "<|im_end|>", "llama3": "<|eot_id|>", "granite": "<|end_of_text|>"}
 BUILT_IN |= {"mistral": "</s>", "tekken": "</s>"}
+# A model's own template, the pipeline that goes with it, and the token that ends its replies.
+RELEASED = [
+    ("gemma3", "gemma3", "<end_of_turn>"),
+    ("phi3_5", "phi3", "<|end|>"),
+    ("phi4_mini", "phi4_mini", "<|end|>"),
+    ("qwen3_5_think", "qwen3_5", "<|im_end|>"),
+]
 WORDS = ["Hello", "12", "caf\u00e9", "e\u0301", "\u4f60\u597d", "\U0001f600", "{{ x }}", '"a"\\']
 WORDS += ["\n", "\n\n", " ", " ", " ", ".", "<b>", "the"]
 TOOL = {"name": "weather", "description": "\u00b0C", "parameters": {"type": "object"}}
@@ -140,6 +148,10 @@ def main() -> int:
         for family, stop in BUILT_IN.items():
             make_tokenizer(family, real_texts(100_000), 1000, work / family)
             results.append(compare(f"built-in, {family}", work / family, stop, work))
+        for template, name, stop in RELEASED:
+            make_release(name, real_texts(100_000), 1000, work / name)
+            setting = f"chat_template={release_template(template)}"
+            results.append(compare(template, work / name, stop, work, setting))
         results.append(compare_language(work / "qwen"))
         markers = ["system_start={{", r"user_start=\nIt's:", r"assistant_start=\nA:\n"]
         results.append(compare("role markers", work / "llama3", "<|eot_id|>", work, *markers))

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from pipelines import make_tokenizer, read_documents, real_texts, run_ctrain
+from tokenizer import RELEASES, make_release, release_template
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT, CHUNKS = 128, 4
@@ -57,7 +58,14 @@ SHAPE += " num_key_value_heads=2 max_position_embeddings=256 rope_theta=500 rms_
 LLAMA3_ROPE = "rope_type=llama3 factor=8 low_freq_factor=1 high_freq_factor=4 original_max_position_embeddings=32"
 GRANITE = "attention_multiplier=0.4 embedding_multiplier=1.5 residual_multiplier=0.5 logits_scaling=0.7"
 BIASES = "attention_bias=true mlp_bias=true"
-# A tokenizer, a built-in template, a type and the model's settings.
+YARN = "rope_type=yarn factor=4 original_max_position_embeddings=64"
+LONGROPE = "rope_type=longrope short_factor=1,1.5,2,2.5,3,3.5{0} long_factor=2,3,4,5,6,7{0}"
+PHI = "model_type=phi3 partial_rotary_factor=0.75"
+GEMMA = "model_type=gemma3_text head_dim=32 query_pre_attn_scalar=32 sliding_window=9 sliding_window_pattern=2 rope_local_base_freq=100"
+DELTA = "full_attention_interval=2 linear_num_key_heads=2 linear_num_value_heads=6"
+DELTA += " linear_key_head_dim=16 linear_value_head_dim=16 head_dim=32"
+DELTA_EXPERTS = f"model_type=qwen3_5_moe_text {DELTA} num_experts=4 num_experts_per_tok=2 moe_intermediate_size=32"
+# A tokenizer, a built-in or released template, the types and the model's settings.
 MODELS = [
     ("llama3", "llama3", "bf16", f"tie_word_embeddings=true {LLAMA3_ROPE}"),
     ("llama2", None, "fp16", f"{BIASES} rope_type=linear factor=4"),
@@ -70,6 +78,14 @@ MODELS = [
     ("mistral", "mistral", "fp32", "model_type=mixtral num_local_experts=4"),
     ("granite", "granite", "fp32", f"model_type=granitemoe num_local_experts=5 {GRANITE}"),
     ("qwen", "chatml", "fp32", "model_type=qwen3_moe num_experts=6 num_experts_per_tok=3 moe_intermediate_size=32 norm_topk_prob=true"),
+    ("llama3", "llama3", "bf16 q8_0", f"model_type=smollm3 num_hidden_layers=4 {YARN} attention_factor=1.5"),
+    # llama.cpp's context is 256, so the first takes the long factors and the second the short.
+    ("phi3", "phi3_5", "fp16 q8_0", f"{PHI} {LONGROPE.format('')} original_max_position_embeddings=32"),
+    ("phi4_mini", "phi4_mini", "bf16", f"{LONGROPE.format(',4,5')} original_max_position_embeddings=256 factor=32"),
+    ("gemma3", "gemma3", "bf16", f"{GEMMA} {YARN}"),
+    ("gemma3", "gemma3", "bf16 q8_0", f"{GEMMA} rope_type=linear factor=8"),
+    ("qwen3_5", "qwen3_5_think", "fp16 q8_0", f"model_type=qwen3_5_text {DELTA} {YARN} partial_rotary_factor=0.5"),
+    ("qwen3_5", "chatml", "fp32 q8_0", f"{DELTA_EXPERTS} shared_expert_intermediate_size=48"),
 ]
 
 
@@ -144,7 +160,7 @@ def check_prompt(post, folder, model):
     write_lines(folder / "chat.jsonl", [LESSON])
     preview = ctrain("preview", folder, f"model.weights={model} data.path=chat.jsonl {ONE_SAMPLE}", "--json")
     ours = json.loads(preview)["shown"][0]["inputs"]
-    prompt = post("/apply-template", messages=CHAT)["prompt"]
+    prompt = post("/apply-template", messages=CHAT, chat_template_kwargs={"enable_thinking": False})["prompt"]
     theirs = post("/tokenize", content=prompt, add_special=True)["tokens"]
     assert theirs == ours[: len(theirs)] and len(ours) - len(theirs) < 10, (prompt, ours, theirs)
 
@@ -200,6 +216,9 @@ def check_model(name, folder, model, dtypes, texts, has_template):
 
 def tiny_tokenizer(family, folder):
     """Without the tokens that we refuse. Returns the special ones."""
+    if family in RELEASES:
+        make_release(family, [PROSE], 700, folder)
+        return RELEASES[family]
     make_tokenizer("smollm" if family == "gpt2" else family, [PROSE], 700, folder)
     whole = json.loads((folder / "tokenizer.json").read_text())
     whole["added_tokens"] = [token for token in whole["added_tokens"] if token["special"]]
@@ -209,21 +228,26 @@ def tiny_tokenizer(family, folder):
     return [token["content"] for token in whole["added_tokens"]]
 
 
-def check_tiny_model(folder, family, template, dtype, settings):
+def check_tiny_model(folder, family, template, dtypes, settings):
     specials = tiny_tokenizer(family, folder / "tokenizer")
     tokens = our_tokens(folder, folder / "tokenizer", [PROSE])[0]
     # A model that has learnt the text depends on all of its weights and settings.
     write_lines(folder / "lessons.jsonl", [*({"input_ids": ids} for ids in chunks(tokens, [])), *([LESSON] if template else [])])
-    shape = " ".join(f"model.{setting}" for setting in f"{SHAPE} {settings}".split())
+    sizes = SHAPE.replace("intermediate_size=96", "") if "shared_expert" in settings else SHAPE
+    shape = " ".join(f"model.{setting}" for setting in f"{sizes} {settings}".split())
+    if family in RELEASES and template != "chatml":
+        template = release_template(template)
     data = "data.path=lessons.jsonl data.tokenizer=tokenizer" + (f" data.chat_template={template}" if template else "")
     ctrain("train", folder, f"{shape} {data} train.steps=30 train.seq_len=256 checkpoint.export=hf")
     texts = [*TEXTS, f"a{specials[1]} b {specials[2]}c{specials[0]}"]
     if family == "mistral":
         texts = [" " + text.lstrip() for text in texts]  # as the export's warning asks
+    if family == "phi4_mini":
+        texts[-1] = "".join(texts[-1].split())  # and here
     model = folder / "out/export"
-    ours = check_model(f"{family} ({settings})", folder, model, [dtype], texts, template)
-    other_rope = "model.factor=3" if "factor" in settings else "model.rope_theta=1000"
-    assert abs(our_perplexity(folder, model, other_rope) / ours - 1) > 2 * TOLERANCE[dtype], "a wrong RoPE would pass"
+    ours = check_model(f"{family} ({settings})", folder, model, dtypes.split(), texts, template)
+    other_rope = "model.factor=3" if " factor" in settings and "longrope" not in settings else "model.rope_theta=1000"
+    assert abs(our_perplexity(folder, model, other_rope) / ours - 1) > 2 * TOLERANCE[dtypes.split()[0]], "a wrong RoPE would pass"
 
 
 def check_stop(folder):
@@ -240,6 +264,23 @@ def check_stop(folder):
     print("llama.cpp stops at the token that ended the replies")
 
 
+def check_released_stop(folder, name, template):
+    """The release's turn ends with another token than its EOS. Both programs stop there, and print spaces as spaces."""
+    tiny_tokenizer(name, folder / "tokenizer")
+    answer = "It is  Lima."
+    write_lines(folder / "lessons.jsonl", [{"messages": [CHAT[-1], {"role": "assistant", "content": answer}]}] * 2)
+    shape = " ".join(f"model.{setting}" for setting in SHAPE.split())
+    data = f"data.path=lessons.jsonl data.tokenizer=tokenizer data.chat_template={release_template(template)}"
+    ctrain("train", folder, f"{shape} {data} train.steps=30 checkpoint.export=hf")
+    command = [os.environ["CTRAIN"], "generate", folder / "out/export", "--chat", "--temperature", "0", "--set", "run.device=cpu"]
+    ours = subprocess.run(command, input=CHAT[-1]["content"], capture_output=True, text=True, check=False)
+    assert ours.stdout.strip() == answer, ours
+    with serving(export(folder, folder / "out/export", "fp32")) as post:
+        reply = post("/v1/chat/completions", messages=CHAT[-1:], temperature=0, max_tokens=30)["choices"][0]
+    assert (reply["message"]["content"].strip(), reply["finish_reason"]) == (answer, "stop"), reply
+    print(f"{name}: ctrain and llama.cpp give the reply, and stop")
+
+
 def check_real_model(folder):
     try:
         model = Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
@@ -254,6 +295,8 @@ def main():
         for row in MODELS:
             check_tiny_model(Path(tempfile.mkdtemp(dir=scratch)), *row)
         check_stop(Path(tempfile.mkdtemp(dir=scratch)))
+        for name, template in [("gemma3", "gemma3"), ("phi3", "phi3_5")]:
+            check_released_stop(Path(tempfile.mkdtemp(dir=scratch)), name, template)
         check_real_model(Path(tempfile.mkdtemp(dir=scratch)))
 
 

@@ -9,18 +9,38 @@ import random
 import sys
 import tempfile
 import unicodedata
+from importlib.metadata import distribution
 from pathlib import Path
 
 from pipelines import (
+    CHATML,
+    CONTRACTIONS,
+    LEAD,
+    LOWER,
     ODD_TOKENS,
+    SPACES,
     SPECIALS,
+    UPPER,
     hub_tokenizer,
     make_tokenizer,
     read_documents,
     real_texts,
     run_ctrain,
+    train_byte_fallback,
 )
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+QWEN35 = rf"{CONTRACTIONS}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}"
+O200K = rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
+O200K += rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
+PHI_ROLES = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
+# The special tokens of pipelines that belong with a release's chat template. The first is the EOS.
+RELEASES = {
+    "gemma3": ["<eos>", "<bos>", "<unk>", "<start_of_turn>", "<end_of_turn>"],
+    "phi3": ["<|endoftext|>", "<s>", "<unk>", "</s>", *PHI_ROLES],
+    "phi4_mini": ["<|endoftext|>", *PHI_ROLES],
+    "qwen3_5": CHATML,
+}
 
 HUB_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 POINTS = [*range(0xD800), *range(0xE000, 0x33500), *range(0xE0000, 0xE0200), 0xF0000, 0x10FFFF]
@@ -30,7 +50,7 @@ FRAGMENTS = [
     *["  ", "    ", "\r\n", "\n\n", "'s", "'S", "'LL", "'\u017f", "the", " the", "The", "HTTPServer"],
     *["1", "2024", "3.14159", " unmerged", "xqzj", "cafe\u0301 au", "<|", "|>", "<righ", "<0x41>"],
     *(token.content for token in ODD_TOKENS),
-    *sorted({special for specials in SPECIALS.values() for special in specials}),
+    *sorted({special for specials in (SPECIALS | RELEASES).values() for special in specials}),
 ]
 SCRIPTS = [
     range(0x20, 0x7F),
@@ -44,6 +64,53 @@ SCRIPTS = [
     range(0xAC00, 0xAD00),
     range(0x1F300, 0x1FB00),
 ]
+
+
+def train_on_pattern(split: pre_tokenizers.Split, texts: list[str], size: int) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, spell])
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=spell.alphabet(), show_progress=False)
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer
+
+
+def train_gemma(texts: list[str], size: int) -> Tokenizer:
+    """Runs of newlines and of spaces are added tokens too."""
+    tokenizer = train_byte_fallback("llama2", texts, size)
+    tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_tokens([AddedToken(run, normalized=False) for run in ("\n", "\n\n", "\u2581\u2581")])
+    return tokenizer
+
+
+def make_release(name: str, texts: list[str], size: int, folder: Path) -> None:
+    if name == "gemma3":
+        tokenizer = train_gemma(texts, size)
+    elif name == "phi3":
+        tokenizer = train_byte_fallback("llama2", texts, size)
+    elif name == "phi4_mini":
+        tokenizer = train_on_pattern(pre_tokenizers.Split(Regex(O200K), "removed", invert=True), texts, size)
+    else:
+        tokenizer = train_on_pattern(pre_tokenizers.Split(Regex(QWEN35), "isolated"), texts, size)
+        tokenizer.normalizer = normalizers.NFC()
+    specials = RELEASES[name]
+    tokenizer.add_special_tokens([AddedToken(text, rstrip=text in ("</s>", *PHI_ROLES), normalized=False) for text in specials])
+    config = {"eos_token": specials[0]}
+    if name == "gemma3":
+        config["bos_token"] = "<bos>"
+        bos = ("<bos>", tokenizer.token_to_id("<bos>"))
+        tokenizer.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[bos])
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def release_template(name: str) -> Path:
+    """TRL has copies of the models' own."""
+    return Path(str(distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")))
 
 
 def random_text(chance: random.Random) -> str:
@@ -139,6 +206,9 @@ def main() -> int:
             folders[family] = work / family
             make_tokenizer(family, real[::4] + noise[:2000], 4000, work / family)
         results = [compare_every_character(work)]
+        for name in RELEASES:
+            make_release(name, real[:40] + noise[:1000], 2000, work / name)
+            results.append(compare(f"{name}, mixed", work / name, real[:40] + noise[:4000], work))
         for name, folder in folders.items():
             if folder:
                 results.append(compare_all(name, folder, real, noise, work))

@@ -43,7 +43,8 @@ static ct_status describe(const ct_save *save, gguf_export *export) {
 
 static void release(gguf_export *export) {
     gguf_header_free(&export->header);
-    free(export->rope_factors);
+    for (int i = 0; i < export->factor_count; i++)
+        free(export->factors[i].values);
     free(export->modelfile.bytes);
     json_decref(export->warnings);
 }

@@ -6,30 +6,36 @@
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define WORDS_AND(digits)                                       \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "\\p{L}+|" digits "| " \
-    "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
+#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define WORDS_AND(digits) \
+    CONTRACTIONS "|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
 #define LLAMA3 WORDS_AND("\\p{N}{1,3}")
 #define QWEN2 WORDS_AND("\\p{N}")
-#define TEKKEN                                     \
-    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER \
-               "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
+#define QWEN35 \
+    CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
+#define CASED_WORDS_AND(ending, digits)                                            \
+    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
+               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
+#define TEKKEN CASED_WORDS_AND("", "\\p{N}")
+#define O200K CASED_WORDS_AND(CONTRACTIONS "?", "\\p{N}{1,3}")
 
 static const struct splitter {
     const char *name, *steps;
     bool ignore_merges;
-    const char *warning;
+    bool minds_case; /* which llama.cpp knows only in ASCII */
 } splitters[] = {
     {"gpt-2", "ByteLevel(use_regex)"},
     {"smollm", "Digits(individual_digits), ByteLevel(use_regex)"},
     {"llama-bpe", "Split(Isolated " LLAMA3 "), ByteLevel()", .ignore_merges = true},
     {"dbrx", "Split(Isolated " LLAMA3 "), ByteLevel()"},
-    /* This pattern matches every character, so removing the rest removes nothing. */
-    {"dbrx", "Split(inverted Removed " LLAMA3 "), ByteLevel()"},
     {"qwen2", "Split(Isolated " QWEN2 "), ByteLevel()"},
+    {"qwen35", "Split(Isolated " QWEN35 "), ByteLevel()"},
     {"tekken", "Split(Isolated " TEKKEN "), ByteLevel()", .ignore_merges = true,
-     .warning = "llama.cpp's tekken splitter knows the case only of ASCII letters, so other "
-                "words of mixed case, and combining marks, may get other tokens"},
+     .minds_case = true},
+    {"gpt-4o", "Split(Isolated " O200K "), ByteLevel()", .minds_case = true},
+    /* These patterns match every character, so removing the rest removes nothing. */
+    {"dbrx", "Split(inverted Removed " LLAMA3 "), ByteLevel()"},
+    {"gpt-4o", "Split(inverted Removed " O200K "), ByteLevel()", .minds_case = true},
 };
 
 /* Where the SentencePiece kind puts a space of its own. */
@@ -43,6 +49,8 @@ static const struct spacer {
 } spacers[] = {
     {"Prepend(" SPACE_MARK "), " MARK_SPACES, "", SPACE_AFTER_EACH_SPECIAL},
     {MARK_SPACES, "", NO_SPACE},
+    /* Gemma's splits at spaces, of which its normalizer has left none. */
+    {MARK_SPACES, "Split(MergedWithPrevious \" \")", NO_SPACE},
     {"", "Metaspace(" SPACE_MARK " never)", NO_SPACE},
     {"", "Metaspace(" SPACE_MARK " first)", SPACE_AT_START},
 };
@@ -79,6 +87,9 @@ static char *spell_step(const json_t *json) {
     if (!strcmp(type, "Split") && json_object_get(pattern, "Regex"))
         return ct_format("Split(%s%s %s)", word_if(json, "invert", false, "inverted "),
                          text_of(json, "behavior"), text_of(pattern, "Regex"));
+    if (!strcmp(type, "Split"))
+        return ct_format("Split(%s%s \"%s\")", word_if(json, "invert", false, "inverted "),
+                         text_of(json, "behavior"), text_of(pattern, "String"));
     if (!strcmp(type, "Metaspace"))
         return spell_metaspace(json);
     if (!strcmp(type, "Prepend"))
@@ -134,8 +145,11 @@ static ct_status put_byte_level(gguf_export *export, const bpe_model *model, con
             continue;
         gguf_put_string(&export->header, "tokenizer.ggml.model", "gpt2");
         gguf_put_string(&export->header, "tokenizer.ggml.pre", row->name);
-        if (row->warning)
-            gguf_warn(export, "%s", row->warning);
+        if (row->minds_case)
+            gguf_warn(export,
+                      "llama.cpp's %s splitter knows the case only of ASCII letters, so other "
+                      "words of mixed case, and combining marks, may get other tokens",
+                      row->name);
         return CT_OK;
     }
     return ct_fail(CT_INVALID,

@@ -1,5 +1,6 @@
 /* The tensors under llama.cpp's names, in its order of rows and its types. There is one piece for
- * each parameter, in the plan's order. The experts' matrices of one kind make one tensor. */
+ * each parameter, in the plan's order. The experts' matrices of one kind make one tensor, and
+ * so do the parts of a fused matrix. */
 #include "plugins/ckpt/gguf/gguf.h"
 
 #include <math.h>
@@ -16,75 +17,17 @@ typedef struct tensor_type {
 static const tensor_type f32 = {CT_F32, 0, 0}, f16 = {CT_F16, 1, 1}, bf16 = {CT_BF16, 30, 32},
                          q8_0 = {CT_F32, 8, 7};
 
-#define LAYER_PREFIX "model.layers."
-
-static const struct module {
-    const char *from, *to; /* in a layer, without its prefix */
-    bool rotated;          /* its rows are heads that RoPE turns */
-} modules[] = {
-    {"model.embed_tokens", "token_embd"},
-    {"model.norm", "output_norm"},
-    {"lm_head", "output"},
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q", .rotated = true},
-    {"self_attn.k_proj", "attn_k", .rotated = true},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.o_proj", "attn_output"},
-    {"self_attn.q_norm", "attn_q_norm", .rotated = true},
-    {"self_attn.k_norm", "attn_k_norm", .rotated = true},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-    {"mlp.gate", "ffn_gate_inp"},
-    {"block_sparse_moe.gate", "ffn_gate_inp"},
-    {"block_sparse_moe.router.layer", "ffn_gate_inp"},
-    /* An expert's, after its number. */
-    {"gate_proj", "ffn_gate_exps"},
-    {"up_proj", "ffn_up_exps"},
-    {"down_proj", "ffn_down_exps"},
-    {"w1", "ffn_gate_exps"},
-    {"w3", "ffn_up_exps"},
-    {"w2", "ffn_down_exps"},
-};
-
-typedef struct tensor_name {
-    long layer; /* or -1 */
-    const struct module *module;
-    const char *ending; /* ".weight" or ".bias" */
-} tensor_name;
-
-static ct_status parse_name(const char *name, tensor_name *parsed) {
-    const char *rest = name;
-    *parsed = (tensor_name){.layer = -1};
-    if (!strncmp(name, LAYER_PREFIX, strlen(LAYER_PREFIX))) {
-        char *end;
-        parsed->layer = strtol(name + strlen(LAYER_PREFIX), &end, 10);
-        rest = end + (*end == '.');
-    }
-    const char *experts = strstr(rest, ".experts.");
-    if (experts)
-        rest = experts + strlen(".experts.") + strspn(experts + strlen(".experts."), "0123456789.");
-    for (parsed->module = modules; parsed->module < modules + CT_COUNT(modules); parsed->module++) {
-        size_t length = strlen(parsed->module->from);
-        if (strncmp(rest, parsed->module->from, length) != 0)
-            continue;
-        parsed->ending = rest + length;
-        if (!strcmp(parsed->ending, ".weight") || !strcmp(parsed->ending, ".bias"))
-            return CT_OK;
-    }
-    return ct_fail(CT_INVALID, "the tensor \"%s\" has no GGUF name here", name);
-}
-
 static const tensor_type *matrix_type(const ct_save *save) {
     if (CT_HAS(save, encoding) && save->encoding)
         return &q8_0;
     return save->weight_dtype == CT_BF16 ? &bf16 : save->weight_dtype == CT_F16 ? &f16 : &f32;
 }
 
-/* llama.cpp needs its vectors and routers in fp32, and a Q8_0 block never spans two rows. */
+/* llama.cpp needs its vectors, routers and convolutions in fp32, and a Q8_0 block never spans two
+ * rows. */
 static const tensor_type *type_of(const ct_save *save, const ct_parameter *parameter) {
-    if (parameter->dimensions == 1 || parameter->row_role == CT_ROLE_EXPERTS)
+    if (parameter->dimensions == 1 || parameter->rows == 1 ||
+        parameter->row_role == CT_ROLE_EXPERTS || parameter->column_role == CT_ROLE_TAPS)
         return &f32;
     const tensor_type *type = matrix_type(save);
     return type == &q8_0 && parameter->columns % Q8_VALUES ? &f16 : type;
@@ -94,11 +37,29 @@ static int64_t bytes_of(const tensor_type *type, int64_t elements) {
     return type == &q8_0 ? elements / Q8_VALUES * Q8_BYTES : elements * ct_dtype_size(type->dtype);
 }
 
-/* How many parameters make the tensor that starts with this one; 0 if it starts none. */
-static int32_t parameters_from(const ct_plan *plan, const ct_parameter *parameter) {
-    if (!parameter->expert)
-        return 1;
-    return parameter->expert == 1 ? plan->experts : 0;
+/* The parameters that make a tensor, end to end. */
+typedef struct members {
+    int32_t count, step; /* from the index of one to that of the next */
+    int64_t rows;        /* of all together */
+} members;
+
+/* Of the tensor that starts with this parameter; their count is 0 if it starts none. */
+static members members_from(const ct_plan *plan, int32_t first) {
+    const ct_parameter *parameter = plan->parameters[first];
+    const ct_stack *stack = parameter->stack;
+    if (parameter->expert > 1 || (!parameter->expert && stack && parameter->stack_row > 0))
+        return (members){0};
+    /* An expert's other matrices in the stack lie between. */
+    if (parameter->expert)
+        return (members){plan->experts, (int32_t)(stack->rows / parameter->rows),
+                         plan->experts * parameter->rows};
+    members all = {1, 1, parameter->rows};
+    for (int32_t i = first + 1;
+         stack && i < plan->parameter_count && plan->parameters[i]->stack == stack; i++) {
+        all.count++;
+        all.rows += plan->parameters[i]->rows;
+    }
+    return all;
 }
 
 ct_status gguf_assign(const ct_save *save, ct_piece_sink emit, void *context) {
@@ -115,20 +76,19 @@ ct_status gguf_assign(const ct_save *save, ct_piece_sink emit, void *context) {
 
 /* ---- The list in the header ---- */
 
-static ct_status list_parameter(gguf_export *export, const ct_parameter *parameter) {
-    tensor_name parsed;
-    CT_TRY(parse_name(parameter->name, &parsed));
-    CT_SCOPED char *name = parsed.layer < 0 ? ct_format("%s%s", parsed.module->to, parsed.ending)
-                                            : ct_format("blk.%ld.%s%s", parsed.layer,
-                                                        parsed.module->to, parsed.ending);
+static ct_status list_parameter(gguf_export *export, int32_t index) {
+    const ct_parameter *parameter = export->save->plan->parameters[index];
+    CT_SCOPED char *name = NULL;
+    gguf_change change;
+    CT_TRY(gguf_name_tensor(export->layout, parameter->name, &name, &change));
     const tensor_type *type = type_of(export->save, parameter);
-    int32_t count = parameters_from(export->save->plan, parameter);
-    int64_t extents[] = {parameter->columns, parameter->rows, count};
-    if (count)
-        gguf_list_tensor(&export->header, name,
-                         parameter->dimensions == 1 ? &parameter->rows : extents,
+    members all = members_from(export->save->plan, index);
+    int64_t extents[] = {parameter->columns, parameter->expert ? parameter->rows : all.rows,
+                         all.count};
+    if (all.count)
+        gguf_list_tensor(&export->header, name, parameter->dimensions == 1 ? &all.rows : extents,
                          parameter->expert ? 3 : parameter->dimensions, type->number,
-                         bytes_of(type, count * parameter->rows * parameter->columns));
+                         bytes_of(type, all.rows * parameter->columns));
     return CT_OK;
 }
 
@@ -136,14 +96,14 @@ ct_status gguf_describe_tensors(gguf_export *export) {
     const ct_save *save = export->save;
     gguf_put_u32(&export->header, "general.file_type", matrix_type(save)->as_file_type);
     gguf_put_u32(&export->header, "general.quantization_version", QUANTIZATION_VERSION);
-    int64_t pairs = save->plan->head_size / 2;
-    if (export->rope_factors)
-        gguf_list_tensor(&export->header, "rope_freqs.weight", &pairs, 1, f32.number,
-                         bytes_of(&f32, pairs));
+    for (const gguf_factors *each = export->factors; each < export->factors + export->factor_count;
+         each++)
+        gguf_list_tensor(&export->header, each->name, &each->count, 1, f32.number,
+                         bytes_of(&f32, each->count));
     int unquantized = 0;
     for (int32_t i = 0; i < save->plan->parameter_count; i++) {
         const ct_parameter *parameter = save->plan->parameters[i];
-        CT_TRY(list_parameter(export, parameter));
+        CT_TRY(list_parameter(export, i));
         unquantized += matrix_type(save) == &q8_0 && type_of(save, parameter) == &f16;
     }
     if (unquantized)
@@ -163,6 +123,37 @@ static void interleave(char *data, int64_t rows, int64_t row_bytes, int64_t head
             memcpy(head + row * row_bytes, old + (row / 2 + row % 2 * head_size / 2) * row_bytes,
                    row_bytes);
     }
+}
+
+/* Here the value heads that share a key head are neighbours. llama.cpp has the first value head of
+ * each key head, then the second of each, and so on. Returns our number for its head. */
+static int64_t our_value_head(ct_delta_shape delta, int64_t head) {
+    return head % delta.key_heads * (delta.value_heads / delta.key_heads) + head / delta.key_heads;
+}
+
+static void order_value_columns(char *data, int64_t rows, int64_t row_bytes, ct_delta_shape delta) {
+    int64_t head_bytes = row_bytes / delta.value_heads;
+    CT_SCOPED char *old = ct_allocate(1, row_bytes);
+    for (char *row = data; row < data + rows * row_bytes; row += row_bytes) {
+        memcpy(old, row, row_bytes);
+        for (int64_t head = 0; head < delta.value_heads; head++)
+            memcpy(row + head * head_bytes, old + our_value_head(delta, head) * head_bytes,
+                   head_bytes);
+    }
+}
+
+/* Norms and decays are vectors, and so in fp32. */
+static void change_rows(const gguf_export *export, gguf_change change, void *data, int64_t rows,
+                        int64_t row_bytes) {
+    float *vector = data;
+    if (change == GGUF_ROTATED && export->layout.interleaves)
+        interleave(data, rows, row_bytes, export->save->plan->head_size);
+    if (change == GGUF_VALUE_COLUMNS)
+        order_value_columns(data, rows, row_bytes, export->save->plan->delta);
+    for (int64_t i = 0; change == GGUF_NORM && export->layout.shifts_norms && i < rows; i++)
+        vector[i] += 1;
+    for (int64_t i = 0; change == GGUF_DECAYS && i < rows; i++)
+        vector[i] = -expf(vector[i]);
 }
 
 /* A block is an fp16 scale, and each value over that scale as an int8. Returns false if it cannot
@@ -200,43 +191,53 @@ static ct_status pad(int64_t written, ct_writer *writer) {
     return ct_writer_append(writer, zeros, ct_round_up(written, GGUF_ALIGNMENT) - written);
 }
 
-static ct_status write_parameter(const gguf_export *export, int32_t index, ct_writer *writer) {
+static ct_status write_rows(const gguf_export *export, int32_t index, gguf_change change,
+                            ct_range all, ct_writer *writer) {
     const ct_parameter *parameter = export->save->plan->parameters[index];
     const tensor_type *type = type_of(export->save, parameter);
-    tensor_name parsed;
-    CT_TRY(parse_name(parameter->name, &parsed));
     int64_t head_size = export->save->plan->head_size, columns = parameter->columns;
     int64_t row_bytes = columns * ct_dtype_size(type->dtype);
     int64_t most_rows = ct_round_up(ct_divide_up(ELEMENTS_AT_ONCE, columns), head_size);
-    CT_SCOPED void *data = ct_allocate(ct_min(most_rows, parameter->rows), row_bytes);
-    for (int64_t first = 0; first < parameter->rows; first += most_rows) {
-        int64_t rows = ct_min(most_rows, parameter->rows - first);
-        CT_TRY(
-            ct_save_read(export->save, index, (ct_range){first * columns, rows * columns}, data));
-        if (parsed.module->rotated && export->interleaves)
-            interleave(data, rows, row_bytes, head_size);
-        CT_TRY(type == &q8_0 ? append_quantized(parameter->name, data, rows * columns, writer)
+    CT_SCOPED void *data = ct_allocate(ct_min(most_rows, all.count), row_bytes);
+    for (int64_t done = 0; done < all.count; done += most_rows) {
+        int64_t rows = ct_min(most_rows, all.count - done);
+        ct_range elements = {(all.first + done) * columns, rows * columns};
+        CT_TRY(ct_save_read(export->save, index, elements, data));
+        change_rows(export, change, data, rows, row_bytes);
+        CT_TRY(type == &q8_0 ? append_quantized(parameter->name, data, elements.count, writer)
                              : ct_writer_append(writer, data, rows * row_bytes));
     }
     return CT_OK;
 }
 
+static ct_status write_parameter(const gguf_export *export, int32_t index, ct_writer *writer) {
+    const ct_parameter *parameter = export->save->plan->parameters[index];
+    CT_SCOPED char *name = NULL;
+    gguf_change change;
+    CT_TRY(gguf_name_tensor(export->layout, parameter->name, &name, &change));
+    if (change != GGUF_VALUE_ROWS && change != GGUF_DECAYS)
+        return write_rows(export, index, change, (ct_range){0, parameter->rows}, writer);
+    ct_delta_shape delta = export->save->plan->delta;
+    int64_t rows = parameter->rows / delta.value_heads;
+    for (int64_t head = 0; head < delta.value_heads; head++)
+        CT_TRY(write_rows(export, index, change,
+                          (ct_range){our_value_head(delta, head) * rows, rows}, writer));
+    return CT_OK;
+}
+
 static ct_status write_tensor(const gguf_export *export, int32_t first, ct_writer *writer) {
     const ct_parameter *parameter = export->save->plan->parameters[first];
-    int32_t count = parameters_from(export->save->plan, parameter);
-    /* An expert's other matrices in the stack lie between. */
-    int32_t step = parameter->expert ? (int32_t)(parameter->stack->rows / parameter->rows) : 0;
-    for (int32_t i = 0; i < count; i++)
-        CT_TRY(write_parameter(export, first + i * step, writer));
-    int64_t elements = count * parameter->rows * parameter->columns;
-    return pad(bytes_of(type_of(export->save, parameter), elements), writer);
+    members all = members_from(export->save->plan, first);
+    for (int32_t i = 0; i < all.count; i++)
+        CT_TRY(write_parameter(export, first + i * all.step, writer));
+    return pad(bytes_of(type_of(export->save, parameter), all.rows * parameter->columns), writer);
 }
 
 ct_status gguf_write_tensors(const gguf_export *export, int64_t written, ct_writer *writer) {
     CT_TRY(pad(written, writer));
-    if (export->rope_factors) {
-        int64_t bytes = bytes_of(&f32, export->save->plan->head_size / 2);
-        CT_TRY(ct_writer_append(writer, export->rope_factors, bytes));
+    for (int i = 0; i < export->factor_count; i++) {
+        int64_t bytes = bytes_of(&f32, export->factors[i].count);
+        CT_TRY(ct_writer_append(writer, export->factors[i].values, bytes));
         CT_TRY(pad(bytes, writer));
     }
     for (int32_t i = 0; i < export->save->plan->parameter_count; i++)

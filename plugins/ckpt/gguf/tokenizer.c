@@ -66,6 +66,7 @@ static ct_status describe(gguf_export *export, gguf_tokenizer *tokenizer) {
     gguf_put_templates(export, tokenizer);
     CT_TRY(gguf_put_pipeline(export, tokenizer));
     CT_TRY(gguf_put_vocabulary(export, tokenizer));
+    CT_TRY(gguf_put_stripping(export, tokenizer));
     CT_TRY(gguf_put_ends(export, tokenizer));
     gguf_put_modelfile(export, tokenizer);
     return CT_OK;

@@ -48,6 +48,8 @@ char *gguf_prompt(const gguf_tokenizer *tokenizer, const char *const *messages);
 ct_status gguf_put_pipeline(gguf_export *export, const gguf_tokenizer *tokenizer);
 /* vocabulary.c: the tokens and merges; `texts`, `numbers` and `types`. */
 ct_status gguf_put_vocabulary(gguf_export *export, gguf_tokenizer *tokenizer);
+/* spaces.c: the added tokens that take the white space beside them. */
+ct_status gguf_put_stripping(gguf_export *export, const gguf_tokenizer *tokenizer);
 /* ends.c: the tokens that start and stop a text; `added_bos` and `stops`. */
 ct_status gguf_put_ends(gguf_export *export, gguf_tokenizer *tokenizer);
 /* modelfile.c: the lines after FROM. */

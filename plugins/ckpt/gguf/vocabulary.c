@@ -40,15 +40,21 @@ static bool normalizer_changes(const text_tokenizer *parsed, span text) {
     return changes;
 }
 
-/* llama.cpp looks for an added token's very text, anywhere. Returns a flag that asks for more. */
+/* llama.cpp looks for an added token's very text, anywhere. Returns a flag that asks for more;
+ * but lstrip and rstrip are left to spaces.c. */
 static const char *unmet_flag(const text_tokenizer *parsed, const json_t *added) {
-    static const char *const flags[] = {"lstrip", "rstrip", "single_word"};
-    for (int i = 0; i < CT_COUNT(flags); i++)
-        if (json_flag(added, flags[i], false))
-            return flags[i];
+    if (json_flag(added, "single_word", false))
+        return "single_word";
     bool normalized = json_flag(added, "normalized", !json_flag(added, "special", false));
     span text = json_span(json_object_get(added, "content"));
     return normalized && normalizer_changes(parsed, text) ? "normalized" : NULL;
+}
+
+/* Gemma lists its runs of spaces among the added tokens too, though it is merges that make them.
+ * llama.cpp would print an added token's marks as they are, and not as spaces. */
+static bool stays_ordinary(const gguf_tokenizer *tokenizer, const json_t *added, const char *text) {
+    return !tokenizer->parsed->model.byte_level && !json_flag(added, "special", false) &&
+           strstr(text, SPACE_MARK) && json_object_get(vocabulary_of(tokenizer), text);
 }
 
 static ct_status define_added(gguf_export *export, gguf_tokenizer *tokenizer) {
@@ -68,6 +74,8 @@ static ct_status define_added(gguf_export *export, gguf_tokenizer *tokenizer) {
         if (flag)
             return ct_fail(CT_INVALID, "llama.cpp would ignore %s on the added token \"%.60s\"",
                            flag, text);
+        if (stays_ordinary(tokenizer, added, text))
+            continue;
         int32_t type = json_flag(added, "special", false) ? TOKEN_CONTROL : TOKEN_ADDED;
         define(tokenizer, token, text,
                token == tokenizer->parsed->model.unknown ? TOKEN_UNKNOWN : type);
