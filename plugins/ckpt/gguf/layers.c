@@ -90,6 +90,7 @@ static ct_status check_gemma3_scale(const gguf_model *model) {
 }
 
 ct_status gguf_put_gemma3(const gguf_model *model) {
+    enum { OLLAMAS_INTERVAL = 6 };
     gguf_header *header = &model->export->header;
     int64_t interval;
     CT_TRY(check_gemma3_scale(model));
@@ -99,6 +100,11 @@ ct_status gguf_put_gemma3(const gguf_model *model) {
     if (gguf_yarn_correction(model) != 1)
         return gguf_refuse(model, "YaRN's %s, which it would apply to the layers with a window too",
                            "attention_factor or mscale");
+    if (interval != OLLAMAS_INTERVAL)
+        gguf_warn(model->export,
+                  "Ollama ignores sliding_window_pattern = %lld and takes %d, so serve this model "
+                  "with llama.cpp",
+                  (long long)interval, OLLAMAS_INTERVAL);
     double window = gguf_number(model->config, "sliding_window");
     gguf_put_u32(header, "attention.sliding_window",
                  window < INT32_MAX ? (int64_t)window : INT32_MAX);

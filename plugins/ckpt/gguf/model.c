@@ -50,6 +50,7 @@ static const setting qwen35_moe_settings[] = {
 
 static const setting gemma3_settings[] = {
     {"rope_local_base_freq", "rope.freq_base_swa", GGUF_F32},
+    {"rope_local_base_freq", "rope.local.freq_base", GGUF_F32}, /* as Ollama spells it */
     {NULL},
 };
 
