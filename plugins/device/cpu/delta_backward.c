@@ -1,5 +1,5 @@
-/* The recurrence's backward pass, in delta_chunk.h's terms. It goes forward once, to find the state
- * before each chunk, and then back through the chunks with the state's gradient. */
+/* The recurrence's backward pass, in delta_chunk.h's terms. It goes forward once, to find each
+ * chunk's U and the state before it, and then back through the chunks with the state's gradient. */
 #include "delta_chunk.h"
 
 typedef struct gradients {
@@ -7,7 +7,7 @@ typedef struct gradients {
     tile out, q, k;
     tile given;  /* of beta E */
     tile errors; /* which is also v's */
-    float beta[CHUNK], log_decay[CHUNK];
+    float b[CHUNK], log_decay[CHUNK];
 } gradients;
 
 static float dot_rows(const chunk *c, tile a, tile b, int64_t row) {
@@ -30,13 +30,14 @@ static void substitute_back(const chunk *c, tile x) {
     }
 }
 
+/* A row of U is proportional to its beta, whose slope along b is beta (1 - beta). */
 static void through_updates(chunk *c, tile scores, gradients *d) {
     d->given = product(c, scaled(c, as_matrix(c->k), c->until), d->state);
-    multiply(c->scan.simd, d->given, scores, d->out, ADD | TRANSPOSE_A);
+    add_triangle_times(c->scan.simd, d->given, scores, d->out, ADD | TRANSPOSE_A);
     substitute_back(c, d->given);
     d->errors = scaled(c, as_matrix(d->given), c->beta);
     for (int64_t i = 0; i < c->rows.count; i++)
-        d->beta[i] = dot_rows(c, d->given, c->errors, i);
+        d->b[i] = (1 - c->beta[i]) * dot_rows(c, d->given, c->updates, i);
 }
 
 /* The terms that have the state before the chunk or after it. Row i's decay is a factor of `since`
@@ -67,14 +68,13 @@ static void through_states(chunk *c, gradients *d) {
 static void through_pairs(chunk *c, tile scores, gradients *d) {
     const simd_ops *simd = c->scan.simd;
     tile updates_transposed = transposed(c, c->updates);
-    tile d_scores = product(c, d->out, updates_transposed);
-    tile d_pulls = product(c, d->given, updates_transposed);
+    tile d_scores = lower_product(c, d->out, updates_transposed);
+    tile d_pulls = lower_product(c, d->given, updates_transposed);
     tile d_qk = chunk_tile(c, c->rows.count), d_kk = chunk_tile(c, c->rows.count);
     float from_below[CHUNK] = {0};
     clear(d_qk);
     clear(d_kk);
     for (int64_t i = c->rows.count - 1; i >= 0; i--) {
-        d->beta[i] -= simd->dot(line(d_pulls, i), line(c->overlaps, i), i);
         simd->add_product(from_below, line(d_scores, i), line(scores, i), i);
         simd->add_product(from_below, line(d_pulls, i), line(c->pulls, i), i);
         simd->add_product(row_of(d_qk, i), line(d_scores, i), line(c->decays, i), i + 1);
@@ -84,8 +84,8 @@ static void through_pairs(chunk *c, tile scores, gradients *d) {
                 -c->beta[i] * row_of(d_pulls, i)[j] * row_of(c->decays, i)[j];
         }
     }
-    multiply(simd, d->q, d_qk, c->k, ADD);
-    multiply(simd, d->k, d_qk, c->q, ADD | TRANSPOSE_A);
+    add_triangle_times(simd, d->q, d_qk, c->k, ADD);
+    add_triangle_times(simd, d->k, d_qk, c->q, ADD | TRANSPOSE_A);
     multiply(simd, d->k, d_kk, c->k, ADD);
 }
 
@@ -113,8 +113,7 @@ static void store(const chunk *c, const gradients *d) {
                                   adds && input != CT_DELTA_V ? to : NO_SPAN, found[input].columns);
         }
         float d_a = d->log_decay[i] * c->decay_slope[i];
-        span_set_first(span_at(d_inputs[CT_DELTA_B], row, head),
-                       d->beta[i] * c->beta[i] * (1 - c->beta[i]));
+        span_set_first(span_at(d_inputs[CT_DELTA_B], row, head), d->b[i]);
         span_set_first(span_at(d_inputs[CT_DELTA_A], row, head), d_a);
         job->d_decays[2 * row * heads + head] = d->log_decay[i] * c->log_decay[i];
         job->d_decays[(2 * row + 1) * heads + head] = d_a;
@@ -126,22 +125,35 @@ static ct_matrix state_before(const scan *s, int64_t offset) {
     return stored_state(s, s->job->states, (s->run.first + offset) / CHUNK);
 }
 
-static void scan_head_backward(const scan *s, tile d_state) {
-    chunk c;
-    int64_t offset = 0;
+/* U waits where v's gradient will go. */
+static ct_matrix kept_updates(const chunk *c) {
+    return own_channels(c, c->scan.job->d_prepared, CT_DELTA_V);
+}
+
+static void go_forward(const scan *s) {
     clear(s->state);
-    for (; offset + CHUNK < s->run.count; offset += CHUNK) {
-        chunk_solve(&c, s, offset);
+    for (int64_t offset = 0; offset < s->run.count; offset += CHUNK) {
+        chunk c;
+        chunk_load(&c, s, offset);
+        chunk_solve(&c);
+        scale_rows(s->simd, kept_updates(&c), as_matrix(c.updates), NULL);
+        if (offset + CHUNK >= s->run.count)
+            break;
         chunk_advance_state(&c);
         scale_rows(s->simd, state_before(s, offset + CHUNK), as_matrix(s->state), NULL);
     }
+}
+
+static void go_back(const scan *s, tile d_state) {
     clear(d_state);
-    for (; offset >= 0 && s->run.count; offset -= CHUNK) {
+    for (int64_t offset = ct_round_up(s->run.count, CHUNK) - CHUNK; offset >= 0; offset -= CHUNK) {
         if (offset)
             scale_rows(s->simd, as_matrix(s->state), state_before(s, offset), NULL);
         else
             clear(s->state);
-        chunk_solve(&c, s, offset);
+        chunk c;
+        chunk_load(&c, s, offset);
+        c.updates = scaled(&c, kept_updates(&c), NULL);
         tile scores = decayed_products(&c, c.q);
         gradients d = {d_state, scaled(&c, own_values(&c, s->job->args->d_out), NULL)};
         through_updates(&c, scores, &d);
@@ -157,6 +169,8 @@ void delta_scan_backward(cpu_worker *worker, const void *argument, int64_t index
     const delta_job *job = argument;
     scan s = start_scan(worker, job, index);
     tile d_state = new_tile(&s.scratch, s.state.rows, s.state.columns);
-    for (int32_t i = 0; i < job->shape.value_heads / job->shape.key_heads; i++, s.head++)
-        scan_head_backward(&s, d_state);
+    for (int32_t i = 0; i < job->shape.value_heads / job->shape.key_heads; i++, s.head++) {
+        go_forward(&s);
+        go_back(&s, d_state);
+    }
 }

@@ -64,6 +64,34 @@ static inline tile some_rows(tile t, int64_t first, int64_t count) {
     return (tile){row_of(t, first), count, t.columns, t.stride};
 }
 
+/* The next two leave out most of the work on a square's upper triangle, by bands of rows. */
+enum { BAND = WIDEST_LANES };
+
+/* out = a b, on the diagonal and below. The rest of `out` is undefined. */
+static inline void multiply_into_triangle(const simd_ops *simd, tile out, tile a, tile b) {
+    for (int64_t first = 0; first < out.rows; first += BAND) {
+        int64_t count = ct_min(BAND, out.rows - first);
+        tile band = some_rows(out, first, count);
+        band.columns = first + count;
+        multiply(simd, band, some_rows(a, first, count), b, SET);
+    }
+}
+
+/* out += a b, where `a` has zeros above its diagonal. */
+static inline void add_triangle_times(const simd_ops *simd, tile out, tile a, tile b,
+                                      unsigned how) {
+    for (int64_t first = 0; first < out.rows; first += BAND) {
+        int64_t count = ct_min(BAND, out.rows - first), below = out.rows - first;
+        tile from_diagonal = {row_of(a, first) + first, below, count, a.stride};
+        if (how & TRANSPOSE_A)
+            multiply(simd, some_rows(out, first, count), from_diagonal, some_rows(b, first, below),
+                     ADD | TRANSPOSE_A);
+        else
+            multiply(simd, some_rows(out, first, count), some_rows(a, first, count),
+                     some_rows(b, 0, first + count), ADD);
+    }
+}
+
 /* ---- One value head of one run ---- */
 
 typedef struct scan {
@@ -82,8 +110,8 @@ typedef struct chunk {
     float beta[CHUNK], log_decay[CHUNK], since[CHUNK], until[CHUNK];
     float decay_slope[CHUNK]; /* of log_decay along a */
     tile q, k, k_transposed, k_since;
-    tile decays, overlaps, pulls; /* pulls = -beta overlaps */
-    tile errors, updates;         /* E and U */
+    tile decays, pulls; /* pulls = -beta overlaps */
+    tile updates;       /* U */
 } chunk;
 
 static inline tile chunk_tile(chunk *c, int64_t columns) {
@@ -112,6 +140,12 @@ static inline tile product(chunk *c, tile a, tile b) {
     return made;
 }
 
+static inline tile lower_product(chunk *c, tile a, tile b) {
+    tile made = chunk_tile(c, b.columns);
+    multiply_into_triangle(c->scan.simd, made, a, b);
+    return made;
+}
+
 /* The chunk's rows, and this head's columns, of a matrix that is shaped like v. */
 static inline ct_matrix own_values(const chunk *c, ct_matrix all) {
     int64_t size = c->scan.job->shape.value_size;
@@ -134,7 +168,7 @@ static inline ct_matrix own_channels(const chunk *c, const float *all, ct_delta_
 
 /* D * x K^T, on the diagonal and below. */
 static inline tile decayed_products(chunk *c, tile x) {
-    tile plain = product(c, x, c->k_transposed), made = chunk_tile(c, c->rows.count);
+    tile plain = lower_product(c, x, c->k_transposed), made = chunk_tile(c, c->rows.count);
     clear(made);
     for (int64_t i = 0; i < made.rows; i++)
         c->scan.simd->add_product(row_of(made, i), line(plain, i), line(c->decays, i), i + 1);
@@ -166,8 +200,9 @@ static inline ct_matrix stored_state(const scan *s, const float *all, int64_t in
                         s->state.columns, CT_F32);
 }
 
-/* Finds U for the chunk that starts `offset` rows into the run, from the scan's state. */
-void chunk_solve(chunk *c, const scan *s, int64_t offset);
+/* Sets up the chunk that starts `offset` rows into the run, all but its U. */
+void chunk_load(chunk *c, const scan *s, int64_t offset);
+void chunk_solve(chunk *c); /* finds U, from the scan's state */
 void chunk_advance_state(chunk *c);
 
 #endif

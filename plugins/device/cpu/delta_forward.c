@@ -45,7 +45,7 @@ static void substitute(const chunk *c, tile x) {
     }
 }
 
-void chunk_solve(chunk *c, const scan *s, int64_t offset) {
+void chunk_load(chunk *c, const scan *s, int64_t offset) {
     const float *prepared = s->job->prepared;
     *c = (chunk){*s, {s->run.first + offset, ct_min(CHUNK, s->run.count - offset)}};
     find_decays(c);
@@ -53,16 +53,21 @@ void chunk_solve(chunk *c, const scan *s, int64_t offset) {
     c->k = scaled(c, own_channels(c, prepared, CT_DELTA_K), NULL);
     c->k_transposed = transposed(c, c->k);
     c->k_since = scaled(c, as_matrix(c->k), c->since);
-    c->overlaps = decayed_products(c, c->k);
-    c->pulls = chunk_tile(c, c->rows.count);
-    c->errors = product(c, c->k_since, s->state);
-    ct_matrix v = own_channels(c, prepared, CT_DELTA_V);
+    c->pulls = decayed_products(c, c->k);
+    for (int64_t i = 0; i < c->rows.count; i++)
+        s->simd->combine(line(c->pulls, i), line(c->pulls, i), -c->beta[i], NO_SPAN,
+                         c->pulls.stride);
+}
+
+void chunk_solve(chunk *c) {
+    const simd_ops *simd = c->scan.simd;
+    ct_matrix v = own_channels(c, c->scan.job->prepared, CT_DELTA_V);
+    c->updates = product(c, c->k_since, c->scan.state);
     for (int64_t i = 0; i < c->rows.count; i++) {
-        s->simd->combine(line(c->pulls, i), line(c->overlaps, i), -c->beta[i], NO_SPAN,
-                         c->rows.count);
-        s->simd->combine(line(c->errors, i), line(c->errors, i), -1, span_at(v, i, 0), v.columns);
+        span u = line(c->updates, i);
+        simd->combine(u, u, -1, span_at(v, i, 0), v.columns);
+        simd->combine(u, u, c->beta[i], NO_SPAN, v.columns);
     }
-    c->updates = scaled(c, as_matrix(c->errors), c->beta);
     substitute(c, c->updates);
 }
 
@@ -79,9 +84,10 @@ static void scan_head(const scan *s) {
         scale_rows(s->simd, as_matrix(s->state), stored_state(s, args->state, 0), NULL);
     for (int64_t offset = 0; offset < s->run.count; offset += CHUNK) {
         chunk c;
-        chunk_solve(&c, s, offset);
+        chunk_load(&c, s, offset);
+        chunk_solve(&c);
         tile out = product(&c, scaled(&c, as_matrix(c.q), c.since), s->state);
-        multiply(s->simd, out, decayed_products(&c, c.q), c.updates, ADD);
+        add_triangle_times(s->simd, out, decayed_products(&c, c.q), c.updates, ADD);
         scale_rows(s->simd, own_values(&c, args->out), as_matrix(out), NULL);
         if (args->state || offset + CHUNK < s->run.count)
             chunk_advance_state(&c);
