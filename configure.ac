@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([ctrain], [1.0.0])
+AC_INIT([ctrain], [2.0.0])
 
 # Autoconf clears away core dumps by name, and would trip over the folder core/.
 rm() {

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static json_t *tensors_json(const ct_checkpoint *c) {
     json_t *tensors = json_array();
@@ -50,6 +51,13 @@ static void print_base(const ct_checkpoint *c) {
            text_make_printable(base, '?'));
 }
 
+static int name_width(const ct_checkpoint *c) {
+    int64_t width = 52;
+    for (int64_t i = 0; i < c->tensor_count; i++)
+        width = ct_max(width, (int64_t)strnlen(c->tensors[i].pieces->piece.name, 100));
+    return (int)width;
+}
+
 static void print_text(const ct_checkpoint *c, bool verified) {
     cli_contents contents = cli_checkpoint_contents(c);
     CT_SCOPED char *layout = cli_layout_text(c->layout);
@@ -65,6 +73,7 @@ static void print_text(const ct_checkpoint *c, bool verified) {
     printf("optimizer   %s\nsize        %s in %d files\n\n",
            contents.has_optimizer ? text_make_printable(yes, '?') : "no",
            ct_figure_bytes((double)contents.bytes).text, c->files.count);
+    int width = name_width(c);
     for (int64_t i = 0; i < c->tensor_count && c->tensors[i].pieces->piece.state == CT_WEIGHT;
          i++) {
         const ct_piece *p = &c->tensors[i].pieces->piece;
@@ -72,7 +81,7 @@ static void print_text(const ct_checkpoint *c, bool verified) {
         CT_SCOPED char *shape = p->dimensions == 1 ? ct_format("%lld", (long long)p->rows)
                                                    : ct_format("%lld x %lld", (long long)p->rows,
                                                                (long long)p->columns);
-        printf("%-52s %16s  %s  %lld piece%s\n", text_make_printable(name, '?'), shape,
+        printf("%-*s %16s  %s  %lld piece%s\n", width, text_make_printable(name, '?'), shape,
                ct_dtype_name(p->dtype), (long long)c->tensors[i].count,
                c->tensors[i].count > 1 ? "s" : "");
     }

@@ -3,6 +3,7 @@
 #include "cli/console.h"
 
 #include "core/plan/formats.h"
+#include "core/state/carried.h"
 #include "core/state/commit.h"
 #include "core/state/match.h"
 
@@ -56,6 +57,18 @@ static void describe(const char *label, const char *url, const ct_plugin *format
     fflush(stdout);
 }
 
+/* The input's files, if they have tensors beside the model's that the output can take along. */
+static ct_source_files *carried_from(const rewrite *r) {
+    const ct_plan *plan = r->state->plan;
+    if (!ct_carried_are_in(plan, r->input))
+        return NULL;
+    if (ct_format_ops(r->input->format)->carries && ct_format_ops(r->spec->format)->carries)
+        return &r->input->files;
+    ct_warn("the output has only the text model, without %s*; keep %s, for `ctrain export --model`",
+            plan->carried[0], r->input->files.url);
+    return NULL;
+}
+
 static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
     const char *out = arguments->operands[1], *format = cli_value(arguments, "format");
     const char *dtype = cli_value(arguments, "dtype");
@@ -75,6 +88,7 @@ static ct_status reshard(const cli_arguments *arguments, rewrite *r) {
     setup.format = r->spec->format;
     setup.contents = cli_value(arguments, "no-optimizer") ? CT_WEIGHTS_ONLY : stored;
     setup.companions = &r->companions;
+    setup.carried_from = carried_from(r);
     if (dtype && !ct_dtype_parse(dtype, &setup.weight_dtype))
         return ct_fail(CT_INVALID, "--dtype %s is not fp32, bf16 or fp16", dtype);
     setup.finite = setup.weight_dtype == CT_F16 && contents.weight_dtype != CT_F16;

@@ -13,13 +13,22 @@ static ct_status copy_rows(const ct_plan *plan, ct_matrix from, ct_matrix to) {
     return ct_combine(plan->stream, CT_ARGS(ct_combine_args, .x = from, .out = to, .scale = 1));
 }
 
+/* A unit that recurs has no keys and values to keep. */
+static int64_t attending_before(const ct_plan *plan, int32_t unit) {
+    int64_t count = 0;
+    for (int32_t u = 0; u < unit; u++)
+        count += !plan->units[u]->recurs;
+    return count;
+}
+
 static ct_status attend(void *self, const ct_seam *inner, const ct_attend *call) {
     const sampler *s = self;
     const ct_plan *plan = s->job->rank->plan;
     ct_attention_args args = *call->args;
     int64_t width = args.k.columns, fresh = s->length - s->cached;
-    ct_matrix cache = ct_matrix_rows(ct_matrix_of(s->cache, 0, 2 * width, plan->dtype),
-                                     call->unit * plan->sequence, s->length);
+    ct_matrix cache =
+        ct_matrix_rows(ct_matrix_of(s->cache, 0, 2 * width, plan->dtype),
+                       attending_before(plan, call->unit) * plan->sequence, s->length);
     ct_matrix *both[] = {&args.k, &args.v};
     for (int i = 0; i < 2; i++) {
         ct_matrix kept = ct_matrix_columns(cache, i * width, width);
@@ -97,7 +106,8 @@ void sampler_attach(sampler *s, ct_job *job) {
     ct_plan *plan = job->rank->plan;
     int64_t row_bytes = 2 * (int64_t)plan->kv_heads * plan->head_size * ct_dtype_size(plan->dtype);
     *s = (sampler){job};
-    ct_plan_reserve(plan, CT_MEMORY_ACTIVATIONS, plan->unit_count * plan->sequence * row_bytes,
+    ct_plan_reserve(plan, CT_MEMORY_ACTIVATIONS,
+                    attending_before(plan, plan->unit_count) * plan->sequence * row_bytes,
                     &s->cache);
     ct_plan_reserve(plan, CT_MEMORY_SCRATCH, plan->vocabulary * (int64_t)sizeof(float), &s->logits);
     if (plan->delta.taps)

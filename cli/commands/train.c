@@ -49,9 +49,11 @@ static void print_summary(const ct_trainer *t) {
     const ct_plan *plan = job->rank->plan;
     double trained = (double)ct_plan_trained_total(plan);
     CT_SCOPED char *layout = ct_spec_axis_sizes(spec);
+    json_auto_t *config = json_loads(ct_model_config(job->rank->layout->model), 0, NULL);
+    const char *family = json_string_value(json_object_get(config, "model_type"));
     console_line("model       %s, %s parameters: %d layers of width %lld, %d heads (%d kv), "
                  "vocabulary %lld",
-                 spec->model_plugin->name,
+                 family ? family : spec->model_plugin->name,
                  ct_figure_count((double)ct_plan_parameter_total(plan)).text, plan->unit_count - 2,
                  (long long)plan->hidden, plan->heads, plan->kv_heads, (long long)plan->vocabulary);
     if (job->rank->state->view)

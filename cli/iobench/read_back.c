@@ -2,7 +2,7 @@
  * each player its own files. */
 #include "cli/iobench/iobench.h"
 #include "core/state/fill.h"
-#include "core/stored/checkpoint.h"
+#include "core/state/match.h"
 
 #include <stdlib.h>
 
@@ -64,6 +64,8 @@ static ct_status resume(reading *r) {
     ct_range served = shares_served(t);
     ct_status status =
         served.count ? ct_checkpoint_open(t->newest, NULL, t->spec->format, &r->checkpoint) : CT_OK;
+    if (status == CT_OK && served.count)
+        status = ct_state_match(t->rank->state, r->checkpoint, &(ct_contents){0});
     for (int64_t i = served.first; i < served.first + served.count && status == CT_OK; i++)
         status = read_owned(r, t->played[i]);
     ct_checkpoint_close(r->checkpoint);

@@ -29,7 +29,7 @@ ct_status ct_exports_check(const ct_trainer *t) {
         ct_save_setup setup =
             in_format(ct_saver_export_setup(t->saver, t->position), spec, spec->exports[i]);
         if (ct_export_check(spec, &setup) != CT_OK ||
-            ct_export_check_start(t->job->rank->plan, &setup, spec->weights) != CT_OK)
+            ct_export_check_start(t->job->rank->layout, setup.format) != CT_OK)
             return ct_option_fail(spec->checkpoint, "export", "cannot be done: %s", ct_error());
     }
     return CT_OK;

@@ -68,22 +68,14 @@ static void review_base(const ct_layout *layout, const ct_save_setup *setup) {
             setting, setup->format->name);
 }
 
-/* `*found` stays NULL for an export that carries nothing. */
-static ct_status find_carried(const ct_plan *plan, const ct_save_setup *setup, const char *url,
-                              const char *named, ct_checkpoint **found) {
-    *found = NULL;
-    return ct_export_carries(plan, setup->format) ? ct_carried_find(plan, url, named, found)
-                                                  : CT_OK;
-}
-
 bool ct_export_carries(const ct_plan *plan, const ct_plugin *format) {
     return plan->carried && ct_format_ops(format)->carries;
 }
 
-ct_status ct_export_check_start(const ct_plan *plan, const ct_save_setup *setup,
-                                const char *weights) {
-    ct_checkpoint *found;
-    CT_TRY(find_carried(plan, setup, NULL, weights, &found));
+ct_status ct_export_check_start(const ct_layout *layout, const ct_plugin *format) {
+    ct_checkpoint *found = NULL;
+    if (ct_export_carries(&layout->plan, format))
+        CT_TRY(ct_carried_find(layout, NULL, layout->spec->weights, &found));
     ct_checkpoint_close(found);
     return CT_OK;
 }
@@ -123,13 +115,8 @@ static ct_status write_model(const ct_state_table *state, ct_save_setup setup, c
     if (status == CT_OK)
         status = ct_weights_check_whole(weights, NULL);
     ct_checkpoint *release = NULL;
-    if (status == CT_OK)
-        status = find_carried(state->plan, &setup, url, moved_base, &release);
-    if (status == CT_OK && !release && ct_export_carries(state->plan, setup.format))
-        ct_warn(
-            "the weights that training started from have none of %s*, so the export has only the "
-            "text model; transformers will make up the rest",
-            state->plan->carried[0]);
+    if (status == CT_OK && ct_export_carries(state->plan, setup.format))
+        status = ct_carried_find(state->layout, url, moved_base, &release);
     setup.carried_from = release ? &release->files : NULL;
     if (status == CT_OK)
         status = ct_save_all_ranks(&setup, state, ct_weights_reader(weights));

@@ -16,8 +16,7 @@ ct_status ct_export_write(const ct_spec *spec, const ct_save_setup *setup, const
 /* Whether it takes along tensors that are not the plan's. Only ct_export_write can write such a
  * one. */
 bool ct_export_carries(const ct_plan *plan, const ct_plugin *format);
-/* Fails if it will not find those from `weights`, which a run starts from; that may be NULL. */
-ct_status ct_export_check_start(const ct_plan *plan, const ct_save_setup *setup,
-                                const char *weights);
+/* Fails if it will not find those from the weights that the run starts from. */
+ct_status ct_export_check_start(const ct_layout *layout, const ct_plugin *format);
 
 #endif

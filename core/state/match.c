@@ -174,7 +174,18 @@ static ct_status refuse_leftovers(const ct_checkpoint *c, const bool *used) {
     return CT_OK;
 }
 
+static ct_status refuse_adapted_carried(const ct_plan *plan, const ct_checkpoint *c) {
+    for (int64_t i = 0; i < c->tensor_count && c->adapter; i++)
+        if (ct_plan_carries(plan, c->tensors[i].pieces->piece.name))
+            return ct_fail(CT_INVALID,
+                           "%s adapts more than the text model, as with \"%.200s\"; merge it "
+                           "with PEFT, and start from that model",
+                           c->files.url, c->tensors[i].pieces->piece.name);
+    return CT_OK;
+}
+
 ct_status ct_weights_match(const ct_layout *layout, ct_checkpoint *checkpoint) {
+    CT_TRY(refuse_adapted_carried(&layout->plan, checkpoint));
     CT_TRY(ct_checkpoint_unstack(checkpoint, &layout->plan));
     CT_SCOPED bool *used = ct_allocate(checkpoint->tensor_count, sizeof *used);
     ct_status status = match_present(layout, checkpoint, used);

@@ -186,16 +186,39 @@ static ct_status read_tokenizer(const char *tokenizer, const char *model,
     return model ? compare_with_model(companions, tokenizer, model) : CT_OK;
 }
 
-/* A multimodal release's processor would prefer its own old chat template to a newer one. */
+/* A processor prefers its own chat_template.json to the tokenizer's template, so the two are made
+ * the same. The tokenizer's is the one that counts, if it has one. */
+static ct_status align_templates(ct_companions *all, const char *url) {
+    json_auto_t *processors = ct_companion_parse(all, TOKENIZER_PROCESSOR_TEMPLATE);
+    json_auto_t *config = ct_companion_parse(all, config_name);
+    json_auto_t *list = json_array();
+    if (!processors || !config)
+        return CT_OK;
+    CT_TRY(list_templates(all, config, url, list));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *entry = json_array_get(list, i);
+        const char *name = json_string_value(json_object_get(entry, "name"));
+        if (name && !strcmp(name, "default"))
+            json_object_set(processors, "chat_template", json_object_get(entry, "template"));
+    }
+    ct_companion_put(all, TOKENIZER_PROCESSOR_TEMPLATE, processors);
+    if (json_array_size(list) == 0 &&
+        json_object_set(config, "chat_template", json_object_get(processors, "chat_template")) == 0)
+        ct_companion_put(all, config_name, config);
+    return CT_OK;
+}
+
+/* The files of a multimodal release's processor. */
 static ct_status add_processor(ct_companions *all, const char *model) {
     static const char *const names[] = {"preprocessor_config.json", "processor_config.json",
-                                        "video_preprocessor_config.json"};
+                                        "video_preprocessor_config.json",
+                                        TOKENIZER_PROCESSOR_TEMPLATE};
     ct_source_files folder;
     ct_status status = ct_files_list(model, &folder);
     for (int i = 0; i < CT_COUNT(names) && status == CT_OK; i++)
         status = add_if_new(all, &folder, names[i]);
-    if (status == CT_OK && !ct_companion_find(all, "chat_template.jinja"))
-        status = add_if_new(all, &folder, "chat_template.json");
+    if (status == CT_OK)
+        status = align_templates(all, model);
     ct_files_free(&folder);
     return status == CT_NOT_FOUND ? CT_OK : status;
 }

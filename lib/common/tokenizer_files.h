@@ -12,6 +12,9 @@
 /* The folder beside them that has a NAME.jinja for each chat template but the default. */
 #define TOKENIZER_TEMPLATES_FOLDER "additional_chat_templates"
 
+/* A multimodal release's processor may have the template here, and its tokenizer none. */
+#define TOKENIZER_PROCESSOR_TEMPLATE "chat_template.json"
+
 /* Tokens that end a text, and then those that end a turn. The first that a tokenizer has stands in
  * for an eos_token that it does not name. */
 #define TOKENIZER_KNOWN_STOPS                                                              \

@@ -274,6 +274,14 @@ bool tokenizer_appends(const text_tokenizer *tokenizer, int32_t token) {
 
 int64_t tokenizer_size(const text_tokenizer *tokenizer) { return tokenizer->model.size; }
 int64_t tokenizer_least_size(const text_tokenizer *tokenizer) { return tokenizer->least_size; }
+
+int64_t tokenizer_text_size(const text_tokenizer *tokenizer) {
+    int64_t size = tokenizer->least_size, least = ct_max(tokenizer->extra_size, tokenizer->eos + 1);
+    while (size > least && tokenizer->model.entries[size - 1].special)
+        size--;
+    return size;
+}
+
 int64_t tokenizer_extra_size(const text_tokenizer *tokenizer) { return tokenizer->extra_size; }
 int32_t tokenizer_eos(const text_tokenizer *tokenizer) { return tokenizer->eos; }
 const char *tokenizer_file(const text_tokenizer *tokenizer) { return tokenizer->file; }

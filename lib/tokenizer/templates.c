@@ -1,4 +1,5 @@
 /* A tokenizer's chat templates, by name. */
+#include "lib/common/python_json.h"
 #include "lib/common/tokenizer_files.h"
 #include "lib/tokenizer/parts.h"
 
@@ -37,6 +38,22 @@ static json_t *configured_templates(json_t *given) {
     return templates;
 }
 
+static ct_status add_processors_template(text_tokenizer *tokenizer) {
+    CT_SCOPED char *url = ct_format("%s/" TOKENIZER_PROCESSOR_TEMPLATE, tokenizer->folder);
+    CT_SCOPED char *text = NULL;
+    ct_status status = ct_storage_read(url, &text, NULL);
+    if (status != CT_OK)
+        return status == CT_NOT_FOUND ? CT_OK : status;
+    CT_SCOPED char *standard = python_json_standardize(text);
+    json_auto_t *file = json_loads(standard, 0, NULL);
+    json_t *source = json_object_get(file, "chat_template");
+    if (!json_is_string(source))
+        return ct_fail(CT_INVALID, "%s is not a JSON object with a \"chat_template\"", url);
+    json_object_set(tokenizer->templates, "default", source);
+    json_object_set(tokenizer->config, "chat_template", source);
+    return CT_OK;
+}
+
 ct_status templates_load(text_tokenizer *tokenizer) {
     tokenizer->templates = json_object();
     CT_SCOPED char *file = ct_format("%s/chat_template.jinja", tokenizer->folder);
@@ -52,7 +69,7 @@ ct_status templates_load(text_tokenizer *tokenizer) {
     json_auto_t *configured =
         configured_templates(json_object_get(tokenizer->config, "chat_template"));
     json_object_update_missing(tokenizer->templates, configured);
-    return CT_OK;
+    return json_object_size(tokenizer->templates) ? CT_OK : add_processors_template(tokenizer);
 }
 
 const char *tokenizer_named_template(const text_tokenizer *tokenizer, const char *name) {

@@ -28,6 +28,8 @@ int64_t tokenizer_size(const text_tokenizer *tokenizer); /* one more than the la
 /* The same without the tokens that only its configuration has, which models often lack. Extra
  * tokens count. */
 int64_t tokenizer_least_size(const text_tokenizer *tokenizer);
+/* Also without the last special tokens, after the extra ones and the end of a text. */
+int64_t tokenizer_text_size(const text_tokenizer *tokenizer);
 int64_t tokenizer_extra_size(const text_tokenizer *tokenizer); /* of those alone, or 0 */
 int32_t tokenizer_find(const text_tokenizer *tokenizer, const char *text);   /* or NO_TOKEN */
 bool tokenizer_has_extra(const text_tokenizer *tokenizer, const char *text); /* a special one */
@@ -43,7 +45,8 @@ const char *tokenizer_folder(const text_tokenizer *tokenizer);
 const json_t *tokenizer_config(const text_tokenizer *tokenizer);
 /* The source of a chat template, or NULL. They come from chat_template.jinja, which is "default",
  * and additional_chat_templates/NAME.jinja; and, without chat_template.jinja, from
- * tokenizer_config.json, whose one unnamed template is "default" too. */
+ * tokenizer_config.json, whose one unnamed template is "default" too. With none of those,
+ * a processor's chat_template.json has the default. */
 const char *tokenizer_named_template(const text_tokenizer *tokenizer, const char *name);
 /* The generation_config.json beside it, or NULL. */
 const json_t *tokenizer_generation(const text_tokenizer *tokenizer);

@@ -44,7 +44,7 @@ MODELS = [
     ("qwen3_5_moe_text", QWEN_EXPERTS),
     ("gemma3_text", GEMMA, "gemma3", {"vision_config": VISION, "mm_tokens_per_image": 4}),
     ("mistral", {}, "mistral3", {"vision_config": VISION | {"model_type": "pixtral", "head_dim": 8}, "tie_word_embeddings": False}),
-    ("qwen3_5_text", QWEN, "qwen3_5", {"vision_config": QWEN_VISION, "tie_word_embeddings": True}),
+    ("qwen3_5_text", QWEN | {"tie_word_embeddings": True}, "qwen3_5", {"vision_config": QWEN_VISION, "tie_word_embeddings": True}),
     ("qwen3_5_moe_text", QWEN_EXPERTS, "qwen3_5_moe", {"vision_config": QWEN_VISION}),
 ]
 
@@ -65,6 +65,12 @@ def load_like(model, folder):
     loaded, report = type(model).from_pretrained(folder, attn_implementation="eager", output_loading_info=True)
     assert not any(report.values()), report
     return loaded
+
+
+def run(folder, *words):
+    result = subprocess.run([os.environ["CTRAIN"], *words], cwd=folder, capture_output=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def distance(first, second, samples):
@@ -91,6 +97,12 @@ def check_export(folder, model, samples):
     return distance(exported, trained, samples)
 
 
+def check_merges(folder, name, model, theirs, samples):
+    theirs.save_pretrained(folder / name)
+    run(folder, "export", name, f"{name}-merged", "--model", "model", "--dtype", "fp32")
+    assert distance(load_like(model, folder / f"{name}-merged"), theirs, samples) < export.TOLERANCE
+
+
 def check_adapters(folder, model, samples):
     export.ctrain(folder, "train", "run.output=lora", "adapter.rank=4", "checkpoint.export=peft,hf", "optimizer.lr=0.2")
     merged = load_like(model, folder / "lora/export-hf")
@@ -102,18 +114,44 @@ def check_adapters(folder, model, samples):
 
     pattern = r"model\.(language_model\.)?layers\..*(qkv|qkv_proj|q_proj|gate_up_proj|out_proj|expert_gate)"
     theirs = get_peft_model(load_like(model, folder / "model"), LoraConfig(r=3, target_modules=pattern, init_lora_weights=False))
-    theirs.save_pretrained(folder / "theirs")
-    line = [os.environ["CTRAIN"], "export", "theirs", "merged", "--model", "model", "--dtype", "fp32"]
-    subprocess.run(line, cwd=folder, check=True, capture_output=True)
-    assert distance(load_like(model, folder / "merged"), theirs, samples) < export.TOLERANCE
+    check_merges(folder, "theirs", model, theirs, samples)
 
 
 def check_generation(folder, model):
     """With no tokenizer, a byte is a token."""
     prompt = b"ABC, 123"
     expected = model.generate(torch.tensor([list(prompt)]), max_new_tokens=12, do_sample=False, eos_token_id=None)
-    line = [os.environ["CTRAIN"], "generate", "model", "--prompt", prompt, "--max-tokens", "12", "--temperature", "0"]
-    assert subprocess.run(line, cwd=folder, check=True, capture_output=True).stdout == bytes(expected[0].tolist()) + b"\n"
+    said = run(folder, "generate", "model", "--prompt", prompt, "--max-tokens", "12", "--temperature", "0")
+    assert said == bytes(expected[0].tolist()) + b"\n"
+
+
+def check_more_adapters(folder, model, samples):
+    """For Qwen3.5: a whole delta layer beside the pairs, and an adapter from the text-only class."""
+    export.ctrain(folder, "train", "run.output=whole", "adapter.train=linear_attn", "checkpoint.export=peft,hf")
+    adapted = PeftModel.from_pretrained(load_like(model, folder / "model"), folder / "whole/export")
+    assert distance(load_like(model, folder / "whole/export-hf"), adapted, samples) < export.TOLERANCE
+
+    text_only = AutoModelForCausalLM.from_pretrained(folder / "model", attn_implementation="eager")
+    theirs = get_peft_model(text_only, LoraConfig(target_modules=r"model\.layers\.0\..*_qkv", init_lora_weights=False))
+    check_merges(folder, "text", model, theirs, samples)
+
+
+def check_pickle(folder, model):
+    (folder / "pickled").mkdir()
+    model.config.save_pretrained(folder / "pickled")
+    torch.save(model.state_dict(), folder / "pickled/pytorch_model.bin")
+    words = ("--prompt", "A", "--max-tokens", "8", "--temperature", "0")
+    assert run(folder, "generate", "pickled", *words) == run(folder, "generate", "model", *words)
+
+
+def check_defaults(folder, family):
+    """transformers checks the type of each key that ctrain fills in."""
+    (folder / "fresh.ini").write_text(f"[run]\noutput = fresh\n[train]\nseq_len = 8\nglobal_batch = 1\n[model]\nmodel_type = {family}\n")
+    keys = {key: SHAPE[key] for key in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")}
+    keys |= {"num_key_value_heads": 2, "num_experts": 8} if "moe" in family else {"num_key_value_heads": 2, "intermediate_size": 8}
+    run(folder, "seed", "-c", "fresh.ini", *(word for key in keys for word in ("--set", f"model.{key}={keys[key]}")))
+    (config,) = (folder / "fresh").rglob("config.json")
+    assert AutoConfig.from_pretrained(config.parent).model_type == family
 
 
 def main():
@@ -127,6 +165,10 @@ def main():
             within = check_export(folder, model, samples)
             check_adapters(folder, model, samples)
             check_generation(folder, model)
+            check_pickle(folder, model)
+            check_defaults(folder, description[0])
+            if model.config.model_type == "qwen3_5":
+                check_more_adapters(folder, model, samples)
             print(f"{type(model).__name__}: logits within {within:.1e} in {transformers.__version__}", flush=True)
 
 

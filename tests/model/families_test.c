@@ -95,6 +95,26 @@ START_TEST(longrope_is_chosen_by_the_sequence) {
 }
 END_TEST
 
+START_TEST(the_inis_yarn_replaces_longrope_and_no_remote_code_is_named) {
+    assert_exit(
+        test_shell(
+            "sed '1s/{/{\"auto_map\": {},/' $CASES/phi3-lora/model/config.json >config.json"),
+        0);
+    assert_says(test_ctrain("train", "phi3-lora",
+                            "train.steps=1 model.config=config.json model.rope_type=yarn "
+                            "model.factor=2 checkpoint.export=hf"),
+                0, "does not implement this rope_type");
+    assert_exit(test_shell("grep -q yarn out/export/config.json && ! grep -E 'long|auto_map' "
+                           "out/export/config.json"),
+                0);
+}
+END_TEST
+
+START_TEST(iobench_reads_fused_matrices_back) {
+    assert_exit(test_ctrain("iobench", "phi3", "checkpoint.format=hf"), 0);
+}
+END_TEST
+
 /* ---- Keys ---- */
 
 /* Each is a change to a case's config.json, by sed, or to its INI. */
@@ -110,7 +130,8 @@ static const struct {
     {"gemma3", "s/attention\": false/attention\": true/", "", "use_bidirectional_attention = true"},
     {"gemma3", "s/gelu_pytorch_tanh/gelu/", "", "hidden_activation = \"gelu\" is not implemented"},
     {"gemma3", "s/\"default\"/\"yarn\"/", "", "sliding_attention takes only a rope_theta"},
-    {"phi3", "s/resid_pdrop\": 0.0/resid_pdrop\": 0.1/", "", "set resid_pdrop = 0 in [model]"},
+    {"phi3", "s/resid_pdrop\": 0.0/resid_pdrop\": 0.1/", "",
+     "resid_pdrop = 0.1 is not implemented (only 0 is)"},
     {"phi3", "", "model.rope_type=longrope model.long_factor=1,2",
      "long_factor = 1,2 must list 6 numbers"},
     {"phi3", "", "model.beta_fast=8", "beta_fast = 8 has no effect with this rope_type"},
@@ -120,6 +141,9 @@ static const struct {
     {"qwen3.5", "1s/{/{\"quantization_config\": {},/", "", "quantization_config = {} is not"},
     {"qwen3.5", "s/\"attention_bias\"/\"attn_output_gate\"/", "",
      "attn_output_gate = false is not"},
+    {"qwen3.5", "1s/{/{\"rope_scaling\": {},/", "", "move it into text_config"},
+    {"qwen3.5", "s/\"hidden_act\": \"silu/\"output_gate_type\": \"sigmoid/", "",
+     "output_gate_type"},
     {"qwen3.5", "s/text_config/other_config/", "", "text_config is required"},
     {"qwen3.5", "", "model.model_type=qwen3", "is not qwen3_5_text, the text model of qwen3_5"},
     {"qwen3.5", "", "model.linear_num_key_heads=3", "does not divide linear_num_value_heads"},
@@ -180,7 +204,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, fp8_follows_bf16_and_recomputation_keeps_its_bits, 0, 5);
     tcase_add_loop_test(tests, fused_matrices_resume_under_another_layout, 0, CT_COUNT(resumed));
     tcase_add_test(tests, a_fused_matrix_is_frozen_by_its_stored_name);
+    tcase_add_test(tests, iobench_reads_fused_matrices_back);
     TCase *keys = test_case(suite, "keys");
+    tcase_add_test(keys, the_inis_yarn_replaces_longrope_and_no_remote_code_is_named);
     tcase_add_test(keys, longrope_is_chosen_by_the_sequence);
     tcase_add_loop_test(keys, what_we_lack_is_refused, 0, CT_COUNT(refusals));
     tcase_add_test(keys, a_rope_that_transformers_lacks_gets_a_warning);

@@ -64,13 +64,80 @@ END_TEST
 START_TEST(a_release_that_has_moved_is_asked_for) {
     train("model.rope_theta=321");
     assert_says(test_shell("mv release moved && ctrain export out whole"), 2,
-                "the release with --model");
+                "whole folder with --model");
     assert_exit(
         test_shell("ctrain export out whole --model moved && grep -q 321 whole/config.json"), 0);
     assert_whole("whole");
     assert_says(
         test_ctrain("train", "qwen3.5", "model.weights=out run.output=second checkpoint.export=hf"),
         2, "export = hf cannot be done");
+}
+END_TEST
+
+START_TEST(another_release_is_refused) {
+    train("");
+    assert_says(test_shell("cp -r release other && chmod u+w other/* && sed -i 's/\"depth\": "
+                           "1/\"depth\": 2/' other/config.json "
+                           "&& ctrain export out whole --model other"),
+                2, "other is another model");
+}
+END_TEST
+
+START_TEST(resharding_keeps_the_other_tensors_or_says_so) {
+    assert_exit(test_shell("ctrain reshard $CASES/qwen3.5/model whole --format hf --layout tp=2"),
+                0);
+    assert_whole("whole");
+    assert_says(test_shell("ctrain reshard whole text --format sharded"), 0, "only the text model");
+}
+END_TEST
+
+/* Mistral Small has its template only in the processor's file. */
+START_TEST(the_processors_template_is_read_and_follows_the_trained_one) {
+    assert_exit(
+        test_shell("mkdir release && cp $CASES/qwen3.5/model/* '%s'/tokenizer*.json release",
+                   test_source("tests/tokenizers/qwen")),
+        0);
+    test_write(
+        "release/chat_template.json",
+        "{\"chat_template\": \"{% for m in messages %}{{ m.role }} says {{ m.content }}"
+        "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}assistant says {% endif %}\"}");
+    test_write("a.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}, {\"role\": "
+                          "\"assistant\", \"content\": \"b\"}]}\n");
+    const char *chats = "data.path=a.jsonl train.global_batch=1 checkpoint.export=hf";
+    assert_contains(
+        test_ctrain("preview", "qwen3.5", test_format("model.weights=release %s", chats)).out,
+        "user says a");
+    train(chats);
+    assert_contains(test_read("out/export/tokenizer_config.json"), " says ");
+    train(test_format("%s data.chat_template=chatml run.output=changed", chats));
+    assert_contains(test_read("changed/export/chat_template.json"), "<|im_start|>");
+}
+END_TEST
+
+/* As Gemma 3 1B's has its token for an image. */
+START_TEST(a_special_token_past_the_vocabulary_does_not_grow_it) {
+    assert_exit(
+        test_shell(
+            "mkdir release && cp $CASES/gemma3/model/config.json '%s'/tokenizer*.json release && "
+            "seq 200 >a.txt",
+            test_source("tests/tokenizers/qwen")),
+        0);
+    json_auto_t *tokenizer = json_load_file("release/tokenizer.json", 0, NULL);
+    json_t *added = json_object_get(tokenizer, "added_tokens");
+    json_int_t size = 1 + json_integer_value(json_object_get(
+                              json_array_get(added, json_array_size(added) - 1), "id"));
+    json_array_append_new(
+        added, json_pack("{sI ss sb}", "id", size, "content", "<image>", "special", true));
+    assert_exit(
+        test_shell("rm -f release/tokenizer.json && sed -i 's/259/%lld/' release/config.json",
+                   size),
+        0);
+    ck_assert_int_eq(json_dump_file(tokenizer, "release/tokenizer.json", 0), 0);
+    assert_exit(test_ctrain("train", "gemma3",
+                            "model.weights= model.config=release data.plugin=text data.path=a.txt "
+                            "data.cache=cache train.steps=1 checkpoint.export=hf"),
+                0);
+    assert_contains(test_read("out/export/config.json"), test_format("\"vocab_size\": %lld", size));
 }
 END_TEST
 
@@ -86,6 +153,10 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, an_export_is_whole, 0, CT_COUNT(runs));
     tcase_add_test(tests, a_later_export_finds_the_release_through_earlier_runs);
     tcase_add_test(tests, a_release_that_has_moved_is_asked_for);
+    tcase_add_test(tests, another_release_is_refused);
+    tcase_add_test(tests, resharding_keeps_the_other_tensors_or_says_so);
+    tcase_add_test(tests, the_processors_template_is_read_and_follows_the_trained_one);
+    tcase_add_test(tests, a_special_token_past_the_vocabulary_does_not_grow_it);
     tcase_add_test(tests, fresh_weights_export_with_a_warning);
     return suite;
 }

@@ -151,7 +151,7 @@ typedef struct ct_checkpoint_ops {
     const char *main_file;
     /* Nonzero if it holds an adapter alone, where any other export is the merged model. */
     int64_t holds_adapter;
-    /* Nonzero if its exports take along the tensors of plan->carried. One rank writes such a one.
+    /* Nonzero if its exports take along the tensors of plan->carried. One process writes those.
      */
     int64_t carries;
 } ct_checkpoint_ops;

@@ -71,14 +71,22 @@ static bool has_path(const json_t *names, const char *module) {
 }
 
 /* PEFT takes a module that is named by its whole path in any layer. */
-static bool is_target(const lora_settings *s, const char *module) {
-    if (!s->targets_stored)
-        return selects(s->targets, module);
+static bool is_stored_target(const lora_settings *s, const char *module) {
     if (selects(json_object_get(s->stored, "exclude_modules"), module))
         return false;
     return has_path(s->targets, module) ||
            (selects(s->targets, module) &&
             is_in_layers(json_object_get(s->stored, "layers_to_transform"), module));
+}
+
+/* An adapter for a multimodal release may have been trained on its text-only class. */
+static bool is_target(const lora_settings *s, const char *module) {
+    static const char wrapped[] = "model.language_model.";
+    if (!s->targets_stored)
+        return selects(s->targets, module);
+    bool is_wrapped = !strncmp(module, wrapped, strlen(wrapped));
+    CT_SCOPED char *plain = is_wrapped ? ct_format("model.%s", module + strlen(wrapped)) : NULL;
+    return is_stored_target(s, module) || (plain && is_stored_target(s, plain));
 }
 
 /* A module, or any that it lies in. PEFT takes any ending of its path. */

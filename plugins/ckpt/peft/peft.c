@@ -148,6 +148,10 @@ static ct_status write_tensors(const ct_save *save) {
             CT_APPEND(entries, count, renamed(entry, "lm_head.weight"));
         i += (int32_t)entry.pieces.count;
     }
+    if (save->plan->carried)
+        ct_note(
+            "this adapter is for the multimodal class, so load its base with "
+            "AutoModelForImageTextToText; on a text-only class PEFT would not find its tensors");
     json_auto_t *metadata = json_pack("{ss}", "format", "pt");
     ct_status status = safetensors_write(save, tensors_name, entries, count, metadata);
     for (int64_t i = 0; i < count; i++)

@@ -75,7 +75,7 @@ static ct_status list_state_dict(const torch_file *file, void *context) {
     for (int64_t i = 0; i < pickle_pair_count(tensors); i++) {
         const char *name = pickle_text(tensors->items[2 * i]);
         const pickle_value *tensor = tensors->items[2 * i + 1];
-        if (!name || !view_is_tensor(tensor))
+        if (!name || !view_is_tensor(tensor) || view_is_image_kernel(tensor))
             continue;
         if (view_parse(tensor, &(view){0}) == CT_OK || !weight_map_may_skip(name))
             CT_TRY(torch_add(file, tensor, name, CT_WEIGHT, TORCH_WHOLE));

@@ -18,6 +18,16 @@ bool view_is_tensor(const pickle_value *value) {
     return is_call_of(value, "torch._utils._rebuild_");
 }
 
+static const pickle_value *unwrapped(const pickle_value *tensor) {
+    return is_call_of(tensor, "torch._utils._rebuild_parameter") ? pickle_item(tensor->arguments, 0)
+                                                                 : tensor;
+}
+
+bool view_is_image_kernel(const pickle_value *tensor) {
+    tensor = unwrapped(tensor);
+    return view_is_tensor(tensor) && pickle_item(pickle_item(tensor->arguments, ARGUMENT_SHAPE), 3);
+}
+
 static ct_status parse_storage(const pickle_value *storage, view *result) {
     static const struct {
         const char *class;
@@ -85,8 +95,7 @@ static ct_status measure(view *self) {
 
 ct_status view_parse(const pickle_value *tensor, view *result) {
     *result = (view){0};
-    if (is_call_of(tensor, "torch._utils._rebuild_parameter"))
-        tensor = pickle_item(tensor->arguments, 0);
+    tensor = unwrapped(tensor);
     if (!is_call_of(tensor, "torch._utils._rebuild_tensor"))
         return ct_fail(CT_INVALID, "it is not a plain tensor");
     CT_TRY(parse_storage(pickle_item(tensor->arguments, ARGUMENT_STORAGE), result));

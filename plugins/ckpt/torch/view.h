@@ -18,6 +18,8 @@ typedef struct view {
 } view;
 
 bool view_is_tensor(const pickle_value *value);
+/* Whether it has more than three dimensions, as in a vision tower. No model that we train has. */
+bool view_is_image_kernel(const pickle_value *tensor);
 /* Accepts a real vector or matrix that is not empty. Messages leave the place to the caller. */
 ct_status view_parse(const pickle_value *tensor, view *result);
 ct_status view_attach(view *self, archive *source);

@@ -132,12 +132,21 @@ static ct_status find_shards(void *context, const char *pattern, token_stream *s
     return status;
 }
 
+/* A model's own tokenizer may end with special tokens that the model lacks, as Gemma 3 1B's does.
+ */
+static int64_t rows_needed(const ct_options *options, const text_tokenizer *tokenizer) {
+    if (!tokenizer)
+        return 0;
+    return ct_option_given(options, "tokenizer") ? tokenizer_least_size(tokenizer)
+                                                 : tokenizer_text_size(tokenizer);
+}
+
 static ct_status read_settings(text_source *source) {
     const ct_options *options = source->options;
     document_settings *settings = &source->settings;
     int64_t vocabulary = source->setup->vocabulary;
     CT_TRY(tokenizer_check_rows(settings->tokenizer, source->setup));
-    if (settings->tokenizer && tokenizer_least_size(settings->tokenizer) > vocabulary)
+    if (rows_needed(options, settings->tokenizer) > vocabulary)
         return ct_fail(CT_INVALID,
                        "%s has %" PRId64 " tokens, and the model's vocabulary only %" PRId64
                        "; use the model's tokenizer, or raise vocab_size",
@@ -184,7 +193,7 @@ static ct_status fit_vocabulary(const ct_options *options, const ct_data_setup *
                                 int64_t *needed) {
     text_tokenizer *tokenizer;
     CT_TRY(tokenizer_choose(options, setup, &tokenizer));
-    if (tokenizer && tokenizer_least_size(tokenizer) > *needed)
+    if (rows_needed(options, tokenizer) > *needed)
         *needed = tokenizer_size(tokenizer);
     tokenizer_close(tokenizer);
     return CT_OK;

@@ -6,9 +6,10 @@
 
 #define QWEN3_5_DEFAULTS \
     {"head_dim", 256}, {POSITIONS, 32768}, { "partial_rotary_factor", 0.25 }
-#define QWEN3_5_BLOCK                                                               \
-    .parts = {.head_norms = true, .gated_attention = true, .centered_norms = true}, \
-    .layers = DELTA_LAYERS, .attention_bias_key = true, .rotates_in_part = true
+#define QWEN3_5_BLOCK                                                                          \
+    .parts = {.head_norms = true, .gated_attention = true, .centered_norms = true},            \
+    .fixed = {{"attn_output_gate", true}}, .layers = DELTA_LAYERS, .attention_bias_key = true, \
+    .rotates_in_part = true
 
 const family families[] = {
     {"llama", "LlamaForCausalLM", .attention_bias_key = true, .mlp_bias_key = true,
@@ -34,8 +35,8 @@ const family families[] = {
                   {"original_max_position_embeddings", 4096},
                   {"rms_norm_eps", 1e-5},
                   {"pad_token_id", 32000}},
-     .parts = {.fused = true}, .layers = EVERY_LAYER_IF_GIVEN, .rotates_in_part = true,
-     .only_longrope = true},
+     .fixed = {{"resid_pdrop", 0}, {"embd_pdrop", 0}}, .parts = {.fused = true},
+     .layers = EVERY_LAYER_IF_GIVEN, .rotates_in_part = true, .only_longrope = true},
     /* The larger releases leave out all that has its default. */
     {"gemma3_text", "Gemma3ForCausalLM",
      .defaults = {{"vocab_size", 262208},
@@ -53,8 +54,8 @@ const family families[] = {
                .norms_after = true,
                .centered_norms = true,
                .activation = CT_GELU_TANH},
-     .layers = GEMMA_LAYERS, .attention_bias_key = true, .scales = GEMMA_SCALES,
-     .heads_divide_hidden = true},
+     .fixed = {{"use_bidirectional_attention", false}}, .layers = GEMMA_LAYERS, .local_rope = true,
+     .attention_bias_key = true, .scales = GEMMA_SCALES, .heads_divide_hidden = true},
     {"qwen3_5_text", "Qwen3_5ForCausalLM", .defaults = {{KV_HEADS, 4}, QWEN3_5_DEFAULTS},
      QWEN3_5_BLOCK},
 

@@ -28,7 +28,7 @@ typedef enum layer_pattern {
     MISTRAL_LAYERS,    /* all have a window, but for exceptions */
     QWEN_LAYERS,       /* the later ones have, behind use_sliding_window */
     SMOLLM_LAYERS,     /* some have no RoPE, and may have a window instead */
-    GEMMA_LAYERS,      /* most have a window, and a RoPE of their own */
+    GEMMA_LAYERS,      /* all but every so many have a window */
     DELTA_LAYERS,      /* most have the delta rule */
 } layer_pattern;
 
@@ -42,10 +42,12 @@ typedef struct key_default {
 typedef struct family {
     const char *name, *architecture;
     key_default defaults[14]; /* transformers', where they are not Llama's */
+    key_default fixed[3];     /* its keys of which only that value is implemented */
     block_parts parts;
     layer_pattern layers;
     mixture mixture;
     bool attention_bias_key, mlp_bias_key; /* it reads those */
+    bool local_rope;                       /* its layers with a window have a RoPE of their own */
     enum { PLAIN_SCALES, GRANITE_SCALES, GEMMA_SCALES } scales;
 
     /* What transformers does with it. */

@@ -155,14 +155,14 @@ void read_layers(reader *r, llama_shape *s) {
     } else {
         config_refuse_unless(r, "no_rope_layers", NAN,
                              "is not implemented in this model_type (smollm3 has it)");
-        config_family_key(r, false, "no_rope_layer_interval", 0, 0);
+        config_refuse_in_ini(r, "no_rope_layer_interval");
     }
     if (pattern == GEMMA_LAYERS)
         read_gemma_layers(r, s);
     else
-        config_family_key(r, false, "sliding_window_pattern", 0, 0);
+        config_refuse_in_ini(r, "sliding_window_pattern");
     if (pattern == DELTA_LAYERS)
         read_interval(r, "full_attention_interval", 4, s);
     else
-        config_family_key(r, false, "full_attention_interval", 0, 0);
+        config_refuse_in_ini(r, "full_attention_interval");
 }

@@ -48,7 +48,7 @@ static void advise(void *self, const ct_plan *plan) {
         ct_warn("transformers does not implement this %s for a %s, so it will refuse the export or "
                 "compute something else",
                 shape->foreign_rope_key, shape->family->name);
-    if (takes_long_factors(rope, plan))
+    if (plan->training && takes_long_factors(rope, plan))
         ct_warn("seq_len = %lld is past the original context of %lld, so longrope's long_factor "
                 "applies to every sample; transformers takes short_factor for shorter texts",
                 (long long)plan->sequence, (long long)rope->long_after);

@@ -92,8 +92,8 @@ static void read_routing_layers(reader *r, mixture kind, llama_shape *s) {
         s->layer[i].routes = (i + 1) % step == 0;
     if (kind == LIKE_QWEN)
         read_dense_layers(r, s);
-    else if (ct_option_given(r->options, "mlp_only_layers"))
-        config_refuse(r, "mlp_only_layers", "has no effect in this model_type");
+    else
+        config_refuse_in_ini(r, "mlp_only_layers");
     bool any = false;
     for (int64_t i = 0; i < s->layers; i++) {
         any |= s->layer[i].routes;

@@ -8,7 +8,8 @@ static const char *const rope_keys[] = {
     "low_freq_factor",  "high_freq_factor", "original_max_position_embeddings",
     "attention_factor", "beta_fast",        "beta_slow",
     "mscale",           "mscale_all_dim",   "truncate",
-    "short_factor",     "long_factor"};
+    "short_factor",     "long_factor",      "short_mscale",
+    "long_mscale"};
 
 bool llama_is_rope_key(const char *key) {
     for (int i = 0; i < CT_COUNT(rope_keys); i++)
@@ -103,6 +104,11 @@ void config_refuse_unless(reader *r, const char *key, double neutral, const char
                     : json_is_number(value) && json_number_value(value) == neutral;
     if (config_has(r, key) && !same)
         config_refuse(r, key, reason);
+}
+
+void config_refuse_in_ini(reader *r, const char *key) {
+    if (ct_option_given(r->options, key))
+        config_refuse(r, key, "has no effect in this model_type");
 }
 
 const json_t *config_list(reader *r, const char *key) {

@@ -31,6 +31,8 @@ double config_family_key(reader *r, bool applies, const char *key, double fallba
 
 /* Refuses the key if it is there, with another value than this one. */
 void config_refuse_unless(reader *r, const char *key, double neutral, const char *reason);
+/* For a key that the family lacks. A file may have it, as transformers ignores it. */
+void config_refuse_in_ini(reader *r, const char *key);
 /* The INI gives a list as text, with or without its brackets. Returns the key's value, or NULL. */
 const json_t *config_list(reader *r, const char *key);
 json_t *config_json_of(const char *key, double value); /* of the key's type; a new reference */

@@ -33,7 +33,7 @@ static void gather_for_layer_types(reader *r, json_t *scaling, const json_t *par
 void gather_rope(reader *r) {
     json_t *scaling = json_object_get(r->top, "rope_scaling");
     json_t *parameters = json_object_get(r->top, "rope_parameters");
-    if (r->family->layers == GEMMA_LAYERS)
+    if (r->family->local_rope)
         gather_for_layer_types(r, scaling, parameters);
     else
         r->rope = copy_of(json_object_size(scaling) ? scaling : parameters);
@@ -174,6 +174,8 @@ static void divide_by_list(reader *r, const char *key, int64_t pairs, const doub
 static void scale_as_longrope(reader *r, const llama_shape *s, rope_setting *rope) {
     double context = read_original_context(r, s);
     double factor = read_optional(r, "factor", (double)s->positions / context);
+    config_refuse_unless(r, "short_mscale", NAN, "is not implemented");
+    config_refuse_unless(r, "long_mscale", NAN, "is not implemented");
     if (context < 2)
         config_refuse(r, ORIGINAL, "must be above 1");
     rope->long_after = (int64_t)context;
@@ -188,36 +190,47 @@ static void scale_as_longrope(reader *r, const llama_shape *s, rope_setting *rop
 typedef struct scaling {
     const char *name;
     void (*apply)(reader *r, const llama_shape *s, rope_setting *rope);
-    const char *keys; /* that it reads, each between spaces */
+    const char *keys[7]; /* that it reads beside `factor`, up to a NULL */
 } scaling;
 
+/* llama3's own keys are not listed, as release 1 let them stand in the INI beside any scaling. */
 static const scaling scalings[] = {
-    {"default", NULL, ""},
-    {"linear", scale_linearly, " factor "},
-    {"llama3", scale_as_llama3, " factor low_freq_factor high_freq_factor "},
-    {"yarn", scale_as_yarn,
-     " factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate "},
-    {"longrope", scale_as_longrope, " factor attention_factor short_factor long_factor "},
+    {"default"},
+    {"linear", scale_linearly},
+    {"llama3", scale_as_llama3},
+    {"yarn",
+     scale_as_yarn,
+     {"attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"}},
+    {"longrope", scale_as_longrope, {"attention_factor", "short_factor", "long_factor"}},
 };
 
 /* ---- The whole ---- */
 
-/* Release 1 let llama3's keys stand in the INI beside another scaling, and a factor of 1. */
-static void refuse_idle_keys(reader *r, const scaling *chosen) {
-    static const char *const keys[] = {"attention_factor", "beta_fast",      "beta_slow",
-                                       "mscale",           "mscale_all_dim", "truncate",
-                                       "short_factor",     "long_factor"};
-    if (!strstr(chosen->keys, " factor "))
+static bool reads(const scaling *one, const char *key) {
+    for (const char *const *own = one->keys; *own; own++)
+        if (!strcmp(*own, key))
+            return true;
+    return false;
+}
+
+/* The file's keys for another scaling go, so that no later reader takes them for this one's. */
+static void drop_idle_keys(reader *r, const scaling *chosen) {
+    if (!chosen->apply)
         config_family_key(r, false, "factor", NAN, 1);
-    for (int i = 0; i < CT_COUNT(keys); i++) {
-        CT_SCOPED char *spaced = ct_format(" %s ", keys[i]);
-        if (ct_option_given(r->options, keys[i]) && !strstr(chosen->keys, spaced))
-            config_refuse(r, keys[i], "has no effect with this rope_type");
-    }
+    for (const scaling *other = scalings; other < scalings + CT_COUNT(scalings); other++)
+        for (const char *const *key = other->keys; *key; key++) {
+            if (reads(chosen, *key))
+                continue;
+            if (ct_option_given(r->options, *key))
+                config_refuse(r, *key, "has no effect with this rope_type");
+            json_object_del(r->rope, *key);
+        }
 }
 
 static const scaling *choose_scaling(reader *r) {
-    bool old_name = config_text_is(r, "rope_type", "su") || config_text_is(r, "rope_type", "yarn");
+    bool old_name =
+        !ct_option_given(r->options, "rope_type") &&
+        (config_text_is(r, "rope_type", "su") || config_text_is(r, "rope_type", "yarn"));
     if (r->family->only_longrope && old_name && config_has(r, "long_factor"))
         json_object_set_new(r->rope, "rope_type", json_string("longrope"));
     for (const scaling *each = scalings; each < scalings + CT_COUNT(scalings); each++)
@@ -263,7 +276,7 @@ void read_rope(reader *r, llama_shape *s) {
             "is not implemented (all layers share one RoPE; remove its full_attention and "
             "sliding_attention)");
     const scaling *chosen = choose_scaling(r);
-    refuse_idle_keys(r, chosen);
+    drop_idle_keys(r, chosen);
     read_rotated_part(r, s);
     set_plain(&s->ropes[MAIN_ROPE], config_deciding(r, "rope_theta", 10000), s->rotated);
     if (chosen->apply)

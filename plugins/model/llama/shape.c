@@ -42,6 +42,9 @@ static const wrapper *unwrap(reader *r) {
         return NULL;
     }
     config_refuse_unless(r, "quantization_config", NAN, "is not implemented");
+    static const char *const misplaced[] = {"rope_scaling", "rope_parameters"};
+    for (int i = 0; i < CT_COUNT(misplaced); i++)
+        config_refuse_unless(r, misplaced[i], NAN, "has no effect here; move it into text_config");
     if (config_has(r, TIED))
         json_object_set(text, TIED, json_object_get(r->whole, TIED));
     json_object_set_new(r->whole, "architectures", json_pack("[s]", w->architecture));
@@ -118,8 +121,8 @@ static void check_activation(reader *r) {
     CT_SCOPED char *reason = ct_format("is not implemented (only %s is)", name);
     if (config_has(r, key) && !config_text_is(r, key, name) && !config_text_is(r, key, alias))
         config_refuse(r, key, reason);
-    if (gelu && ct_option_given(r->options, "hidden_act"))
-        config_refuse(r, "hidden_act", "has no effect in this model_type");
+    if (gelu)
+        config_refuse_in_ini(r, "hidden_act");
 }
 
 static void refuse_other_maths(reader *r) {
@@ -131,16 +134,15 @@ static void refuse_other_maths(reader *r) {
     if (config_number(r, "attention_dropout", 0) != 0)
         config_refuse(r, "attention_dropout",
                       "is not implemented (set attention_dropout = 0 in [model])");
-    if (r->family->parts.fused)
-        config_refuse_unless(r, "resid_pdrop", 0,
-                             "is not implemented (set resid_pdrop = 0 in [model])");
-    else
-        config_family_key(r, false, "resid_pdrop", 0, 0);
-    if (r->family->parts.gated_attention)
-        config_refuse_unless(r, "attn_output_gate", true, "is not implemented (only true is)");
-    if (r->family->layers == GEMMA_LAYERS)
-        config_refuse_unless(r, "use_bidirectional_attention", false,
-                             "is not implemented (only false is)");
+    for (const key_default *fixed = r->family->fixed; fixed->key; fixed++) {
+        bool is_flag = json_is_boolean(json_object_get(r->top, fixed->key));
+        CT_SCOPED char *reason = ct_format("is not implemented (only %s is)",
+                                           is_flag ? (fixed->value ? "true" : "false") : "0");
+        config_refuse_unless(r, fixed->key, fixed->value, reason);
+    }
+    if (config_has(r, "output_gate_type") && !config_text_is(r, "output_gate_type", "silu") &&
+        !config_text_is(r, "output_gate_type", "swish"))
+        config_refuse(r, "output_gate_type", "is not implemented (only silu is)");
     config_refuse_unless(r, "rope_interleaved", false, "is not implemented");
     config_refuse_unless(
         r, "is_causal", true,
@@ -206,7 +208,9 @@ static void read_features(reader *r, llama_shape *s) {
 }
 
 static void read_all(reader *r, llama_shape *s) {
-    json_object_del(r->whole, "transformers_weights"); /* it names a file that no save has */
+    /* These name files that no save has. */
+    json_object_del(r->whole, "transformers_weights");
+    json_object_del(r->whole, "auto_map");
     s->wrapper = unwrap(r);
     s->body = s->wrapper ? WRAPPED_BODY : body_names[0];
     s->family = r->family = read_family(r, s->wrapper);
