@@ -4,6 +4,7 @@
 #include "core/plan/formats.h"
 #include "core/state/match.h"
 #include "core/stored/history.h"
+#include "lib/common/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@ static ct_status set_each(ct_config *config, const char *section, const char *se
     ct_status status = CT_OK;
     for (char **word = words; *word && status == CT_OK; word++)
         status = ct_config_set(config, "%s.%s", section, *word);
-    ct_names_free(words);
+    text_list_free(words);
     return status;
 }
 

@@ -1,5 +1,7 @@
 #include "conformance/comm_job.h"
 
+#include "lib/common/text.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -69,7 +71,7 @@ static bool take_line(const char *folder, int rank, const char *ending, const ch
     FILE *file = fopen(path, "re");
     bool found = false;
     while (file && !found && fgets(line, size, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
+        found = text_starts_with(line, prefix);
     line[found ? strcspn(line, "\n") : 0] = '\0';
     if (file) {
         fclose(file);

@@ -4,6 +4,7 @@
 #include "core/base/loader.h"
 #include "core/plan/formats.h"
 #include "core/state/export.h"
+#include "lib/common/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,11 +18,6 @@ typedef struct exporting {
     char *folder; /* that the files go in */
 } exporting;
 
-static bool ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text), wanted = strlen(ending);
-    return length >= wanted && !strcasecmp(text + length - wanted, ending);
-}
-
 /* The installed format whose one file has OUT's extension; or else hf. */
 static ct_status guess_format(const char *out, const ct_plugin **guess) {
     char **names = ct_plugin_names(CT_KIND_CHECKPOINT);
@@ -30,10 +26,10 @@ static ct_status guess_format(const char *out, const ct_plugin **guess) {
         if (ct_plugin_load(CT_KIND_CHECKPOINT, *name, &format) != CT_OK)
             continue;
         const char *file = ct_format_ops(format)->main_file;
-        if (file && strrchr(file, '.') && ends_with(out, strrchr(file, '.')))
+        if (file && strrchr(file, '.') && text_ends_with_any_case(out, strrchr(file, '.')))
             *guess = format;
     }
-    ct_names_free(names);
+    text_list_free(names);
     return *guess ? CT_OK : ct_plugin_load(CT_KIND_CHECKPOINT, "hf", guess);
 }
 
@@ -98,7 +94,7 @@ static bool is_folder(const char *url) {
     ct_source_files files;
     bool listed = ct_files_list(url, &files) == CT_OK && !ct_is_url(url);
     ct_files_free(&files);
-    return listed || ends_with(url, "/");
+    return listed || text_ends_with(url, "/");
 }
 
 static ct_status choose_place(exporting *e, const char *out, ct_save_setup *setup) {
@@ -106,14 +102,14 @@ static ct_status choose_place(exporting *e, const char *out, ct_save_setup *setu
     if (file && is_folder(out))
         return ct_fail(CT_INVALID,
                        "%s is a folder, and the %s format is one file; name it, as %s%s%s", out,
-                       e->format->name, out, ends_with(out, "/") ? "" : "/", file);
+                       e->format->name, out, text_ends_with(out, "/") ? "" : "/", file);
     CT_TRY(cli_check_unused(e->arguments, out));
     if (!file)
         e->folder = ct_format("%s", out);
     else
         e->folder = slash ? ct_format("%.*s", (int)ct_max(1, slash - out), out) : ct_format(".");
     setup->url = e->folder;
-    setup->file_name = !file ? NULL : slash ? slash + 1 : out;
+    setup->file_name = file ? text_base_name(out) : NULL;
     return CT_OK;
 }
 

@@ -3,6 +3,7 @@
 
 #include "cli/run.h"
 #include "core/base/loader.h"
+#include "lib/common/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,7 +90,7 @@ static ct_status run(cli_arguments *arguments) {
             CT_SCOPED char *section = cli_plugin_section(plugin);
             print_section(section, plugin, plugin->options, markdown);
         }
-        ct_names_free(names);
+        text_list_free(names);
     }
     for (const ct_core_section *section = cli_sections; section->name; section++)
         print_section(section->name, NULL, section->options, markdown);

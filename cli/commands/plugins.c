@@ -4,6 +4,7 @@
 
 #include "conformance/suite.h"
 #include "core/base/loader.h"
+#include "lib/common/text.h"
 
 #include <ctrain/storage.h>
 
@@ -34,7 +35,7 @@ static void list(void) {
             printf("%-11s %-12s %-7s %s\n", ct_kind_name(kind), *name,
                    loads ? plugin->version : "-", loads ? plugin->summary : ct_error());
         }
-        ct_names_free(names);
+        text_list_free(names);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "core/data/walk.h"
 #include "core/plan/vocabulary.h"
 #include "core/stored/manifest.h"
+#include "lib/common/json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -128,17 +129,9 @@ static ct_status add_samples(const preview *p, int64_t count) {
     return CT_OK;
 }
 
-static long long count_in(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
-static const char *text_in(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 static void print_counts(const json_t *counts) {
-    printf("%lld samples, %lld tokens, %lld of them scored", count_in(counts, "samples"),
-           count_in(counts, "tokens"), count_in(counts, "scored"));
+    printf("%lld samples, %lld tokens, %lld of them scored", member_integer(counts, "samples"),
+           member_integer(counts, "tokens"), member_integer(counts, "scored"));
 }
 
 /* Two documents are a preference pair, with the chosen one first. */
@@ -150,19 +143,19 @@ static void print_documents(const json_t *documents) {
             printf("- %s", i == 0 ? "chosen" : "rejected");
         else
             printf("- document %zu", i + 1);
-        printf(": %lld tokens, %lld scored\n%s\n", count_in(document, "tokens"),
-               count_in(document, "scored"), text_in(document, "text"));
+        printf(": %lld tokens, %lld scored\n%s\n", member_integer(document, "tokens"),
+               member_integer(document, "scored"), member_text(document, "text"));
     }
 }
 
 static void print_sample(const json_t *item) {
-    printf("--- sample %lld of %s: %zu tokens, %lld scored\n", count_in(item, "index") + 1,
-           text_in(item, "source"), json_array_size(json_object_get(item, "inputs")),
-           count_in(item, "scored"));
+    printf("--- sample %lld of %s: %zu tokens, %lld scored\n", member_integer(item, "index") + 1,
+           member_text(item, "source"), json_array_size(json_object_get(item, "inputs")),
+           member_integer(item, "scored"));
     if (json_object_get(item, "documents"))
         print_documents(json_object_get(item, "documents"));
     else
-        puts(text_in(item, "text"));
+        puts(member_text(item, "text"));
     putchar('\n');
 }
 
@@ -176,11 +169,11 @@ static void print_text(const json_t *report) {
     puts("Scored tokens are between " MARK_OPEN " and " MARK_CLOSE
          ", and attention restarts at " MARK_RESTART ".");
     print_counts(report);
-    printf("; %lld dropped\n", count_in(report, "dropped"));
+    printf("; %lld dropped\n", member_integer(report, "dropped"));
     for (i = 0; json_array_size(sources) > 1 && i < json_array_size(sources); i++) {
         item = json_array_get(sources, i);
         printf("%5.1f%% %s: ", 100 * json_real_value(json_object_get(item, "share")),
-               text_in(item, "label"));
+               member_text(item, "label"));
         print_counts(item);
         putchar('\n');
     }

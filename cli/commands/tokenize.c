@@ -1,5 +1,6 @@
 /* ctrain tokenize: text to Megatron's .bin and .idx. */
 #include "cli/cli.h"
+#include "lib/common/text.h"
 #include "lib/ingest/documents.h"
 #include "lib/ingest/saving.h"
 #include "lib/provenance/provenance.h"
@@ -90,11 +91,11 @@ static ct_status run(cli_arguments *arguments) {
     if (!url)
         return ct_fail(CT_INVALID, "tokenize needs --tokenizer: a tokenizer.json, its folder, "
                                    "or hf://owner/name");
-    if (!output || !*output || has_suffix(output, "/"))
+    if (!output || !*output || text_ends_with(output, "/"))
         return ct_fail(CT_INVALID, "tokenize needs --output PREFIX: data/corpus, for example, "
                                    "writes data/corpus.bin and data/corpus.idx");
     size_t length = strlen(output);
-    if (has_suffix(output, ".bin") || has_suffix(output, ".idx"))
+    if (text_ends_with_any_case(output, ".bin") || text_ends_with_any_case(output, ".idx"))
         length -= strlen(".bin");
     CT_SCOPED char *prefix = ct_format("%.*s", (int)length, output);
     file_list files = {0};

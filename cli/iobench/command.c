@@ -5,6 +5,7 @@
 #include "core/base/loader.h"
 #include "core/run/output.h"
 #include "core/run/trainer.h"
+#include "lib/common/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,7 +77,7 @@ static ct_status play(ct_job *job, cli_arguments *arguments) {
         status = run_trial(job->comm, arguments, settings[i], json_array_get(results, i));
     if (status == CT_OK && leads)
         report_print(results, cli_value(arguments, "json"));
-    ct_names_free(settings);
+    text_list_free(settings);
     return status;
 }
 
@@ -142,7 +143,7 @@ static ct_status run(cli_arguments *arguments) {
     console_start(place.setup.rank > 0);
     ct_status status = variants_list(arguments, &settings);
     status = status == CT_OK ? start(arguments, settings, &place) : status;
-    ct_names_free(settings);
+    text_list_free(settings);
     return status;
 }
 

@@ -1,6 +1,7 @@
 /* A trial's data: the configuration's if it is there, and otherwise generated. */
 #include "cli/iobench/iobench.h"
 
+#include "lib/common/text.h"
 #include "lib/dataset/paths.h"
 #include "lib/megatron/megatron.h"
 
@@ -41,9 +42,10 @@ static int64_t token_bytes_of(const found_file *file) {
     megatron_header header;
     ct_reader *reader;
     int32_t magic;
-    if (has_suffix(file->url, ".off.idx") || has_suffix(file->url, ".sz.idx"))
+    if (text_ends_with_any_case(file->url, ".off.idx") ||
+        text_ends_with_any_case(file->url, ".sz.idx"))
         return 1;
-    CT_SCOPED char *index = has_suffix(file->url, ".bin")
+    CT_SCOPED char *index = text_ends_with_any_case(file->url, ".bin")
                                 ? ct_format("%.*s.idx", (int)strlen(file->url) - 4, file->url)
                                 : NULL;
     if (ct_reader_open(index && file_exists(index, NULL) == CT_OK ? index : file->url, &reader))

@@ -66,7 +66,7 @@ ct_status trial_sizes(const trial *t, const char *name, int64_t **sizes, int *co
 /* ---- variants.c ---- */
 
 /* The settings ("section.key=value") that --compare asks for, or one that is empty; up to a NULL.
- * Release them with ct_names_free, even after a failure. */
+ * Release them with text_list_free, even after a failure. */
 ct_status variants_list(const cli_arguments *arguments, char ***settings);
 ct_status variant_config(const cli_arguments *arguments, const char *setting, ct_config **config);
 /* Leaves a section only the keys that one of two lists has. Either may be NULL. */

@@ -2,6 +2,7 @@
 #include "cli/iobench/iobench.h"
 
 #include "core/base/loader.h"
+#include "lib/common/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,7 @@ static void add_values(const char *text, char ***settings, int *count) {
     char **values = ct_split_list(equals + 1);
     for (char **value = values; *value; value++)
         CT_APPEND(*settings, *count, ct_format("%.*s=%s", (int)(equals - text), text, *value));
-    ct_names_free(values);
+    text_list_free(values);
 }
 
 static ct_status add_comparison(const char *text, char ***settings, int *count) {

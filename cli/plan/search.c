@@ -4,6 +4,7 @@
 
 #include "core/base/loader.h"
 #include "core/run/fit.h"
+#include "lib/common/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -154,7 +155,7 @@ static void find_strategies(search *s, candidate *c) {
             !strcmp(plugin->name, *name) && ((const ct_strategy_ops *)plugin->ops)->candidates)
             found[c->axis_count++] = plugin;
     }
-    ct_names_free(names);
+    text_list_free(names);
     qsort(found, c->axis_count, sizeof *found, nearest_first);
     for (int i = 0; i < c->axis_count; i++) {
         s->strategies[i] = found[i]->ops;

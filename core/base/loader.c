@@ -1,6 +1,8 @@
 /* Finds, opens and checks plugins. */
 #include "core/base/loader.h"
 
+#include "lib/common/text.h"
+
 #include <ctrain/adapter.h>
 #include <ctrain/checkpoint.h>
 #include <ctrain/data.h>
@@ -209,7 +211,7 @@ static char *find_file(ct_kind kind, const char *name) {
         else if (access(loose, F_OK) == 0 && !is_of_other_kind(loose, kind))
             found = ct_format("%s", loose);
     }
-    ct_names_free(roots);
+    text_list_free(roots);
     return found;
 }
 
@@ -225,7 +227,7 @@ ct_status ct_plugin_load(ct_kind kind, const char *name, const ct_plugin **plugi
         ct_error_set("%s%s %s", ct_error(), i ? "," : "", names[i]);
     ct_error_set("%s%s%s)", ct_error(), names[0] ? "" : " none",
                  strstr(name, ".so") ? "; a path needs a slash, as in ./name.so" : "");
-    ct_names_free(names);
+    text_list_free(names);
     return CT_NOT_FOUND;
 }
 
@@ -259,7 +261,7 @@ char **ct_plugin_names(ct_kind kind) {
         add_names(kind, by_kind, &names, &count);
         add_names(kind, *root, &names, &count);
     }
-    ct_names_free(roots);
+    text_list_free(roots);
     CT_APPEND(names, count, NULL);
     qsort(names, count - 1, sizeof *names, by_name);
     return names;

@@ -11,7 +11,7 @@ enum { CT_KIND_COUNT = CT_KIND_OBJECTIVE + 1 };
 const char *ct_kind_name(ct_kind kind);
 
 /* The installed plugins of a kind, sorted, as names that ct_plugin_load takes. The array ends with
- * NULL; release it with ct_names_free. */
+ * NULL; release it with text_list_free. */
 char **ct_plugin_names(ct_kind kind);
 
 #endif

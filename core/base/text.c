@@ -15,12 +15,6 @@ char **ct_split_list(const char *list) {
     return items;
 }
 
-void ct_names_free(char **names) {
-    for (char **name = names; name && *name; name++)
-        free(*name);
-    free(names);
-}
-
 char *ct_first_other_line(const char *text, const char *other) {
     CT_SCOPED char *other_lines = ct_format("\n%s\n", other);
     while (*text) {

@@ -4,9 +4,8 @@
 
 #include <ctrain/base.h>
 
-/* Splits "a, b c" into texts, up to a NULL; release them with ct_names_free. */
+/* Splits "a, b c" into texts, up to a NULL; release them with text_list_free. */
 char **ct_split_list(const char *list);
-void ct_names_free(char **names); /* takes NULL */
 
 /* The first line of `text` that `other` lacks, for the caller to free; or NULL. */
 char *ct_first_other_line(const char *text, const char *other);

@@ -1,6 +1,8 @@
 /* Sections and their entries. */
 #include "core/config/config.h"
 
+#include "lib/common/text.h"
+
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -140,7 +142,7 @@ void ct_config_drop(ct_config *config, const char *section_prefix) {
     int kept = 0;
     for (int i = 0; i < config->section_count; i++) {
         ct_options *section = config->sections[i];
-        if (strncmp(section->name, section_prefix, strlen(section_prefix)) != 0)
+        if (!text_starts_with(section->name, section_prefix))
             config->sections[kept++] = section;
         else
             ct_options_destroy(section);

@@ -2,13 +2,10 @@
 
 #include "core/plan/vocabulary.h"
 #include "core/stored/locate.h"
+#include "lib/common/json.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static const char *text_in(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
 
 /* As --set adapter.rank= does, which asks for no adapter. */
 static bool only_unsets(const ct_options *section) {
@@ -48,7 +45,7 @@ ct_status ct_adapter_check_merges(const ct_plugin *plugin) {
 }
 
 static void take_config(ct_adapter_spec *adapter, const ct_checkpoint *checkpoint) {
-    adapter->config = ct_format("%s", text_in(checkpoint->adapter, "config"));
+    adapter->config = ct_format("%s", member_text(checkpoint->adapter, "config"));
     adapter->origin = ct_format("%s", checkpoint->files.url);
 }
 
@@ -67,7 +64,7 @@ static ct_status read_stored(ct_spec *spec, const char *given) {
                 "own, name it in data.chat_template",
                 stored->files.url);
     }
-    const char *plugin = text_in(stored->adapter, "plugin");
+    const char *plugin = member_text(stored->adapter, "plugin");
     ct_status status = CT_OK;
     if (strcmp(plugin, adapter->plugin->name) != 0)
         status = ct_fail(CT_INVALID, "it is for the plugin \"%s\"", plugin);
@@ -87,7 +84,8 @@ ct_status ct_spec_read_adapter(ct_spec *spec) {
 
 ct_status ct_adapter_spec_of_checkpoint(const ct_checkpoint *checkpoint, const ct_plugin *preferred,
                                         ct_options *section, ct_adapter_spec *adapter) {
-    const char *url = checkpoint->files.url, *name = text_in(checkpoint->adapter, "plugin"), *key;
+    const char *url = checkpoint->files.url, *name = member_text(checkpoint->adapter, "plugin"),
+               *key;
     *adapter = (ct_adapter_spec){.plugin = preferred, .options = section};
     if ((!preferred || strcmp(preferred->name, name) != 0) &&
         ct_plugin_load(CT_KIND_ADAPTER, name, &adapter->plugin) != CT_OK)

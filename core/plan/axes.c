@@ -1,6 +1,8 @@
 /* The [parallel.*] sections, and their order in the mesh. */
 #include "core/plan/spec.h"
 
+#include "lib/common/text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,11 +68,11 @@ static ct_status order_axes(ct_spec *spec, char **names) {
 ct_status ct_spec_read_axes(ct_spec *spec) {
     spec->ranks = 1;
     for (int i = 0; i < spec->config->section_count; i++)
-        if (!strncmp(spec->config->sections[i]->name, axis_prefix, strlen(axis_prefix)))
+        if (text_starts_with(spec->config->sections[i]->name, axis_prefix))
             CT_TRY(add_axis(spec, spec->config->sections[i]));
     char **names = ct_split_list(ct_option_text(spec->run, "mesh"));
     ct_status status = order_axes(spec, names);
-    ct_names_free(names);
+    text_list_free(names);
     return status;
 }
 

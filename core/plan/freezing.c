@@ -1,6 +1,7 @@
 #include "core/plan/freezing.h"
 
 #include "lib/common/buffer.h"
+#include "lib/common/text.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -79,7 +80,7 @@ static ct_status apply_patterns(ct_layout *layout) {
     ct_status status = CT_OK;
     for (char **pattern = patterns; *pattern && status == CT_OK; pattern++)
         status = freeze_matches(layout, *pattern);
-    ct_names_free(patterns);
+    text_list_free(patterns);
     return status;
 }
 

@@ -47,7 +47,7 @@ ct_status ct_spec_log_plugins(const ct_spec *spec, const ct_plugin ***plugins) {
         CT_APPEND(*plugins, count, plugin);
     }
     CT_APPEND(*plugins, count, NULL);
-    ct_names_free(names);
+    text_list_free(names);
     return status;
 }
 

@@ -2,6 +2,8 @@
  * by events, so they show when the work ran and not when it was queued. */
 #include "core/ports/device.h"
 
+#include "lib/common/text.h"
+
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,8 +29,7 @@ static void add_mark(ct_stream *stream, const char *name) {
     if (trace->status == CT_OK)
         trace->status = ct_event_record(stream, event);
     if (trace->status == CT_OK)
-        CT_APPEND(trace->marks, trace->count,
-                  (mark){stream, event, name ? ct_format("%s", name) : NULL});
+        CT_APPEND(trace->marks, trace->count, (mark){stream, event, text_copy(name)});
 }
 
 void ct_span_begin(ct_stream *stream, const char *name) {

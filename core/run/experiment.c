@@ -23,8 +23,8 @@ bool ct_weights_are_own(const ct_spec *spec) {
     CT_SCOPED char *steps = ct_format("%s/step-", directory);
     CT_SCOPED char *exported = ct_format("%s/export", output);
     CT_SCOPED char *also_exported = ct_format("%s/export-", output);
-    return !strncmp(weights, steps, strlen(steps)) || !strcmp(weights, exported) ||
-           !strncmp(weights, also_exported, strlen(also_exported));
+    return text_starts_with(weights, steps) || !strcmp(weights, exported) ||
+           text_starts_with(weights, also_exported);
 }
 
 /* Weights that cannot be read need not stop a resume, which does not use them. Their name then

@@ -6,6 +6,7 @@
 #include "core/ports/storage.h"
 #include "core/run/fit.h"
 #include "lib/common/error.h"
+#include "lib/common/text.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -195,7 +196,7 @@ void ct_job_fail(ct_job *job, ct_status status) {
         return;
     job->failed = true;
     job->told_by_first = comm->agreed && comm->world.rank > 0;
-    if (!comm->agreed && strncmp(ct_error(), "rank ", strlen("rank ")) != 0)
+    if (!comm->agreed && !text_starts_with(ct_error(), "rank "))
         ct_error_prefix("rank %d", comm->world.rank);
     if (status != CT_ABORTED && !job->told_by_first)
         ct_error_announce();

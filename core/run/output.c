@@ -1,6 +1,7 @@
 #include "core/run/output.h"
 
 #include "lib/common/error.h"
+#include "lib/common/text.h"
 
 #include <ctrain/storage.h>
 
@@ -28,8 +29,7 @@ static ct_status write_config(const ct_spec *spec) {
     CT_SCOPED char *settings = ct_config_text(spec->config);
     CT_SCOPED char *text = ct_format("%s%s", config_heading, settings);
     CT_SCOPED char *old = NULL;
-    if (ct_storage_read(path, &old, NULL) == CT_OK &&
-        strncmp(old, config_heading, strlen(config_heading)) != 0)
+    if (ct_storage_read(path, &old, NULL) == CT_OK && !text_starts_with(old, config_heading))
         return CT_OK;
     return ct_storage_write(path, text, (int64_t)strlen(text));
 }

@@ -1,6 +1,7 @@
 #include "core/run/resumable.h"
 
 #include "core/state/view.h"
+#include "lib/common/json.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -18,10 +19,6 @@ static char *fixed_identity(ct_model model, const char *identity) {
     return fixed;
 }
 
-static const char *text_in(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 /* As lines, like a model's identity. The caller frees it. */
 static char *describe_adapter(const char *plugin, const char *identity) {
     return plugin ? ct_format("the %s adapter\n%s", plugin, identity) : ct_format("no adapter\n");
@@ -34,8 +31,8 @@ static ct_status check_same_training(const ct_layout *layout, const char *url,
                                   "it in model.weights";
     const ct_adapter *adapter = &layout->adapter;
     const ct_spec *spec = layout->spec;
-    CT_SCOPED char *stored = describe_adapter(text_in(manifest->adapter, "plugin"),
-                                              text_in(manifest->adapter, "identity"));
+    CT_SCOPED char *stored = describe_adapter(member_text(manifest->adapter, "plugin"),
+                                              member_text(manifest->adapter, "identity"));
     CT_SCOPED char *own = adapter->opened ? describe_adapter(spec->adapter.plugin->name,
                                                              adapter->ops->identity(adapter->self))
                                           : describe_adapter(NULL, NULL);
@@ -44,8 +41,8 @@ static ct_status check_same_training(const ct_layout *layout, const char *url,
     if (theirs || ours)
         return ct_fail(CT_INVALID, "%s was trained with %s, and this run has %s; %s", url,
                        theirs ? theirs : "less", ours ? ours : "not", way_out);
-    const char *trained = text_in(manifest->base, "trained");
-    const char *frozen = text_in(manifest->base, "freeze");
+    const char *trained = member_text(manifest->base, "trained");
+    const char *frozen = member_text(manifest->base, "freeze");
     if (trained ? !strcmp(trained, ct_saved_names_hash(&layout->plan).text) : !spec->freeze)
         return CT_OK;
     return ct_fail(CT_INVALID, "%s was trained with %s frozen, and this run has %s; %s", url,

@@ -4,6 +4,7 @@
 #include "core/run/resumable.h"
 #include "core/stored/history.h"
 #include "core/stored/locate.h"
+#include "lib/common/text.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -120,7 +121,7 @@ static bool changes_result(const ct_change *change) {
                                            "data.reader"};
     CT_SCOPED char *name = ct_format("%s.%s", change->section, change->key);
     for (int i = 0; i < CT_COUNT(harmless); i++)
-        if (!strncmp(name, harmless[i], strlen(harmless[i])))
+        if (text_starts_with(name, harmless[i]))
             return false;
     return true;
 }

@@ -5,6 +5,7 @@
 #include "core/stored/locate.h"
 #include "lib/common/model_config.h"
 #include "lib/common/python_json.h"
+#include "lib/common/text.h"
 
 #include <stdlib.h>
 
@@ -57,7 +58,7 @@ static char *start_of(const ct_checkpoint *checkpoint) {
 }
 
 static ct_status follow(const ct_plan *plan, const char *url, ct_checkpoint **found) {
-    CT_SCOPED char *next = url ? ct_format("%s", url) : NULL;
+    CT_SCOPED char *next = text_copy(url);
     for (int depth = 0; next && *next && !*found && depth < MOST_STARTS; depth++) {
         CT_SCOPED char *located = NULL;
         ct_checkpoint *checkpoint;

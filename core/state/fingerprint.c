@@ -1,5 +1,7 @@
 #include "core/state/fingerprint.h"
 
+#include "lib/common/text.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
@@ -37,4 +39,4 @@ ct_weights_name ct_weights_name_of_seed(int64_t seed) {
     return name;
 }
 
-bool ct_weights_name_is_of_seed(const char *text) { return !strncmp(text, "seed", strlen("seed")); }
+bool ct_weights_name_is_of_seed(const char *text) { return text_starts_with(text, "seed"); }

@@ -2,6 +2,7 @@
 
 #include "core/state/initial.h"
 #include "core/state/match.h"
+#include "lib/common/text.h"
 
 #include <string.h>
 
@@ -16,11 +17,6 @@ static ct_status check_trains_its_tensors(const ct_plan *plan, const ct_checkpoi
     return CT_OK;
 }
 
-static const char *last_name(const char *url) {
-    const char *slash = strrchr(url, '/');
-    return slash ? slash + 1 : url;
-}
-
 /* Another program's adapter has no checksum of its base, and a copy of that may have any name. */
 static void compare_base_names(const ct_start *start) {
     const json_t *base = start->adapter->base;
@@ -28,9 +24,9 @@ static void compare_base_names(const ct_start *start) {
     const char *ours = start->weights->url;
     if (!theirs || !ours || json_object_get(base, "checksum"))
         return;
-    size_t length = strcspn(last_name(ours), "@");
-    if (strlen(last_name(theirs)) != length ||
-        strncasecmp(last_name(theirs), last_name(ours), length) != 0)
+    size_t length = strcspn(text_base_name(ours), "@");
+    if (strlen(text_base_name(theirs)) != length ||
+        strncasecmp(text_base_name(theirs), text_base_name(ours), length) != 0)
         ct_warn("%s says that its base is %s, and the run's is %s; it fits only a copy of those "
                 "same weights",
                 start->adapter->files.url, theirs, ours);

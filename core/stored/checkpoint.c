@@ -3,6 +3,7 @@
 
 #include "core/base/loader.h"
 #include "core/stored/locate.h"
+#include "lib/common/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,7 @@ static bool within(ct_range range, int64_t limit) {
 static ct_status add_stored(void *context, const ct_piece *piece, const char *file,
                             int64_t handle) {
     ct_checkpoint *checkpoint = context;
-    const char *slash = strrchr(file, '/');
-    CT_SCOPED char *url = ct_format("%s/%s", checkpoint->files.url, slash ? slash + 1 : file);
+    CT_SCOPED char *url = ct_format("%s/%s", checkpoint->files.url, text_base_name(file));
     bool sound = (unsigned)piece->state <= CT_SECOND_MOMENT && (unsigned)piece->dtype <= CT_F64 &&
                  within((ct_range){0, piece->rows}, INT32_MAX) &&
                  within((ct_range){0, piece->columns}, 1 << 24) &&
@@ -121,7 +121,7 @@ static const ct_plugin *find_format(const ct_source_files *files, const ct_plugi
             recognises(format, files, as_adapter))
             found = format;
     }
-    ct_names_free(names);
+    text_list_free(names);
     return found;
 }
 

@@ -1,6 +1,7 @@
 #include "core/stored/history.h"
 
 #include "core/stored/files.h"
+#include "lib/common/text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 /* Of "step-N", or of "step-N.SERIAL"; -1 for any other name. */
 static int64_t step_of(const char *name) {
     static const char digits[] = "0123456789";
-    if (strncmp(name, "step-", strlen("step-")) != 0)
+    if (!text_starts_with(name, "step-"))
         return -1;
     const char *step = name + strlen("step-");
     size_t length = strspn(step, digits);

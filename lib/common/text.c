@@ -4,8 +4,7 @@
 #include <string.h>
 
 int text_mark_length(const char *text) {
-    int length = (int)strlen(UTF8_BYTE_ORDER_MARK);
-    return strncmp(text, UTF8_BYTE_ORDER_MARK, length) == 0 ? length : 0;
+    return text_starts_with(text, UTF8_BYTE_ORDER_MARK) ? (int)strlen(UTF8_BYTE_ORDER_MARK) : 0;
 }
 
 char *text_make_printable(char *text, char replacement) {
@@ -15,7 +14,27 @@ char *text_make_printable(char *text, char replacement) {
     return text;
 }
 
+bool text_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool text_ends_with(const char *text, const char *end) {
+    size_t length = strlen(text), wanted = strlen(end);
+    return length >= wanted && strcmp(text + length - wanted, end) == 0;
+}
+
+bool text_ends_with_any_case(const char *text, const char *end) {
+    size_t length = strlen(text), wanted = strlen(end);
+    return length >= wanted && strcasecmp(text + length - wanted, end) == 0;
+}
+
 char *text_copy(const char *text) { return text ? ct_format("%s", text) : NULL; }
+
+void text_list_free(char **texts) {
+    for (char **text = texts; text && *text; text++)
+        free(*text);
+    free(texts);
+}
 
 const char *text_from_environment(const char *name) {
     const char *value = getenv(name);
@@ -27,4 +46,9 @@ char *text_without_slashes(const char *path) {
     while (length > 1 && path[length - 1] == '/')
         length--;
     return ct_format("%.*s", length, path);
+}
+
+const char *text_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }

@@ -34,7 +34,7 @@ void wait_announce(const char *format, ...) {
     ct_note("%s%s", OPENING, subject);
 }
 
-bool wait_is_announcement(const char *note) { return strncmp(note, OPENING, strlen(OPENING)) == 0; }
+bool wait_is_announcement(const char *note) { return text_starts_with(note, OPENING); }
 
 static void *announce_when_due(void *argument) {
     wait_timer *timer = argument;

@@ -1,6 +1,7 @@
 #include "lib/dataset/corpus.h"
 
 #include "lib/common/buffer.h"
+#include "lib/common/text.h"
 #include "lib/dataset/changes.h"
 #include "lib/dataset/paths.h"
 
@@ -234,7 +235,7 @@ ct_status corpus_open(const ct_options *options, const ct_data_setup *setup, sha
         self->starts = ct_allocate(self->sequence + 1, sizeof *self->starts);
     info->samples = self->samples;
     info->description = self->description = describe(self, &chosen);
-    info->tokenizer = self->tokenizer = tokenizer ? ct_format("%s", tokenizer) : NULL;
+    info->tokenizer = self->tokenizer = text_copy(tokenizer);
     if (CT_HAS(info, source_count)) {
         info->sources = self->sources;
         info->source_count = self->stream_count;

@@ -1,13 +1,15 @@
 /* Which files a path to text or chats stands for. */
 #include "lib/dataset/hub.h"
 
+#include "lib/common/text.h"
+
 #include <string.h>
 
 bool has_extension(const char *url, const char *extension) {
     static const char *const packings[] = {"", ".gz", ".zst", ".zstd"};
     for (int i = 0; i < CT_COUNT(packings); i++) {
         CT_SCOPED char *suffix = ct_format("%s%s", extension, packings[i]);
-        if (has_suffix(url, suffix))
+        if (text_ends_with_any_case(url, suffix))
             return true;
     }
     return false;
@@ -30,7 +32,7 @@ static bool lies_in(const char *path, const char *folder) {
 }
 
 static bool is_about_the_data(const char *url) {
-    const char *slash = strrchr(url, '/'), *name = slash ? slash + 1 : url;
+    const char *name = text_base_name(url);
     return strncasecmp(name, "README", 6) == 0 || strncasecmp(name, "LICENSE", 7) == 0;
 }
 
@@ -50,7 +52,7 @@ void file_list_warn_of_twins(const file_list *list, int64_t first) {
     for (int64_t i = first + 1; i < list->count; i++) {
         const found_file *before = &list->files[i - 1];
         const char *url = list->files[i].url;
-        if (!has_suffix(url, ".parquet"))
+        if (!text_ends_with_any_case(url, ".parquet"))
             continue;
         size_t stem = strlen(url) - strlen("parquet");
         if (strncmp(before->url, url, stem) == 0 &&

@@ -1,5 +1,7 @@
 #include "lib/dataset/paths.h"
 
+#include "lib/common/text.h"
+
 #include <ctrain/storage.h>
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -14,11 +16,6 @@ ct_status file_exists(const char *url, int64_t *bytes) {
         *bytes = ct_reader_size(reader);
     ct_reader_close(reader);
     return CT_OK;
-}
-
-bool has_suffix(const char *text, const char *suffix) {
-    size_t length = strlen(text), needed = strlen(suffix);
-    return length >= needed && strcasecmp(text + length - needed, suffix) == 0;
 }
 
 char *path_canonical(const char *path) {
@@ -111,7 +108,8 @@ static ct_status walk(file_list *list, const char *folder, const char *pattern, 
 static ct_status add_matches(file_list *list, const char *pattern) {
     const char *start = strpbrk(pattern, "*?[");
     if (!start) {
-        CT_SCOPED char *folder = ct_format("%s%s", pattern, has_suffix(pattern, "/") ? "" : "/");
+        CT_SCOPED char *folder =
+            ct_format("%s%s", pattern, text_ends_with(pattern, "/") ? "" : "/");
         return walk(list, folder, "", 0);
     }
     while (start > pattern && start[-1] != '/')

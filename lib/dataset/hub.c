@@ -2,6 +2,7 @@
 #include "lib/dataset/hub.h"
 
 #include "lib/common/buffer.h"
+#include "lib/common/json.h"
 #include "lib/common/text.h"
 #include "lib/dataset/changes.h"
 
@@ -29,7 +30,7 @@ static const char *after_repository(const char *url) {
 }
 
 bool hub_is_dataset(const char *url) {
-    if (strncmp(url, PREFIX, strlen(PREFIX)) != 0)
+    if (!text_starts_with(url, PREFIX))
         return false;
     const char *rest = after_repository(url), *path = rest + strspn(rest, "/");
     /* After a slash, a question mark may start a glob. */
@@ -67,14 +68,10 @@ static ct_status list_files(hub_dataset *self) {
     return CT_OK;
 }
 
-static const char *text_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 /* The last of `array` if its `key` is `name`, and otherwise a new last one of that name. */
 static json_t *last_named(json_t *array, const char *key, const char *name) {
     json_t *last = json_array_get(array, json_array_size(array) - 1);
-    if (last && strcmp(text_at(last, key), name) == 0)
+    if (last && strcmp(member_text(last, key), name) == 0)
         return last;
     last = json_pack("{ss}", key, name);
     json_array_append_new(array, last);
@@ -114,7 +111,7 @@ static ct_status refuse_script(const hub_dataset *self) {
 }
 
 static ct_status find_configs(hub_dataset *self) {
-    if (has_suffix(self->root, CONVERTED)) {
+    if (text_ends_with_any_case(self->root, CONVERTED)) {
         self->configs = converted_configs(&self->files);
     } else {
         ct_status status = hub_read_configs(self->root, &self->configs);
@@ -148,7 +145,7 @@ static char *list_names(json_t *named) {
 }
 
 static bool is_default(const char *name, const json_t *config) {
-    const char *mark = text_at(config, "default");
+    const char *mark = member_text(config, "default");
     return strcmp(name, "default") == 0 ||
            (mark && (strcasecmp(mark, "true") == 0 || strcasecmp(mark, "yes") == 0));
 }
@@ -159,7 +156,7 @@ static ct_status choose_subset(const hub_dataset *self, json_t **chosen) {
     for (size_t i = 0; i < json_array_size(self->configs); i++) {
         json_t *config = json_array_get(self->configs, i);
         const char *name =
-            text_at(config, "config_name") ? text_at(config, "config_name") : "default";
+            member_text(config, "config_name") ? member_text(config, "config_name") : "default";
         json_object_set(subsets, name, config);
         if (self->subset ? strcmp(name, self->subset) == 0
                          : json_array_size(self->configs) == 1 || is_default(name, config)) {
@@ -206,7 +203,7 @@ static json_t *splits_of(const hub_dataset *self, const json_t *config, const ch
     json_t *splits = json_object();
     for (size_t i = 0; i < json_array_size(given); i++) {
         const json_t *split = json_array_get(given, i);
-        json_object_set_new(splits, text_at(split, "split"),
+        json_object_set_new(splits, member_text(split, "split"),
                             as_list(json_object_get(split, "path")));
     }
     return splits;
@@ -233,7 +230,7 @@ static ct_status match_split(const hub_dataset *self, const char *folder, const 
 
 /* Empty, or with a slash at its end. The caller frees it. */
 static char *folder_of(const json_t *config) {
-    const char *given = text_at(config, "data_dir") ? text_at(config, "data_dir") : "";
+    const char *given = member_text(config, "data_dir") ? member_text(config, "data_dir") : "";
     given += strncmp(given, "./", 2) == 0 ? 2 : 0;
     CT_SCOPED char *folder = text_without_slashes(strcmp(given, ".") == 0 ? "" : given);
     return ct_format("%s%s", folder, *folder ? "/" : "");

@@ -120,7 +120,7 @@ ct_status hub_read_configs(const char *root, json_t **configs) {
         CT_SCOPED char *url = NULL;
         CT_SCOPED char *text = NULL;
         CT_TRY(read_listed(root, names[i], &url, &text));
-        if (text && (has_suffix(url, ".yaml") || keep_front_matter(text)))
+        if (text && (text_ends_with_any_case(url, ".yaml") || keep_front_matter(text)))
             CT_TRY(parse(url, text, configs));
     }
     return CT_OK;

@@ -15,14 +15,9 @@ static const char *const kinds[][3] = {
 };
 enum { KINDS = CT_COUNT(kinds) };
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* By any of its extensions, as in train.json.gz; KINDS if none is known. */
 static int kind_of(const char *path) {
-    CT_SCOPED char *dotted = ct_format("%s.", base_name(path));
+    CT_SCOPED char *dotted = ct_format("%s.", text_base_name(path));
     for (int kind = 0; kind < KINDS; kind++) {
         for (int i = 0; i < CT_COUNT(kinds[kind]) && kinds[kind][i]; i++) {
             CT_SCOPED char *extension = ct_format(".%s.", kinds[kind][i]);
@@ -77,15 +72,16 @@ static bool describes_repository(const char *path) {
     static const char *const names[] = {"config.json", "dataset_info.json", "dataset_infos.json",
                                         "dataset_dict.json", "dummy_data.zip"};
     for (int i = 0; i < CT_COUNT(names); i++)
-        if (strcmp(base_name(path), names[i]) == 0)
+        if (strcmp(text_base_name(path), names[i]) == 0)
             return true;
     return false;
 }
 
 static bool takes(const char *folder, const char *pattern, const char *path) {
-    return strncmp(path, folder, strlen(folder)) == 0 && matches(pattern, path + strlen(folder)) &&
+    return text_starts_with(path, folder) && matches(pattern, path + strlen(folder)) &&
            kind_of(path) < KINDS &&
-           (!describes_repository(path) || strcmp(base_name(path), base_name(pattern)) == 0);
+           (!describes_repository(path) ||
+            strcmp(text_base_name(path), text_base_name(pattern)) == 0);
 }
 
 void hub_match(const file_list *files, const char *folder, const char *pattern, file_list *found) {
@@ -127,7 +123,7 @@ static void add_sharded(const file_list *files, const char *folder, json_t *spli
     for (int64_t i = 0; i < files->count; i++) {
         if (!takes(folder, "data/?*" SHARD, files->files[i].url))
             continue;
-        const char *name = base_name(files->files[i].url), *end = name + 1;
+        const char *name = text_base_name(files->files[i].url), *end = name + 1;
         while (fnmatch(SHARD, end, 0) != 0)
             end++;
         CT_SCOPED char *split = ct_format("%.*s", (int)(end - name), name);

@@ -35,7 +35,6 @@ void file_list_free(file_list *list);
 
 /* CT_OK if `url` is a file, CT_NOT_FOUND if not. `bytes` may be NULL. */
 ct_status file_exists(const char *url, int64_t *bytes);
-bool has_suffix(const char *text, const char *suffix); /* in any letter case */
 /* These allow for a further .gz or .zst. */
 bool has_extension(const char *url, const char *extension);
 bool name_is_csv(const char *url);  /* or TSV */

@@ -1,5 +1,6 @@
 #include "lib/dataset/selection.h"
 
+#include "lib/common/text.h"
 #include "lib/dataset/hub.h"
 
 #include <stdlib.h>
@@ -23,7 +24,7 @@ ct_status selection_read(const ct_options *options, const ct_data_setup *setup, 
 
 /* One name for a file, however it was reached. A token file's index stands for the tokens. */
 static char *true_name(const char *url) {
-    bool index = has_suffix(url, ".idx");
+    bool index = text_ends_with_any_case(url, ".idx");
     CT_SCOPED char *name =
         ct_format("%.*s%s", (int)strlen(url) - (index ? 4 : 0), url, index ? ".bin" : "");
     return path_canonical(name);

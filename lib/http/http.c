@@ -263,7 +263,7 @@ static CURLcode attempt(exchange *call) {
     const char *location = NULL;
     curl_easy_getinfo(call->handle, CURLINFO_RESPONSE_CODE, &response->status);
     curl_easy_getinfo(call->handle, CURLINFO_REDIRECT_URL, &location);
-    response->location = location ? ct_format("%s", location) : NULL;
+    response->location = text_copy(location);
     return call->request->receive && call->received == range.count ? CURLE_OK : code;
 }
 

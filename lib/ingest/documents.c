@@ -1,5 +1,6 @@
 #include "lib/ingest/documents.h"
 
+#include "lib/common/text.h"
 #include "lib/common/utf8.h"
 #include "lib/megatron/megatron.h"
 #include "lib/provenance/provenance.h"
@@ -70,7 +71,7 @@ ct_status document_eos(const text_tokenizer *tokenizer, const char *given, const
 static bool lies_in_tokenizer(const found_file *file) {
     const char *slash = strrchr(file->url, '/');
     CT_SCOPED char *folder = ct_format("%.*s", slash ? (int)(slash - file->url) : 0, file->url);
-    if (file->named || !has_suffix(folder, PROVENANCE_SUFFIX))
+    if (file->named || !text_ends_with_any_case(folder, PROVENANCE_SUFFIX))
         return false;
     CT_SCOPED char *tokenizer = ct_format("%s/tokenizer.json", folder);
     return file_exists(tokenizer, NULL) == CT_OK;

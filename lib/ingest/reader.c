@@ -1,5 +1,6 @@
 #include "lib/ingest/records.h"
 
+#include "lib/common/text.h"
 #include "lib/ingest/tables.h"
 
 #include <inttypes.h>
@@ -253,7 +254,7 @@ ct_status record_reader_open(const found_file *file, record_format format, recor
 
 ct_status record_reader_refuse(const record_reader *reader, const found_file *file) {
     const char *name = reader->source->name;
-    if (has_suffix(name, ".arrow"))
+    if (text_ends_with_any_case(name, ".arrow"))
         return ct_fail(CT_INVALID,
                        "%s is an Arrow table; write it as Parquet or JSON Lines, with "
                        "the datasets library's to_parquet for example",

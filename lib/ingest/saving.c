@@ -1,5 +1,6 @@
 #include "lib/ingest/saving.h"
 
+#include "lib/common/text.h"
 #include "lib/common/tokenizer_files.h"
 #include "lib/dataset/paths.h"
 
@@ -47,8 +48,8 @@ static char *place_of(const char *url) {
 }
 
 bool tokenizer_came_from(const text_tokenizer *tokenizer, const char *url) {
-    const char *file = tokenizer_file(tokenizer), *slash = strrchr(file, '/');
-    CT_SCOPED char *inside = ct_format("%s/%s", url, slash ? slash + 1 : file);
+    const char *file = tokenizer_file(tokenizer);
+    CT_SCOPED char *inside = ct_format("%s/%s", url, text_base_name(file));
     CT_SCOPED char *own = place_of(file);
     CT_SCOPED char *as_file = place_of(url);
     CT_SCOPED char *as_folder = place_of(inside);

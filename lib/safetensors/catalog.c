@@ -73,8 +73,3 @@ void catalog_close(void *self) {
     free(((catalog *)self)->extents);
     free(self);
 }
-
-bool name_ends_with(const char *name, const char *suffix) {
-    size_t length = strlen(name), tail = strlen(suffix);
-    return length >= tail && strcmp(name + length - tail, suffix) == 0;
-}

@@ -33,6 +33,4 @@ ct_status catalog_finish(catalog *self, ct_status status, void **result);
 ct_status catalog_read(void *self, int64_t handle, ct_range elements, void *to);
 void catalog_close(void *self);
 
-bool name_ends_with(const char *name, const char *suffix);
-
 #endif

@@ -1,5 +1,7 @@
 #include "lib/safetensors/piece_table.h"
 
+#include "lib/common/text.h"
+
 #include <string.h>
 
 static json_t *range_json(ct_range range) {
@@ -123,7 +125,7 @@ ct_status piece_table_open(ct_source_files *files, ct_foreign_info *info, ct_sto
     catalog *found = catalog_create(files, report, context);
     ct_status status = CT_OK;
     for (int32_t i = 0; i < ct_files_count(files) && status == CT_OK; i++)
-        if (name_ends_with(ct_files_name(files, i), ".safetensors"))
+        if (text_ends_with(ct_files_name(files, i), ".safetensors"))
             status = catalog_scan(found, ct_files_name(files, i), list_pieces, NULL);
     return catalog_finish(found, status, self);
 }

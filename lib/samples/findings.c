@@ -1,5 +1,6 @@
 #include "lib/samples/findings.h"
 
+#include "lib/common/json.h"
 #include "lib/ingest/records.h"
 
 #include <inttypes.h>
@@ -100,17 +101,13 @@ static const struct kind {
     {LINE_ANY_COLUMN, "any_column"},
 };
 
-static int64_t number_at(const json_t *entry, const char *key) {
-    return json_integer_value(json_object_get(entry, key));
-}
-
 void findings_add(json_t *tally, uint64_t findings, int64_t file, int64_t line) {
     for (int i = 0; findings && i < CT_COUNT(kinds); i++) {
         if (!(findings & kinds[i].bit))
             continue;
         const json_t *entry = json_object_get(tally, kinds[i].key);
         if (entry)
-            json_integer_set(json_object_get(entry, "count"), number_at(entry, "count") + 1);
+            json_integer_set(json_object_get(entry, "count"), member_integer(entry, "count") + 1);
         else
             json_object_set_new(tally, kinds[i].key,
                                 json_pack("{sisIsI}", "count", 1, "file", (json_int_t)file, "line",
@@ -168,15 +165,15 @@ void findings_warn(json_t *tally, int64_t records, const file_list *files,
                    const chat_template *chat) {
     for (int i = 0; i < CT_COUNT(kinds); i++) {
         const json_t *entry = json_object_get(tally, kinds[i].key);
-        int64_t file = number_at(entry, "file");
+        int64_t file = member_integer(entry, "file");
         if (!entry || !kinds[i].what || file < 0 || file >= files->count)
             continue;
         CT_SCOPED char *advice =
             kinds[i].bit == CHAT_LOST_REASONING ? reasoning_advice(chat) : NULL;
         CT_SCOPED char *keys = list_keys(entry);
-        CT_SCOPED char *place = findings_place(&files->files[file], number_at(entry, "line"));
+        CT_SCOPED char *place = findings_place(&files->files[file], member_integer(entry, "line"));
         ct_warn("%s: %" PRId64 " of %" PRId64 " %s, from this one on, have %s%s; %s%s", place,
-                number_at(entry, "count"), records,
+                (int64_t)member_integer(entry, "count"), records,
                 is_table(&files->files[file]) ? "rows" : "lines", kinds[i].what, keys,
                 advice ? advice : "", kinds[i].way_out);
     }

@@ -1,5 +1,6 @@
 #include "lib/samples/piped.h"
 
+#include "lib/common/text.h"
 #include "lib/ingest/cache.h"
 
 #include <ctrain/storage.h>
@@ -21,7 +22,7 @@ enum { BLOCK_BYTES = 1 << 20 };
 bool piped_is_named(const char *pattern) {
     if (strcmp(pattern, "/dev/stdin") == 0)
         return true;
-    return !ct_is_url(pattern) && has_suffix(pattern, "/-") && access(pattern, F_OK) != 0;
+    return !ct_is_url(pattern) && text_ends_with(pattern, "/-") && access(pattern, F_OK) != 0;
 }
 
 /* The same text for all processes that share this input, and for no others. A file's times tell

@@ -1,6 +1,8 @@
 /* llama.cpp's name for each parameter, and how its values change on the way. */
 #include "plugins/ckpt/gguf/gguf.h"
 
+#include "lib/common/text.h"
+
 static const struct module {
     const char *from, *to; /* without the body's prefix, or the layer's */
     gguf_change change;
@@ -64,7 +66,7 @@ static const struct module {
 
 /* Moves past `start`, if the text has it. */
 static bool skip(const char **text, const char *start) {
-    bool has = !strncmp(*text, start, strlen(start));
+    bool has = text_starts_with(*text, start);
     *text += has ? strlen(start) : 0;
     return has;
 }

@@ -1,4 +1,5 @@
 /* Finds a model's weights as transformers does, and any moments beside them. */
+#include "lib/common/text.h"
 #include "lib/weight_map/weight_map.h"
 #include "plugins/ckpt/hf/hf.h"
 
@@ -9,7 +10,7 @@ static const char *find_weights(const ct_source_files *files, int32_t *count) {
     const char *first = NULL;
     *count = 0;
     for (int32_t i = 0; i < ct_files_count(files); i++)
-        if (name_ends_with(ct_files_name(files, i), HF_WEIGHTS_SUFFIX) && (*count)++ == 0)
+        if (text_ends_with(ct_files_name(files, i), HF_WEIGHTS_SUFFIX) && (*count)++ == 0)
             first = ct_files_name(files, i);
     return first;
 }
@@ -115,7 +116,7 @@ ct_status hf_open(ct_source_files *files, ct_foreign_info *info, ct_stored_sink 
     catalog *found = catalog_create(files, report, context);
     ct_status status = scan_weights(files, found);
     for (int32_t i = 0; i < ct_files_count(files) && status == CT_OK; i++)
-        if (name_ends_with(ct_files_name(files, i), HF_MOMENTS_SUFFIX))
+        if (text_ends_with(ct_files_name(files, i), HF_MOMENTS_SUFFIX))
             status = catalog_scan(found, ct_files_name(files, i), list_moments, NULL);
     return catalog_finish(found, status, self);
 }

@@ -1,6 +1,7 @@
 /* An adapter as PEFT stores it: its configuration, and one file of tensors whose names are the
  * parameters' after a prefix. */
 #include "lib/common/python_json.h"
+#include "lib/common/text.h"
 #include "lib/safetensors/catalog.h"
 
 #include <stdlib.h>
@@ -28,7 +29,7 @@ static ct_status list_tensors(const catalog_file *file, const void *context) {
         if (!tensor->real || tensor->dimensions < 1)
             return ct_fail(CT_INVALID, "%s: \"%.200s\" is not a vector or a matrix of floats",
                            ct_reader_url(file->reader), tensor->name);
-        bool prefixed = !strncmp(tensor->name, prefix, strlen(prefix));
+        bool prefixed = text_starts_with(tensor->name, prefix);
         const char *name = tensor->name + (prefixed ? strlen(prefix) : 0);
         CT_TRY(catalog_add_whole(file, tensor, name, CT_WEIGHT));
     }
@@ -160,7 +161,7 @@ static ct_status write_tensors(const ct_save *save) {
 }
 
 static void name_base(json_t *config, const char *base) {
-    bool on_hub = base && !strncmp(base, hub, strlen(hub));
+    bool on_hub = base && text_starts_with(base, hub);
     const char *name = on_hub ? base + strlen(hub) : base;
     const char *at = on_hub ? strchr(name, '@') : NULL;
     json_t *text = name ? json_stringn(name, at ? (size_t)(at - name) : strlen(name)) : NULL;

@@ -1,5 +1,7 @@
 #include "plugins/ckpt/torch/view.h"
 
+#include "lib/common/text.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -11,7 +13,7 @@ enum { GATHER_BYTES = 1 << 20 };
 
 static bool is_call_of(const pickle_value *value, const char *prefix) {
     const char *name = value && value->kind == PICKLE_CALL ? pickle_global(value->target) : NULL;
-    return name && strncmp(name, prefix, strlen(prefix)) == 0;
+    return name && text_starts_with(name, prefix);
 }
 
 bool view_is_tensor(const pickle_value *value) {

@@ -1,5 +1,6 @@
 /* Text that is already tokens. Several formats end in .bin, so a file's companions and first bytes
  * say which one it has. */
+#include "lib/common/text.h"
 #include "lib/dataset/corpus.h"
 #include "lib/dataset/paths.h"
 #include "plugins/data/tokens/formats.h"
@@ -9,27 +10,29 @@
 #include <string.h>
 
 static char *without(const char *url, const char *suffix) {
-    size_t length = strlen(url) - (has_suffix(url, suffix) ? strlen(suffix) : 0);
+    size_t length = strlen(url) - (text_ends_with_any_case(url, suffix) ? strlen(suffix) : 0);
     return ct_format("%.*s", (int)length, url);
 }
 
 /* The file with the tokens, given it or an index; NULL for other files in a folder. */
 static char *token_file_of(const found_file *file) {
-    if (has_suffix(file->url, ".off.idx"))
+    if (text_ends_with_any_case(file->url, ".off.idx"))
         return without(file->url, ".off.idx");
-    if (has_suffix(file->url, ".sz.idx"))
+    if (text_ends_with_any_case(file->url, ".sz.idx"))
         return without(file->url, ".sz.idx");
-    if (has_suffix(file->url, ".idx")) {
+    if (text_ends_with_any_case(file->url, ".idx")) {
         CT_SCOPED char *prefix = without(file->url, ".idx");
         return ct_format("%s.bin", prefix);
     }
-    return file->named || has_suffix(file->url, ".bin") ? ct_format("%s", file->url) : NULL;
+    return file->named || text_ends_with_any_case(file->url, ".bin") ? ct_format("%s", file->url)
+                                                                     : NULL;
 }
 
 static ct_status find_token_files(const char *pattern, file_list *list) {
     CT_SCOPED char *as_prefix = ct_format("%s.bin", pattern);
     file_list found = {0};
-    ct_status status = has_suffix(pattern, "**") ? CT_NOT_FOUND : file_list_add(&found, as_prefix);
+    ct_status status =
+        text_ends_with_any_case(pattern, "**") ? CT_NOT_FOUND : file_list_add(&found, as_prefix);
     if (status == CT_NOT_FOUND)
         status = file_list_add(&found, pattern);
     for (int64_t i = 0; i < found.count; i++) {
@@ -52,7 +55,8 @@ static ct_status open_shard(const ct_options *options, file_pool *pool, const ch
     CT_SCOPED char *prefix = without(url, ".bin");
     CT_SCOPED char *index = ct_format("%s.idx", prefix);
     CT_SCOPED char *offsets = ct_format("%s.off.idx", url);
-    ct_status status = has_suffix(url, ".bin") ? file_exists(index, NULL) : CT_NOT_FOUND;
+    ct_status status =
+        text_ends_with_any_case(url, ".bin") ? file_exists(index, NULL) : CT_NOT_FOUND;
     if (status != CT_NOT_FOUND)
         return status == CT_OK ? shard_open_megatron(pool, prefix, opened) : status;
     status = file_exists(offsets, NULL);
@@ -63,7 +67,7 @@ static ct_status open_shard(const ct_options *options, file_pool *pool, const ch
                              opened);
     if (status != CT_NOT_FOUND)
         return status;
-    if (has_suffix(url, ".bin"))
+    if (text_ends_with_any_case(url, ".bin"))
         return ct_fail(CT_INVALID, "%s is not an llm.c shard, and Megatron's %s is missing", url,
                        index);
     return ct_fail(CT_INVALID,

@@ -22,7 +22,7 @@ typedef struct file_reader {
 
 const char *file_path(const char *url) {
     static const char scheme[] = "file://";
-    return strncmp(url, scheme, strlen(scheme)) == 0 ? url + strlen(scheme) : url;
+    return text_starts_with(url, scheme) ? url + strlen(scheme) : url;
 }
 
 char *file_parent(const char *path) {
@@ -100,7 +100,7 @@ static void file_close_reader(void *opened) {
 
 static bool is_hidden(const char *name) {
     return strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
-           strncmp(name, PARTIAL_PREFIX, strlen(PARTIAL_PREFIX)) == 0;
+           text_starts_with(name, PARTIAL_PREFIX);
 }
 
 /* Links count as what they point to. Dangling ones, and what vanishes meanwhile, are left out. */

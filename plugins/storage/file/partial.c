@@ -5,6 +5,8 @@
  * may not reach other hosts, so their files are left until they have lain untouched for a day. */
 #include "file.h"
 
+#include "lib/common/text.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -48,7 +50,7 @@ static void remove_if_abandoned(int folder, const char *name) {
     int descriptor = openat(folder, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
         return;
-    bool local = *this_boot() && !strncmp(name + strlen(PARTIAL_PREFIX), boot, strlen(boot));
+    bool local = *this_boot() && text_starts_with(name + strlen(PARTIAL_PREFIX), boot);
     struct stat found;
     bool old = fstat(descriptor, &found) == 0 && time(NULL) - found.st_mtime > SECONDS_IN_A_DAY;
     if (local || old) {
@@ -73,7 +75,7 @@ static void sweep(const char *path) {
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
-        if (!strncmp(entry->d_name, PARTIAL_PREFIX, strlen(PARTIAL_PREFIX)))
+        if (text_starts_with(entry->d_name, PARTIAL_PREFIX))
             remove_if_abandoned(dirfd(folder), entry->d_name);
     closedir(folder);
 }

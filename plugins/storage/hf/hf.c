@@ -221,7 +221,7 @@ static ct_status list_known(const hub_repository *repository, const char *url, c
     bool exists = !*folder;
     for (int i = 0; i < repository->file_count; i++) {
         const hub_file *file = &repository->files[i];
-        if (strncmp(file->path, prefix, strlen(prefix)) != 0)
+        if (!text_starts_with(file->path, prefix))
             continue;
         exists = true;
         const char *child = file->path + strlen(prefix), *slash = strchr(child, '/');

@@ -1,6 +1,8 @@
 /* Folders, which in S3 are only the common starts of keys. */
 #include "s3.h"
 
+#include "lib/common/text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +28,7 @@ static ct_status visit_key(listing *list, const char *listed, int64_t bytes) {
     if (!listed)
         return CT_OK;
     CT_SCOPED char *key = list->encoded ? http_decode(listed) : ct_format("%s", listed);
-    if (strncmp(key, list->prefix, strlen(list->prefix)) != 0)
+    if (!text_starts_with(key, list->prefix))
         return CT_OK;
     list->exists = true;
     const char *child = key + strlen(list->prefix);
@@ -135,7 +137,7 @@ static void abort_uploads(const s3_object *folder, const char *prefix) {
     for (const xml_element *entry = xml_first(uploads, "Upload"); entry;
          entry = xml_next(uploads, entry, "Upload")) {
         const char *key = xml_text(entry, "Key"), *upload = xml_text(entry, "UploadId");
-        if (key && upload && strncmp(key, prefix, strlen(prefix)) == 0)
+        if (key && upload && text_starts_with(key, prefix))
             s3_abort_upload(folder, key, upload);
     }
 }

@@ -37,11 +37,7 @@ static const char *read_word(const char *text, text_buffer *word) {
     return quote ? NULL : text;
 }
 
-static void release_words(char ***words) {
-    for (char **word = *words; *word; word++)
-        free(*word);
-    free(*words);
-}
+static void release_words(char ***words) { text_list_free(*words); }
 
 /* `*words` ends with a NULL, also after a failure. */
 static ct_status split_command(const char *command, char ***words) {
