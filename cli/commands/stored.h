@@ -26,11 +26,14 @@ const char *cli_base_of(const cli_arguments *arguments, const ct_checkpoint *che
 ct_status cli_load_checkpoint(const cli_arguments *arguments, ct_job *job,
                               ct_checkpoint *checkpoint);
 
-/* For writing it out again: a check that nothing is at `url`; its tokenizer's files, or else its
- * model's; and a save of its weights as they are, with no URL or format yet. */
+/* ---- For writing it out again ---- */
+
+/* Fails if anything is at `url`. */
 ct_status cli_check_unused(const cli_arguments *arguments, const char *url);
+/* Its tokenizer's files, or else its model's. */
 ct_status cli_read_companions(const cli_arguments *arguments, const ct_checkpoint *checkpoint,
                               ct_companions *companions);
+/* A save of its weights as they are, with no URL or format yet. */
 ct_save_setup cli_save_setup_of(const ct_checkpoint *checkpoint);
 
 typedef struct cli_contents {

@@ -3,11 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-/* The share of the choices that rounding may move; and so many in any case. */
+/* The share of the choices that rounding may move. In a small batch it may move ALWAYS_ALLOWED. */
 static double allowed_share(const ct_spec *spec) { return spec->dtype == CT_F32 ? 1e-3 : 0.1; }
 enum { ALWAYS_ALLOWED = 3 };
 
-/* At the least, since two that trade places leave the counts as they were. */
+/* A lower bound, since two choices that trade places leave the counts as they were. */
 static double moved_choices(const ct_balance *a, const ct_balance *b, int64_t positions) {
     double sum = 0;
     for (int32_t router = 0; router < a->routers; router++)

@@ -60,7 +60,7 @@ ct_status ct_dataset_read(const ct_dataset *data, int64_t index, int64_t length,
                                     : CT_OK;
 }
 
-/* A sample that cannot be read adds nothing: its fault is told if training comes to it. */
+/* A sample that cannot be read adds nothing: its fault is reported if training reaches it. */
 static uint64_t hash_sample(const ct_dataset *data, int64_t index, uint64_t hash) {
     KEEP_ERROR_MESSAGE;
     int64_t length;

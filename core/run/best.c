@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-/* False if there is none, or it is on other samples and must not be. */
+/* False if there is no record; with `must_compare`, also if it was measured on other samples. */
 static bool read_record(ct_best *best, json_t *record, bool must_compare) {
     json_int_t step, since, validated;
     const char *data;

@@ -30,7 +30,7 @@ static ct_hash_text hash_start(const ct_plan *plan, const char *name) {
     return text_of(hash);
 }
 
-/* With all else that decides the scores, so that a file never has those of two settings. */
+/* Hashes the start with all else that decides the scores, so that a file never mixes settings. */
 static ct_hash_text hash_scores(const ct_layout *layout, ct_hash_text start) {
     const ct_adapter *adapter = &layout->adapter;
     CT_SCOPED char *all = ct_format("%s\n%s\n%s\n%s", start.text, ct_spec_precision(layout->spec),

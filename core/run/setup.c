@@ -29,7 +29,7 @@ static int64_t steps_left(const ct_trainer *t) {
     return ct_walk_steps(ct_feed_walk(t->feed), t->position.samples, tokens, steps);
 }
 
-/* An export or a save would take the place of the weights that the checkpoints lean on. */
+/* An export or a save could overwrite the base weights that the checkpoints need. */
 static ct_status check_base_stays(const ct_trainer *t) {
     const ct_spec *spec = t->job->spec;
     if (!t->job->rank->state->view || !ct_weights_are_own(spec))
@@ -92,7 +92,7 @@ static ct_status start_output(ct_trainer *t) {
     return CT_OK;
 }
 
-/* Or an export would have settings that its weights were never trained with. */
+/* Without this check, an export could have settings that its weights were never trained with. */
 static ct_status check_model_is_trained(const ct_trainer *t) {
     if (!t->origin.other_model || t->position.step < t->last_step)
         return CT_OK;

@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-/* A checkpoint that has come to lie where its own start was would lead on for ever. */
+/* Ends a cycle, as when a checkpoint has been moved to where its run's starting weights were. */
 enum { MOST_STARTS = 16 };
 
 bool ct_carried_are_in(const ct_plan *plan, const ct_checkpoint *checkpoint) {

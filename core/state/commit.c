@@ -121,7 +121,7 @@ ct_status ct_save_commit(const ct_save_setup *setup, const ct_state_table *state
                          json_t *receipts) {
     json_t *files = json_object_get(receipts, "files");
     CT_TRY(check_complete(setup, state, receipts));
-    /* Beside some of a model's tensors, it would have transformers make up the others. */
+    /* Given a config.json and only some of the tensors, transformers would make up the others. */
     if (!state->view)
         CT_TRY(write_model_config(setup, files, state->layout));
     for (int i = 0; setup->companions && i < setup->companions->count; i++) {

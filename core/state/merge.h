@@ -10,7 +10,8 @@ typedef struct ct_merger ct_merger;
 /* Checks that the checkpoint's adapter fits the spec's model. Both must outlive the merger. Close
  * it even after a failure. */
 ct_status ct_merger_open(const ct_spec *spec, ct_checkpoint *checkpoint, ct_merger **opened);
-/* Otherwise weights that were packed in training are rounded as they were then. */
+/* Merges into the weights as they are stored. By default, those that were packed in training are
+ * first rounded as they were then. */
 void ct_merger_keep_original(ct_merger *merger);
 void ct_merger_close(ct_merger *merger); /* takes NULL */
 

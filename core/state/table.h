@@ -77,7 +77,7 @@ static inline const ct_plan *ct_state_saved_plan(const ct_state_table *state) {
     return state->view ? &state->view->layout.plan : state->plan;
 }
 
-/* What a checkpoint holds, or is to; or the frozen weights that it leaves out. */
+/* What a checkpoint holds. CT_BASE_ONLY is the frozen weights that it leaves out. */
 typedef enum ct_contents { CT_WEIGHTS_ONLY, CT_WITH_OPTIMIZER, CT_BASE_ONLY } ct_contents;
 
 static inline bool ct_entry_is_in(const ct_state_entry *entry, ct_contents contents) {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A checkpoint that has come to lie where its own base was would lead on for ever. */
+/* Ends a cycle, as when a checkpoint has been moved to where its own base was. */
 enum { MOST_BASES = 16 };
 
 static const char name_it[] = "if that has moved, name it in model.weights, or with --model";

@@ -33,10 +33,10 @@ int64_t ct_weights_rows(const ct_weights *weights, const ct_parameter *p);
 ct_status ct_weights_check_whole(const ct_weights *weights, const ct_checkpoint *other);
 ct_piece_reader ct_weights_reader(ct_weights *weights);
 
-/* Reads share `index` of `shares`, unless they come from the seed; and then, with the sum of all.
- */
+/* Hashes share `index` of `shares`. Weights from the seed are not read. */
 ct_status ct_weights_hash_share(ct_weights *weights, int32_t index, int32_t shares,
                                 ct_weights_hash *hash);
+/* `hash` is the sum of all the shares. */
 ct_weights_name ct_weights_name_of(const ct_weights *weights, ct_weights_hash hash);
 
 /* Where they are and their name, for a manifest's base. A new reference. */

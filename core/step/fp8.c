@@ -6,7 +6,7 @@
 
 enum { SCALE_BYTES = CT_ALIGNMENT }; /* so that what follows a scale is aligned too */
 
-/* Lists the local projections; the head is none, nor is a router, an expert or an adapter's. */
+/* Lists the local projections. The head, routers, experts and an adapter's matrices are not. */
 static void find_projections(ct_fp8 *fp8) {
     const ct_plan *plan = fp8->plan;
     for (int i = 0, next; i < plan->parameter_count; i = next) {

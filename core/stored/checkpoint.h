@@ -62,7 +62,7 @@ ct_status ct_manifest_format(const ct_manifest *manifest, const char *folder,
 
 /* Cuts each tensor that is a stack of the plan's parameters into those, under their names. */
 ct_status ct_checkpoint_unstack(ct_checkpoint *checkpoint, const ct_plan *plan);
-/* For that function: lists the tensors again, after `stored` has changed. */
+/* For stacks.c: lists the tensors again, after `stored` has changed. */
 ct_status ct_checkpoint_index(ct_checkpoint *checkpoint);
 
 #endif

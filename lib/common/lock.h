@@ -8,8 +8,8 @@
 int lock_open(const char *path);
 
 /* Waits for the lock, which closing the descriptor frees. A long wait is announced as one for
- * another process that is `doing` something. False where the file system has
- * no locks. Even true does not exclude other hosts on some, such as Lustre with localflock. */
+ * another process that is `doing` something. False where the file system has no locks. On some,
+ * such as Lustre with localflock, a lock does not keep other hosts out. */
 bool lock_take(int descriptor, const char *path, const char *doing);
 
 /* Takes the lock if it is free. True only if another process holds it. */
