@@ -3,7 +3,6 @@
 #include "core/base/loader.h"
 #include "core/plan/formats.h"
 #include "core/state/match.h"
-#include "core/stored/history.h"
 #include "lib/common/text.h"
 
 #include <inttypes.h>

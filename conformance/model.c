@@ -182,13 +182,6 @@ static ct_status config_reads_back(ct_job *job, const conformance_subject *subje
     return ct_job_close(&again, status == CT_OK ? compare_models(job, &again) : status);
 }
 
-static bool is_parameter(const ct_plan *plan, const char *name) {
-    for (int32_t i = 0; i < plan->parameter_count; i++)
-        if (!strcmp(plan->parameters[i]->name, name))
-            return true;
-    return false;
-}
-
 /* `owners` maps the other names that were seen so far to their parameters. */
 static ct_status check_other_names(const ct_layout *layout, const char *name, json_t *owners) {
     for (int32_t index = 0; index < MOST_OTHER_NAMES; index++) {
@@ -197,7 +190,7 @@ static ct_status check_other_names(const ct_layout *layout, const char *name, js
             return CT_OK;
         const char *owner = json_string_value(json_object_get(owners, other));
         REQUIRE(!owner, "\"%s\" is another name of both %s and %s", other, owner, name);
-        REQUIRE(!is_parameter(&layout->plan, other), "%s's other name \"%s\" is a parameter's own",
+        REQUIRE(!ct_plan_find(&layout->plan, other), "%s's other name \"%s\" is a parameter's own",
                 name, other);
         json_object_set_new(owners, other, json_string(name));
     }

@@ -73,9 +73,8 @@ static ct_status ask(conversation *self, const char *text, int64_t length) {
 
 /* A template may print earlier turns anew, so the cache holds only as far as the tokens agree. */
 static void adopt_prompt(conversation *self) {
-    int64_t most = ct_min(self->tokens.count, self->prompt.count - 1), shared = 0;
-    while (shared < most && self->tokens.ids[shared] == self->prompt.ids[shared])
-        shared++;
+    int64_t shared =
+        ct_min(token_lists_share(&self->tokens, &self->prompt), self->prompt.count - 1);
     sampler_rewind(self->model, (int32_t)shared);
     self->tokens.count = 0;
     token_list_append(&self->tokens, self->prompt.ids, self->prompt.count);

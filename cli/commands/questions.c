@@ -74,11 +74,13 @@ static bool runs_together(const question *q) {
 static void warn_of_missing_spaces(const questions *read) {
     const question *example = NULL;
     int64_t count = 0;
-    for (const question *q = read->all + read->count; q-- > read->all;)
-        if (runs_together(q)) {
+    for (const question *q = read->all; q < read->all + read->count; q++) {
+        if (!runs_together(q))
+            continue;
+        if (!example)
             example = q;
-            count++;
-        }
+        count++;
+    }
     if (example)
         ct_warn(
             "in %lld of %lld questions, such as %s, no space parts the context from the answer, "

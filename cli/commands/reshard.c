@@ -1,6 +1,5 @@
 /* ctrain reshard */
 #include "cli/commands/stored.h"
-#include "cli/console.h"
 
 #include "core/plan/formats.h"
 #include "core/state/carried.h"

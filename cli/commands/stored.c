@@ -34,7 +34,7 @@ static void take_config_of_base(const cli_arguments *arguments, ct_checkpoint *c
     }
 }
 
-/* Then --model names the release, for its other tensors. */
+/* For such a checkpoint, --model names the release that has the rest of the model's tensors. */
 static bool is_multimodal(const ct_checkpoint *checkpoint) {
     const ct_manifest *manifest = &checkpoint->files.manifest;
     json_auto_t *config = manifest->json ? json_loads(manifest->model_config, 0, NULL) : NULL;
@@ -162,7 +162,7 @@ cli_contents cli_checkpoint_contents(const ct_checkpoint *checkpoint) {
     cli_contents all = {0};
     for (int64_t i = 0; i < checkpoint->stored_count; i++) {
         const ct_piece *piece = &checkpoint->stored[i].piece;
-        all.bytes += piece->range.count * ct_dtype_size(piece->dtype);
+        all.bytes += ct_piece_bytes(piece);
         if (piece->state == CT_WEIGHT) {
             all.weight_dtype = widest(all.weight_dtype, i == 0, piece->dtype);
             all.parameters += checkpoint->stored[i].repeat ? 0 : piece->range.count;

@@ -62,8 +62,8 @@ static void print_summary(const ct_trainer *t) {
                      spec->adapter.plugin ? ", " : "", ct_figure_count(trained).text,
                      100 * trained / (double)ct_plan_parameter_total(plan));
     console_line("device      %s (%s), %s%s", job->device->plugin->name,
-                 ct_device_describe(job->device)->description,
-                 spec->fp8 ? "fp8" : ct_dtype_name(spec->dtype), recomputes[spec->recompute]);
+                 ct_device_describe(job->device)->description, ct_spec_precision(spec),
+                 recomputes[spec->recompute]);
     if (spec->ranks > 1)
         console_line("layout      %s: %d ranks over %s", layout, spec->ranks,
                      job->comm->plugin->name);

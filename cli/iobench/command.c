@@ -4,7 +4,6 @@
 #include "cli/console.h"
 #include "core/base/loader.h"
 #include "core/run/output.h"
-#include "core/run/trainer.h"
 #include "lib/common/text.h"
 
 #include <stdlib.h>

@@ -2,7 +2,6 @@
  * says so or, while it has none, if it holds the notice. */
 #include "cli/iobench/iobench.h"
 
-#include "core/run/saver.h"
 #include "core/stored/history.h"
 #include "lib/dataset/paths.h"
 

@@ -1,6 +1,6 @@
 /* A configuration, read and checked: all that a plan is a function of, apart from the rank. */
-#ifndef CORE_SPEC_H
-#define CORE_SPEC_H
+#ifndef CORE_PLAN_SPEC_H
+#define CORE_PLAN_SPEC_H
 
 #include "core/base/text.h"
 #include "core/config/config.h"

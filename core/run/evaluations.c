@@ -121,8 +121,7 @@ bool ct_evaluations_begin(ct_output *output, const ct_layout *layout, const ct_o
 
     if (validation_changed(layout->spec, run, origin, validation))
         ct_warn("the validation samples have changed, or their objective, so losses after step "
-                "%lld do not compare "
-                "with those before",
+                "%lld do not compare with those before",
                 (long long)origin->position.step);
     bool goes_on = has(run, "name", origin->run);
     json_int_t owed = goes_on ? json_integer_value(json_object_get(run, "owed")) : 0;

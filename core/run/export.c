@@ -3,7 +3,6 @@
 #include "core/plan/formats.h"
 #include "core/state/export.h"
 #include "core/stored/history.h"
-#include "lib/common/error.h"
 
 #include <stdlib.h>
 #include <string.h>

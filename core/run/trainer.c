@@ -190,12 +190,18 @@ static ct_status validate(ct_trainer *t, bool (*stops)(const void *context)) {
     return status;
 }
 
-/* The time limit does not cut this one, or a short limit would never let it end. */
-static ct_status make_up_validation(ct_trainer *t) {
+/* A signal cuts this one short, and ends the run. The time limit does not, or a short limit would
+ * never let it finish. */
+static ct_status validate_before_steps(ct_trainer *t) {
     ct_job_set_timeout(t->job, CT_STEP_TIMEOUT);
     CT_TRY(validate(t, is_told_to_stop));
     ct_job_set_timeout(t->job, CT_LONG_TIMEOUT);
     t->interrupted = t->owes_validation;
+    return CT_OK;
+}
+
+static ct_status make_up_validation(ct_trainer *t) {
+    CT_TRY(validate_before_steps(t));
     t->ended_early = ct_best_is_out_of_patience(&t->best, t->job->spec);
     if (ct_trainer_is_first(t) && !t->owes_validation)
         ct_evaluations_owe(t->job->spec, t->origin.run, 0);
@@ -207,12 +213,8 @@ static bool is_best_to_keep(const ct_trainer *t) {
     return t->best.kept && t->best.step == t->position.step;
 }
 
-/* The time limit does not cut this one either. A signal ends the run before its first step. */
 static ct_status validate_first(ct_trainer *t) {
-    ct_job_set_timeout(t->job, CT_STEP_TIMEOUT);
-    CT_TRY(validate(t, is_told_to_stop));
-    ct_job_set_timeout(t->job, CT_LONG_TIMEOUT);
-    t->interrupted = t->owes_validation;
+    CT_TRY(validate_before_steps(t));
     bool saved = t->origin.resumed && !strcmp(t->origin.saved_by, t->origin.run);
     return is_best_to_keep(t) && !saved ? save(t, true) : CT_OK;
 }

@@ -28,19 +28,6 @@ ct_status chat_encode_prompt(const chat_template *chat, json_t *messages, token_
     return status;
 }
 
-/* As in transformers: every "..._token", and those that extra_special_tokens names. */
-static json_t *special_tokens_of(const text_tokenizer *tokenizer) {
-    json_t *config = (json_t *)tokenizer_config(tokenizer), *specials = json_object(), *text;
-    const char *name;
-    json_object_foreach (config, name, text) {
-        const char *ending = strrchr(name, '_');
-        if (json_is_string(text) && ending && strcmp(ending, "_token") == 0)
-            json_object_set(specials, name, text);
-    }
-    json_object_update_missing(specials, json_object_get(config, "extra_special_tokens"));
-    return specials;
-}
-
 /* A stop token of one byte is left out, as its text is also part of other tokens. */
 static json_t *stop_texts_of(const text_tokenizer *tokenizer) {
     json_t *texts = json_array();
@@ -69,7 +56,7 @@ static ct_status open_source(const text_tokenizer *tokenizer, const char *source
                              .origin = ct_format("%s", origin),
                              .has_prompt = jinja_mentions(parsed, "add_generation_prompt"),
                              .inputs = jinja_inputs(parsed),
-                             .defaults = special_tokens_of(tokenizer),
+                             .defaults = tokenizer_named_tokens(tokenizer),
                              .stops = stop_texts_of(tokenizer)};
     return CT_OK;
 }

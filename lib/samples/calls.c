@@ -47,8 +47,7 @@ static void adopt_function_call(const chat_template *chat, json_t *message) {
     json_t *lone = json_object_get(message, "function_call");
     if (!json_is_object(lone))
         return;
-    json_object_set_new(message, "tool_calls",
-                        json_pack("[{sssO}]", "type", "function", "function", lone));
+    json_object_set_new(message, "tool_calls", json_pack("[o]", as_function(lone)));
     json_object_del(message, "function_call");
 }
 
@@ -92,7 +91,7 @@ static void adopt_functions(json_t *object) {
     json_t *tools = json_array();
     for (size_t i = 0; i < json_array_size(functions); i++) {
         json_t *function = chat_call_function(json_array_get(functions, i));
-        json_array_append_new(tools, json_pack("{sssO}", "type", "function", "function", function));
+        json_array_append_new(tools, as_function(function));
     }
     json_object_set_new(object, "tools", tools);
 }

@@ -3,7 +3,7 @@
 
 #define CALL_FORM "{\"name\": ..., \"arguments\": {...}}"
 
-static json_t *as_function(json_t *bare) {
+json_t *as_function(json_t *bare) {
     return json_pack("{sssO}", "type", "function", "function", bare);
 }
 

@@ -95,6 +95,8 @@ ct_status tools_read(json_t *object, json_t **tools);
 
 /* ---- factory.c: tools and calls as LLaMA-Factory's files hold them ---- */
 
+/* {"type": "function", "function": bare}, as a new reference. */
+json_t *as_function(json_t *bare);
 /* These two move calls from the content into "tool_calls": all of a "function_call" message's, and
  * the parts of type "tool_call". Their failures lack a subject too. */
 ct_status calls_from_text(json_t *message);

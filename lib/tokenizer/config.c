@@ -3,6 +3,8 @@
  * special_tokens_map.json and added_tokens.json count. */
 #include "lib/tokenizer/parts.h"
 
+#include "lib/common/text.h"
+
 #include <xxhash.h>
 
 static const char *const named_specials[] = {"bos_token", "eos_token", "unk_token", "sep_token",
@@ -145,10 +147,7 @@ static json_t *decoder_of_old_file(const added_list *list, json_t *added, const 
     return decoder;
 }
 
-static bool names_a_token(const char *key) {
-    const char *ending = strrchr(key, '_');
-    return ending && !strcmp(ending, "_token");
-}
+static bool names_a_token(const char *key) { return text_ends_with(key, "_token"); }
 
 static void add_specials(added_list *list, json_t *config) {
     for (int i = 0; i < CT_COUNT(named_specials); i++)
@@ -239,6 +238,17 @@ bool config_apply(text_tokenizer *tokenizer, json_t *specials, json_t *added, js
     json_decref(list.by_text);
     json_decref(list.changes);
     return extended;
+}
+
+json_t *tokenizer_named_tokens(const text_tokenizer *tokenizer) {
+    json_t *tokens = json_object(), *text;
+    const char *name;
+    json_object_foreach (tokenizer->config, name, text) {
+        if (json_is_string(text) && names_a_token(name))
+            json_object_set(tokens, name, text);
+    }
+    json_object_update_missing(tokens, json_object_get(tokenizer->config, "extra_special_tokens"));
+    return tokens;
 }
 
 json_t *tokenizer_config_to_save(const text_tokenizer *tokenizer, const char *chat_template) {

@@ -43,6 +43,9 @@ const char *tokenizer_folder(const text_tokenizer *tokenizer);
 /* tokenizer_config.json with special_tokens_map.json, and chat_template.jinja as "chat_template".
  * Special tokens such as "bos_token" are plain strings. */
 const json_t *tokenizer_config(const text_tokenizer *tokenizer);
+/* The texts that transformers gives a chat template, by name: every "..._token" of that
+ * configuration, and those in its extra_special_tokens. The caller releases the object. */
+json_t *tokenizer_named_tokens(const text_tokenizer *tokenizer);
 /* The source of a chat template, or NULL. They come from chat_template.jinja, which is "default",
  * and additional_chat_templates/NAME.jinja; and, without chat_template.jinja, from
  * tokenizer_config.json, whose one unnamed template is "default" too. With none of those,

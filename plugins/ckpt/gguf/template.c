@@ -15,23 +15,11 @@ static const char *named_template(const json_t *config, const char *name) {
     return json_string_value(found);
 }
 
-/* The variables that transformers gives a template for the special tokens. */
-static json_t *named_tokens(json_t *config) {
-    json_t *tokens = json_object(), *text;
-    const char *name;
-    json_object_foreach (config, name, text) {
-        const char *ending = strrchr(name, '_');
-        if (json_is_string(text) && ending && !strcmp(ending, "_token"))
-            json_object_set(tokens, name, text);
-    }
-    json_object_update_missing(tokens, json_object_get(config, "extra_special_tokens"));
-    return tokens;
-}
-
 /* llama.cpp gives a template bos_token, even if the tokenizer has none, and eos_token, but no other
  * token. So the template starts by setting those that it would otherwise get wrong. */
-static void add_missing_tokens(text_buffer *source, json_t *config, const jinja_template *parsed) {
-    json_auto_t *tokens = named_tokens(config);
+static void add_missing_tokens(text_buffer *source, const gguf_tokenizer *tokenizer,
+                               const jinja_template *parsed) {
+    json_auto_t *tokens = tokenizer_named_tokens(tokenizer->parsed);
     json_auto_t *inputs = jinja_inputs(parsed);
     json_object_del(tokens, "eos_token");
     if (json_object_del(tokens, "bos_token") != 0)
@@ -48,11 +36,11 @@ static void add_missing_tokens(text_buffer *source, json_t *config, const jinja_
 }
 
 /* One that we cannot parse goes in as it is; `*parsed` is then NULL. */
-static void put_template(gguf_export *export, json_t *config, const char *key, const char *source,
-                         jinja_template **parsed) {
+static void put_template(gguf_export *export, const gguf_tokenizer *tokenizer, const char *key,
+                         const char *source, jinja_template **parsed) {
     text_buffer whole = {0};
     if (jinja_parse(source, parsed) == CT_OK)
-        add_missing_tokens(&whole, config, *parsed);
+        add_missing_tokens(&whole, tokenizer, *parsed);
     else
         *parsed = NULL;
     text_add(&whole, source);
@@ -61,16 +49,16 @@ static void put_template(gguf_export *export, json_t *config, const char *key, c
 }
 
 void gguf_put_templates(gguf_export *export, gguf_tokenizer *tokenizer) {
-    json_t *config = tokenizer->parsed->config;
+    const json_t *config = tokenizer->parsed->config;
     const char *usual = named_template(config, "default");
     const char *for_tools = named_template(config, "tool_use");
     tokenizer->has_template = usual || for_tools;
     if (tokenizer->has_template)
-        put_template(export, config, "tokenizer.chat_template", usual ? usual : for_tools,
+        put_template(export, tokenizer, "tokenizer.chat_template", usual ? usual : for_tools,
                      &tokenizer->template);
     if (usual && for_tools) {
         jinja_template *parsed;
-        put_template(export, config, "tokenizer.chat_template.tool_use", for_tools, &parsed);
+        put_template(export, tokenizer, "tokenizer.chat_template.tool_use", for_tools, &parsed);
         jinja_free(parsed);
     }
 }
@@ -82,7 +70,7 @@ char *gguf_prompt(const gguf_tokenizer *tokenizer, const char *const *messages) 
     for (; *messages; messages += 2)
         json_array_append_new(list,
                               json_pack("{ss ss}", "role", messages[0], "content", messages[1]));
-    json_auto_t *variables = named_tokens(tokenizer->parsed->config);
+    json_auto_t *variables = tokenizer_named_tokens(tokenizer->parsed);
     json_object_update_new(variables, json_pack("{so sb sn sn}", "messages", list,
                                                 "add_generation_prompt", 1, "tools", "documents"));
     text_buffer text = {0};
