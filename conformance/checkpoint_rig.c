@@ -38,7 +38,7 @@ static ct_status configure(const indexed *what, ct_config *config) {
                          what->format);
 }
 
-ct_status indexed_spec(const indexed *what, ct_spec **spec) {
+static ct_status indexed_spec(const indexed *what, ct_spec **spec) {
     ct_config *config = ct_config_create();
     ct_status status = configure(what, config);
     if (status == CT_OK)

@@ -20,7 +20,6 @@ typedef struct indexed {
     const char *negated;             /* a parameter whose values get the other sign; or NULL */
 } indexed;
 
-ct_status indexed_spec(const indexed *what, ct_spec **spec);
 /* Replaces what is at the URL. */
 ct_status indexed_write(const indexed *what);
 /* Asks the format's `check` whether it would write that. */

@@ -187,7 +187,9 @@ static int spawn(const trial *run, const char *command, int log) {
     return ran && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-ct_status trial_command(const trial *run, const char *command, char **output) {
+/* Writes the trial and runs a command on it, which must succeed. `output`, unless it is NULL, gets
+ * the end of what that printed, for the caller to free. */
+static ct_status trial_command(const trial *run, const char *command, char **output) {
     CT_TRY(trial_write(run));
     CT_SCOPED char *path = ct_format("%s/%s.log", run->folder, command);
     int log = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);

@@ -37,10 +37,8 @@ void trial_set_all(trial *run, const char *settings);
 ct_status trial_write(const trial *run);
 /* Writes the trial and runs it, and frees its settings. Any end but agreement is CT_FAILED. */
 ct_status trial_verify(trial *run);
-/* Writes the trial and runs another command on it, which must succeed. `output`, unless it is NULL,
- * gets the end of what that printed, for the caller to free. */
-ct_status trial_command(const trial *run, const char *command, char **output);
-/* The same, but it frees the settings, and reads the loss that the command prints last. */
+/* Writes the trial, runs `command` on it, and reads the loss that it prints last. The command must
+ * succeed. Frees the settings. */
 ct_status trial_loss(trial run, const char *command, double *loss);
 /* Checks that three steps lower the loss, and by as much when each has another layout and format.
  */

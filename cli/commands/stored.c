@@ -10,7 +10,6 @@
 #include "lib/common/model_config.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 const char *cli_base_of(const cli_arguments *arguments, const ct_checkpoint *checkpoint) {
     const char *given = cli_value(arguments, "model");

@@ -1,7 +1,6 @@
 #include "core/stored/audit.h"
 
 #include <math.h>
-#include <string.h>
 
 static ct_status read_pieces(ct_checkpoint *c) {
     CT_SCOPED double *buffer = ct_allocate(CT_BUFFER_ELEMENTS, sizeof *buffer);

@@ -3,7 +3,6 @@
 #include "core/stored/files.h"
 #include "lib/common/text.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,6 @@
 #include "lib/safetensors/catalog.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct extent {
     ct_reader *reader;
