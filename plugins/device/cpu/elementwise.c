@@ -116,7 +116,7 @@ static gate_run gate_run_of(const ct_gate_args *args, int64_t row) {
 
 /* For a gate of one column. */
 static float row_factor(const simd_ops *simd, const gate_run *run) {
-    float factor;
+    float factor = 0;
     simd->gate(&(gate_run){run->activation, run->gate, .out = span_floats(&factor)}, 1);
     return factor;
 }
