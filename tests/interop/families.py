@@ -126,8 +126,8 @@ def check_generation(folder, model):
 
 
 def check_more_adapters(folder, model, samples):
-    """For Qwen3.5: a whole delta layer beside the pairs, and an adapter from the text-only class."""
-    export.ctrain(folder, "train", "run.output=whole", "adapter.train=linear_attn", "checkpoint.export=peft,hf")
+    """For Qwen3.5: parts of a delta layer that train whole, and an adapter from the text-only class."""
+    export.ctrain(folder, "train", "run.output=whole", "adapter.train=conv1d,in_proj_qkv", "checkpoint.export=peft,hf")
     adapted = PeftModel.from_pretrained(load_like(model, folder / "model"), folder / "whole/export")
     assert distance(load_like(model, folder / "whole/export-hf"), adapted, samples) < export.TOLERANCE
 

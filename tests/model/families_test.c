@@ -149,6 +149,8 @@ static const struct {
     {"qwen3.5", "", "model.linear_num_key_heads=3", "does not divide linear_num_value_heads"},
     {"qwen3.5", "", "model.linear_num_value_heads=6 parallel.tp.size=4",
      "does not split the delta rule's 2 key heads and 6 value heads evenly (try 2)"},
+    {"qwen3.5", "", "adapter.train=linear_attn checkpoint.export=peft",
+     "PEFT cannot run a delta layer"},
     {"qwen3.5-moe", "", "model.norm_topk_prob=false", "norm_topk_prob = false"},
 };
 

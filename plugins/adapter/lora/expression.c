@@ -4,6 +4,7 @@
 #include "plugins/adapter/lora/lora.h"
 
 #include "lib/common/buffer.h"
+#include "lib/common/text.h"
 
 #include <regex.h>
 #include <string.h>
@@ -20,7 +21,7 @@ static const spelling inside_brackets[] = {
 
 static const spelling *spelling_at(const spelling *list, const char *text) {
     for (; list->python; list++)
-        if (!strncmp(text, list->python, strlen(list->python)))
+        if (text_starts_with(text, list->python))
             return list;
     return NULL;
 }

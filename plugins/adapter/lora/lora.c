@@ -1,20 +1,16 @@
 /* The lora adapter: its vtable, its parameters, and merging them. */
 #include "plugins/adapter/lora/lora.h"
 
+#include "lib/common/text.h"
+
 #include <math.h>
 #include <stdlib.h>
-
-static void free_names(char **names) {
-    for (char **name = names; name && *name; name++)
-        free(*name);
-    free(names);
-}
 
 static void close_lora(void *handle) {
     lora *self = handle;
     lora_settings_free(&self->settings);
     for (int32_t i = 0; i < self->model_parameters; i++)
-        free_names(self->pairs[i].stack_names);
+        text_list_free(self->pairs[i].stack_names);
     free(self->pairs);
     free(self->whole);
     free(self->config);

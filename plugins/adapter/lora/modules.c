@@ -2,6 +2,7 @@
 #include "plugins/adapter/lora/lora.h"
 
 #include "lib/common/buffer.h"
+#include "lib/common/text.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -25,15 +26,10 @@ bool lora_is_tied(const ct_plan *plan, const ct_parameter *p) {
 
 /* ---- Names ---- */
 
-static bool ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text), wanted = strlen(ending);
-    return length >= wanted && !strcmp(text + length - wanted, ending);
-}
-
 /* The whole path, what follows a dot in it, or a shell pattern for it. */
 static bool names_module(const char *name, const char *module) {
     CT_SCOPED char *ending = ct_format(".%s", name);
-    return ends_with(module, ending) || fnmatch(name, module, 0) == 0;
+    return text_ends_with(module, ending) || fnmatch(name, module, 0) == 0;
 }
 
 static bool is_all(const char *name) { return !strcasecmp(name, "all-linear"); }
@@ -84,7 +80,7 @@ static bool is_target(const lora_settings *s, const char *module) {
     static const char wrapped[] = "model.language_model.";
     if (!s->targets_stored)
         return selects(s->targets, module);
-    bool is_wrapped = !strncmp(module, wrapped, strlen(wrapped));
+    bool is_wrapped = text_starts_with(module, wrapped);
     CT_SCOPED char *plain = is_wrapped ? ct_format("model.%s", module + strlen(wrapped)) : NULL;
     return is_stored_target(s, module) || (plain && is_stored_target(s, plain));
 }
@@ -94,7 +90,7 @@ static bool names_whole(const lora_settings *s, const char *name, const char *mo
     CT_SCOPED char *inside = ct_format(".%s.", name);
     CT_SCOPED char *dotted = ct_format(".%s", module);
     return names_module(name, module) || strstr(dotted, inside) ||
-           (s->whole_stored && ends_with(module, name));
+           (s->whole_stored && text_ends_with(module, name));
 }
 
 /* ---- Refusals ---- */
@@ -143,7 +139,7 @@ static ct_status check_targets(const lora *self) {
     const lora_settings *s = &self->settings;
     for (size_t i = 0; i < json_array_size(s->targets); i++) {
         const char *name = json_string_value(json_array_get(s->targets, i));
-        bool is_end = ends_with(name, LORA_HEAD) || ends_with(name, "embed_tokens");
+        bool is_end = text_ends_with(name, LORA_HEAD) || text_ends_with(name, "embed_tokens");
         if (names_a_projection(self, name))
             continue;
         CT_SCOPED char *names = list_modules(self, true);

@@ -12,21 +12,12 @@ static bool is_chosen(const lora *self, int32_t index, bool whole) {
 
 static void add_once(json_t *set, const char *name) { json_object_set_new(set, name, json_true()); }
 
-/* Whether it lies in a module that has parameters of its own, which train whole. PEFT takes a
- * module with all that is in it. */
-static bool is_inside_whole(const json_t *whole_modules, const char *module) {
-    CT_SCOPED char *parent = lora_module_in(module);
-    return strcmp(parent, module) != 0 && json_object_get(whole_modules, parent);
-}
-
 /* Each module by its last word, if every one that PEFT would take that for is chosen; and otherwise
  * by its path. A new list. */
 static json_t *list_chosen(const lora *self, bool whole) {
-    json_auto_t *others = json_object(), *names = json_object(), *chosen = json_object();
+    json_auto_t *others = json_object(), *names = json_object();
     for (int32_t i = 0; i < self->model_parameters; i++) {
         CT_SCOPED char *module = lora_module_of(self->plan->parameters[i]);
-        if (whole && is_chosen(self, i, whole))
-            add_once(chosen, module);
         bool is_bias = self->plan->parameters[i]->dimensions == 1 && !whole;
         const char *dot = strrchr(module, '.');
         for (const char *ending = dot ? dot + 1 : module; *ending; ending++)
@@ -38,8 +29,6 @@ static json_t *list_chosen(const lora *self, bool whole) {
         if (!is_chosen(self, i, whole))
             continue;
         CT_SCOPED char *module = lora_module_of(p);
-        if (is_inside_whole(chosen, module))
-            continue;
         const char *dot = strrchr(module, '.');
         add_once(names, dot && !json_object_get(others, dot + 1) ? dot + 1 : module);
         if (lora_is_tied(self->plan, p))

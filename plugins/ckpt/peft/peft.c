@@ -109,6 +109,11 @@ static ct_status check(const ct_save *save) {
                            "the peft format cannot hold a trained router or expert, as \"%s\" is; "
                            "export to hf, which merges the adapter into the model",
                            p->name);
+        if (p->dimensions == 1 && p->row_role == CT_ROLE_DELTA_VALUES)
+            return ct_fail(CT_INVALID,
+                           "PEFT cannot run a delta layer that trains whole, as \"%s\" does; "
+                           "export to hf, which merges the adapter into the model",
+                           p->name);
     }
     return CT_OK;
 }

@@ -1,12 +1,10 @@
 /* The other names that files give the model's tensors. */
 #include "plugins/model/llama/llama.h"
 
+#include "lib/common/text.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-static bool starts_with(const char *text, const char *start) {
-    return !strncmp(text, start, strlen(start));
-}
 
 /* Appends the name under each other spelling of the model's body. */
 static void add_bodies(const llama_shape *shape, const char *rest, char ***names, int64_t *count) {
@@ -32,13 +30,13 @@ char *llama_other_name(void *self, const char *name, int32_t index) {
     const llama_shape *shape = &model->shape;
     CT_SCOPED char **names = NULL;
     int64_t count = 0;
-    if (starts_with(name, shape->body))
+    if (text_starts_with(name, shape->body))
         add_bodies(shape, name + strlen(shape->body), &names, &count);
     add_loaded_router(shape->expert_names, name, &names, &count);
     /* A tied matrix may have been saved as the head. */
     bool is_head = !strcmp(name, model->head->name) && !shape->drops_head;
     for (const char *const *head = head_names; is_head && *head; head++)
-        if (!starts_with(name, *head))
+        if (!text_starts_with(name, *head))
             CT_APPEND(names, count, ct_format("%s.weight", *head));
     for (int64_t i = 0; i < count; i++)
         if (i != index)
@@ -51,7 +49,7 @@ bool llama_ignores(void *self, const char *name) {
     const llama *model = self;
     for (const wrapper *w = wrappers; w->name; w++)
         for (const char *const *start = w->carried; *start; start++)
-            if (!strcmp(w->family, model->shape.family->name) && starts_with(name, *start))
+            if (!strcmp(w->family, model->shape.family->name) && text_starts_with(name, *start))
                 return true;
     return strstr(name, "rotary_emb.inv_freq");
 }
@@ -76,9 +74,7 @@ void llama_free_stacks(llama *model) {
     while (model->stacks) {
         named_stack *first = model->stacks;
         model->stacks = first->next;
-        for (char **name = first->names; *name; name++)
-            free(*name);
-        free(first->names);
+        text_list_free(first->names);
         free(first);
     }
 }
