@@ -119,6 +119,12 @@ START_TEST(tensor_parallelism_trains_as_the_reference) {
 }
 END_TEST
 
+START_TEST(the_delta_rule_trades_heads_as_the_reference) {
+    test_reference("qwen3.5-moe",
+                   on_gpus("run.share_gpu=true parallel.cp.size=2 train.micro_batch=4"));
+}
+END_TEST
+
 START_TEST(zero_saves_and_resumes_as_the_reference) {
     const char *layout =
         on_gpus("run.share_gpu=true parallel.dp.size=2 parallel.dp.zero=1 train.micro_batch=4");
@@ -169,6 +175,7 @@ Suite *test_suite(void) {
     tcase_add_test(start, blocking_mode_works_and_still_names_a_stalled_rank);
     tcase_add_loop_test(start, room_is_left_for_nccl, 0, CT_COUNT(rooms));
     tcase_add_test(training, tensor_parallelism_trains_as_the_reference);
+    tcase_add_test(training, the_delta_rule_trades_heads_as_the_reference);
     tcase_add_test(training, zero_saves_and_resumes_as_the_reference);
     tcase_add_loop_test(emulated_case(suite, "order"), zero_gathers_weights_one_unit_ahead, 1, 3);
     return suite;

@@ -18,9 +18,10 @@ START_TEST(conforms_on_the_emulator) {
 END_TEST
 
 /* The second has frozen and packed weights, an adapter, and samples with unscored rows. The third
- * has the kernels for objectives and optimizers. */
+ * has the kernels for objectives and optimizers, and the last two those of the recent families. */
 static const char *const trained_cases[] = {"qwen3/run.ini", "lora/run.ini --set adapter.base=nf4",
-                                            "dpo/run.ini --set optimizer.plugin=muon"};
+                                            "dpo/run.ini --set optimizer.plugin=muon",
+                                            "gemma3/run.ini", "qwen3.5-moe/run.ini"};
 
 START_TEST(a_model_trains_on_the_emulator) {
     for (int emulated = 0; emulated < 2; emulated++)

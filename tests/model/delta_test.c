@@ -85,6 +85,21 @@ START_TEST(it_would_move_them_if_they_were_one_sample) {
 }
 END_TEST
 
+/* tests/checkpoints/delta-2 is the output of delta.ini, stopped at step 3. */
+START_TEST(the_frozen_sample_resumes) {
+    const char *samples = test_source("tests/checkpoints");
+    test_result runs =
+        test_shell("cp -r %s/delta-2 out && chmod -R u+w out && for output in straight out; do "
+                   "ctrain -c %s/delta.ini --set run.output=$output 2>&1; done",
+                   samples, samples);
+    assert_exit(runs, 0);
+    assert_contains(runs.out, "at step 3");
+    ck_assert_double_eq_tol(test_metric("out", "grad_norm").values[5] /
+                                test_metric("straight", "grad_norm").values[5],
+                            1, 3e-5);
+}
+END_TEST
+
 enum { TOKENS = 80 };
 
 static void start_sampler(const char *name, ct_job *job, sampler *s) {
@@ -136,6 +151,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, changing_a_packed_sample_moves_no_others_gradient, 0,
                         CT_COUNT(layouts));
     tcase_add_test(tests, it_would_move_them_if_they_were_one_sample);
+    tcase_add_test(tests, the_frozen_sample_resumes);
     tcase_add_loop_test(tests, predicting_in_parts_gives_the_logits_of_the_whole, 0, 2);
     return suite;
 }
