@@ -171,6 +171,8 @@ static ct_status prepare(cpu_device *device, const ct_delta_args *args, bool bac
                             .taps = args->operands.taps[0].columns};
     CT_TRY(cpu_status(device));
     CT_TRY(cpu_reserve(device, cpu_delta_workspace(rows, shape, backward)));
+    if (!device->workspace)
+        return ct_fail(CT_INVALID, "the delta rule was given no heads");
     *job = lay_out(rows, shape, backward, device->workspace);
     job->args = args;
     find_reaches(job);

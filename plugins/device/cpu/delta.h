@@ -30,7 +30,7 @@ typedef struct delta_job {
 } delta_job;
 
 /* Bodies for cpu_for, over each key head of each run. */
-void delta_scan(cpu_worker *worker, const void *job, int64_t index);
-void delta_scan_backward(cpu_worker *worker, const void *job, int64_t index);
+void delta_scan(cpu_worker *worker, const void *argument, int64_t index);
+void delta_scan_backward(cpu_worker *worker, const void *argument, int64_t index);
 
 #endif

@@ -91,7 +91,7 @@ static void through_pairs(chunk *c, tile scores, gradients *d) {
 
 static void retreat_state(chunk *c, const gradients *d) {
     const simd_ops *simd = c->scan.simd;
-    float negated[CHUNK];
+    float negated[CHUNK] = {0};
     for (int64_t i = 0; i < c->rows.count; i++)
         negated[i] = -c->since[i];
     decay_whole(c, d->state);

@@ -38,10 +38,13 @@ char *llama_other_name(void *self, const char *name, int32_t index) {
     for (const char *const *head = head_names; is_head && *head; head++)
         if (!text_starts_with(name, *head))
             CT_APPEND(names, count, ct_format("%s.weight", *head));
+    char *chosen = NULL;
     for (int64_t i = 0; i < count; i++)
-        if (i != index)
+        if (i == index)
+            chosen = names[i];
+        else
             free(names[i]);
-    return index < count ? names[index] : NULL;
+    return chosen;
 }
 
 /* A multimodal release's other tensors are no loss, whichever config.json stands beside them. */
