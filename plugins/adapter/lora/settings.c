@@ -93,8 +93,9 @@ static ct_status check_lists(const lora_settings *s) {
         if (json_is_string(value) && !ct_option_given(s->options, "targets") &&
             !lora_expression_is_understood(json_string_value(value)))
             return refuse_key(s, modules[i],
-                              "which is more than a POSIX regular expression can say; put a list "
-                              "of the modules in its place in adapter_config.json");
+                              "which is more than a POSIX regular expression can say, or too "
+                              "intricate; put a list of the modules in its place in "
+                              "adapter_config.json");
     }
     if (!is_list_of(json_object_get(s->stored, "modules_to_save"), JSON_STRING))
         return refuse_key(s, "modules_to_save", "which is not a list of names");
@@ -141,8 +142,8 @@ static ct_status take_stored(lora_settings *s) {
     s->rslora = json_is_true(json_object_get(s->stored, "use_rslora"));
     if (s->rank < 1 || s->rank > MOST_RANK)
         return refuse_key(s, "r", "which is not a whole number from 1 to 4096");
-    if (!(s->alpha > 0))
-        return refuse_key(s, "lora_alpha", "which is not a number above 0");
+    if (s->alpha < 1e-9 || s->alpha > 1e9)
+        return refuse_key(s, "lora_alpha", "which is not a number from 1e-9 to 1e9");
     CT_TRY(check_agrees(s, "rank", (double)own.rank, (double)s->rank));
     CT_TRY(check_agrees(s, "alpha", own.alpha, s->alpha));
     CT_TRY(check_agrees(s, "rslora", own.rslora, s->rslora));
