@@ -10,16 +10,19 @@
 #include <yaml.h>
 
 /* An alias may repeat a node any number of times, or lie within it. */
-enum { DEEPEST = 16, MOST_NODES = 1 << 20 };
+enum { DEEPEST = 16, MOST_NODES = 1 << 20, BYTES_PER_NODE = 32, DEEPEST_CARD = 256 };
 
 typedef struct card {
     yaml_document_t document;
-    int64_t converted; /* nodes so far */
+    int64_t converted; /* nodes so far; a long text counts as several */
 } card;
 
 static const char *scalar_at(card *self, int index) {
     const yaml_node_t *node = yaml_document_get_node(&self->document, index);
-    return node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : "";
+    if (node->type != YAML_SCALAR_NODE)
+        return "";
+    self->converted += (int64_t)node->data.scalar.length / BYTES_PER_NODE;
+    return self->converted > MOST_NODES ? "" : (const char *)node->data.scalar.value;
 }
 
 static json_t *convert(card *self, int index, int depth) {
@@ -55,7 +58,26 @@ static json_t *convert_configs(card *self) {
     return NULL;
 }
 
+/* libyaml's time grows with the square of the depth of brackets. */
+static bool nests_too_deep(const char *text) {
+    yaml_parser_t parser;
+    yaml_parser_initialize(&parser);
+    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
+    int depth = 0;
+    yaml_event_t event;
+    while (depth <= DEEPEST_CARD && yaml_parser_parse(&parser, &event) &&
+           event.type != YAML_NO_EVENT) {
+        depth += event.type == YAML_SEQUENCE_START_EVENT || event.type == YAML_MAPPING_START_EVENT;
+        depth -= event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT;
+        yaml_event_delete(&event);
+    }
+    yaml_parser_delete(&parser);
+    return depth > DEEPEST_CARD;
+}
+
 static ct_status parse(const char *url, const char *text, json_t **configs) {
+    if (nests_too_deep(text))
+        return ct_fail(CT_INVALID, "%s has YAML that is over %d levels deep", url, DEEPEST_CARD);
     yaml_parser_t parser;
     yaml_parser_initialize(&parser);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));

@@ -49,23 +49,38 @@ char *hub_keep_one_kind(file_list *files) {
 
 /* ---- Patterns ---- */
 
-/* A glob in which a whole part of ** spans folders. Only a part that starts so matches a folder
- * such as __pycache__. */
-static bool matches(const char *pattern, const char *path) {
-    size_t part = strcspn(pattern, "/"), name = strcspn(path, "/");
-    bool is_folder = path[name] == '/';
-    bool shunned = is_folder && strncmp(path, "__", 2) == 0 && strncmp(pattern, "__", 2) != 0;
-    if (part == 2 && strncmp(pattern, "**", 2) == 0) {
-        if (pattern[part] ? matches(pattern + part + 1, path) : !is_folder)
-            return true;
-        return is_folder && !shunned && matches(pattern, path + name + 1);
+/* Takes one part of a pattern. `reached` marks the offsets in the path at which the earlier parts
+ * may have ended, and then those at which this one may. Returns whether there is any. */
+static bool advance(const char *part, const char *path, bool *reached) {
+    bool spans = strcmp(part, "**") == 0, arrives = false, any = false;
+    for (size_t at = 0, length;; at += length + 1) {
+        length = strcspn(path + at, "/");
+        bool starts = reached[at] || (spans && arrives);
+        reached[at] = spans ? starts : arrives;
+        any |= reached[at];
+        if (!path[at + length])
+            return any;
+        arrives = starts && (strncmp(path + at, "__", 2) != 0 || strncmp(part, "__", 2) == 0);
+        if (arrives && !spans) {
+            CT_SCOPED char *folder = ct_format("%.*s", (int)length, path + at);
+            arrives = fnmatch(part, folder, 0) == 0;
+        }
     }
-    if (shunned || is_folder != (pattern[part] == '/'))
-        return false;
-    CT_SCOPED char *wanted = ct_format("%.*s", (int)part, pattern);
-    CT_SCOPED char *given = ct_format("%.*s", (int)name, path);
-    return fnmatch(wanted, given, 0) == 0 &&
-           (!is_folder || matches(pattern + part + 1, path + name + 1));
+}
+
+/* A glob in which a whole part of ** spans folders. Only a part that starts so matches a folder
+ * such as __pycache__. It never backtracks, which would take exponential time over many **. */
+static bool matches(const char *pattern, const char *path) {
+    CT_SCOPED char *parts = text_copy(pattern);
+    CT_SCOPED bool *reached = ct_allocate((int64_t)strlen(path) + 1, sizeof *reached);
+    reached[0] = true;
+    char *last = parts;
+    while (strchr(last, '/'))
+        if (!advance(strsep(&last, "/"), path, reached))
+            return false;
+    if (strcmp(last, "**") == 0)
+        advance(last, path, reached);
+    return reached[base_name(path) - path] && fnmatch(last, base_name(path), 0) == 0;
 }
 
 static bool describes_repository(const char *path) {

@@ -117,6 +117,9 @@ static const layout layouts[] = {
     {"a.json", NULL, "?subset=default?split=train", .fault = "?subset=NAME&split=NAME"},
 };
 
+#define FOUR(text) text text text text
+#define SIXTEEN(text) FOUR(FOUR(text))
+#define MANY(text) SIXTEEN(SIXTEEN(text))
 static const layout cards[] = {
     {LANGUAGES, CARD(ENGLISH), "", "en/c.jsonl en/a.jsonl",
      .warning = "2 data files in no split, such as de/dev.csv"},
@@ -143,6 +146,13 @@ static const layout cards[] = {
      .fault = "that are not paths"},
     {LANGUAGES, CARD("- a: b: c\n"), "", .fault = "README.md:4 is not valid YAML"},
     {LANGUAGES, "---\nconfigs: &x [*x, *x]\n---\n", "", .fault = "too large or too deep"},
+    {LANGUAGES, "---\nx: " MANY("[[") "\n---\n", "", .fault = "over 256 levels deep"},
+    /* Few nodes, but 64 MiB of text. */
+    {LANGUAGES,
+     "---\na: &a " MANY("text") "\nb: &b [" MANY("*a,") "]\nconfigs: [" MANY("*b,") "]\n---", "",
+     .fault = "too large or too deep"},
+    {SIXTEEN("a/") "x.json", CARD("- data_files: '" SIXTEEN("**/**/") "y'\n"), "",
+     .fault = "has no data file at **/"},
 };
 
 static void check_layout(const layout *one) {
