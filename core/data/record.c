@@ -52,7 +52,12 @@ json_t *ct_record_write(const ct_walk *walk, int64_t cursor) {
 
 /* ---- Reading a record ---- */
 
-static bool is_count(json_int_t value) { return value >= 0 && value <= CT_NO_END; }
+/* Two of them can be added. */
+static bool is_count(json_int_t value) { return value >= 0 && value < CT_NO_END; }
+
+static bool is_range(json_int_t first, json_int_t count) {
+    return first >= 0 && count >= 0 && count <= CT_NO_END - first;
+}
 
 static bool read_source(json_t *record, ct_recorded_place *old) {
     ct_recorded_source s = {record};
@@ -70,7 +75,7 @@ static bool read_skip(json_t *record, ct_recorded_place *old) {
     if (json_unpack(record, "{s[II] s[II]}", "batches", &n[0], &n[1], "cursors", &n[2], &n[3]))
         return false;
     CT_APPEND(old->skips.named, old->skips.named_count, (ct_skip){{n[0], n[1]}, {n[2], n[3]}});
-    return is_count(n[0]) && n[1] > 0 && n[1] < CT_NO_END && is_count(n[2]) && is_count(n[3]);
+    return is_range(n[0], n[1]) && n[1] > 0 && is_range(n[2], n[3]);
 }
 
 bool ct_record_read(json_t *record, int64_t cursor, ct_recorded_place *old) {
@@ -85,7 +90,8 @@ bool ct_record_read(json_t *record, int64_t cursor, ct_recorded_place *old) {
         !strcmp(order, order_names[CT_ORDER_RELEASE_1]) ? CT_ORDER_RELEASE_1 : CT_ORDER_MIXED;
     old->skips.numbering = (ct_numbering){number, first, size};
     bool sound = !strcmp(order, order_names[old->kind]) && old->anchor >= 0 &&
-                 old->anchor <= cursor && is_count(number) && is_count(first) && size > 0;
+                 old->anchor <= cursor && is_count(number) && is_count(first) && size > 0 &&
+                 json_array_size(sources) > 0;
     for (size_t i = 0; sound && i < json_array_size(sources); i++)
         sound = read_source(json_array_get(sources, i), old);
     for (size_t i = 0; sound && i < json_array_size(skips); i++)

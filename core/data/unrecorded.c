@@ -30,7 +30,7 @@ static entry *split_path(char *text, int *count, bool *weighted) {
     while (*text) {
         char *path = text;
         double weight = strtod(text, &path);
-        *weighted = weight > 0 && *path == ' ';
+        *weighted = weight > 0 && isfinite(weight) && *path == ' ';
         path = *weighted ? path + 1 : text;
         char *quote = *path == '"' || *path == '\'' ? strchr(path + 1, *path) : NULL;
         char *end = quote ? quote : path + strcspn(path, ",");

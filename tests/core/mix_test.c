@@ -295,13 +295,27 @@ START_TEST(a_malformed_record_is_refused) {
         {"anchor", "9"},
         {"order", "\"other\""},
         {"batches", "{}"},
+        {"batches", "{\"number\": 4611686018427387904, \"cursor\": 0, \"size\": 1}"},
         {"sources", "[1]"},
+        {"sources", "[]"},
+        {"skips", "[{\"batches\": [0, 1], \"cursors\": [4611686018427387904, 1]}]"},
         {"skips", "[{\"batches\": [0, 0], \"cursors\": [0, 4]}]"}};
     write_three();
     run r = start("path = a.bin");
     json_auto_t *record = ct_record_write(&r.walk, 0);
     json_object_set_new(record, faults[_i][0], json_loads(faults[_i][1], JSON_DECODE_ANY, NULL));
     assert_fails(ct_place_restore(&r.walk, record, "", &r.cursor), CT_INVALID, "malformed");
+    end(&r);
+}
+END_TEST
+
+START_TEST(an_infinite_weight_in_a_checkpoint_is_no_weight) {
+    write_three();
+    run r = start("path = 1 a.bin, 1 b.bin");
+    const char *config = test_format("[data]\npath = inf %s, 1 b", r.walk.data.sources[0].name);
+    r.cursor = 8;
+    assert_ok(ct_place_restore(&r.walk, NULL, config, &r.cursor));
+    ck_assert_int_eq(r.walk.order.strands[0].start, 0);
     end(&r);
 }
 END_TEST
@@ -389,7 +403,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, changed_data_is_named, 0, 3);
     tcase_add_test(tests, skips_stay_on_their_samples);
     tcase_add_test(tests, a_new_seq_len_keeps_each_sources_place);
-    tcase_add_loop_test(tests, a_malformed_record_is_refused, 0, 5);
+    tcase_add_loop_test(tests, a_malformed_record_is_refused, 0, 8);
+    tcase_add_test(tests, an_infinite_weight_in_a_checkpoint_is_no_weight);
     tcase_add_test(tests, max_tokens_counts_real_lengths_in_a_mix);
     tcase_add_test(tests, packing_finds_the_fewest_micro_batches_far_from_the_bound);
     tcase_add_test(tests, validation_is_by_source_and_ignores_the_weights);
