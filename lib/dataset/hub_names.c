@@ -80,7 +80,7 @@ static bool matches(const char *pattern, const char *path) {
             return false;
     if (strcmp(last, "**") == 0)
         advance(last, path, reached);
-    return reached[base_name(path) - path] && fnmatch(last, base_name(path), 0) == 0;
+    return reached[text_base_name(path) - path] && fnmatch(last, text_base_name(path), 0) == 0;
 }
 
 static bool describes_repository(const char *path) {
