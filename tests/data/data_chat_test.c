@@ -358,7 +358,8 @@ END_TEST
 
 static void write_named_templates(const char *tool_use) {
     assert_exit(
-        test_shell("mkdir -p m/additional_chat_templates; cp %s/tok* m", folder_of("tekken")), 0);
+        test_shell("mkdir -p m/additional_chat_templates; cp -f %s/tok* m", folder_of("tekken")),
+        0);
     test_write("m/chat_template.jinja", "  {% if true %}\n{{ mood }}{% endif %}" PLAIN "\n");
     test_write("m/additional_chat_templates/tool_use.jinja", tool_use);
     write_json(CHAT(EXCHANGE) LINE("'tools': ['f']", EXCHANGE)

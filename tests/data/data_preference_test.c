@@ -106,6 +106,7 @@ START_TEST(a_split_holds_out_whole_pairs) {
 END_TEST
 
 START_TEST(a_mix_names_the_row_of_its_own_file) {
+    need_duckdb();
     write_json(SHORT);
     test_write("b.csv", "prompt_ids,chosen_ids,rejected_ids\n[6],[7],[8]\n\"[1,2,3,4]\",[5],[6]\n");
     assert_ok(open_pairs(4, SETTINGS("path=3 a.jsonl, 1 b.csv")));
