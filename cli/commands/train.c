@@ -6,6 +6,7 @@
 #include "core/ports/device.h"
 #include "core/run/trainer.h"
 #include "lib/common/buffer.h"
+#include "lib/common/json.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -50,7 +51,7 @@ static void print_summary(const ct_trainer *t) {
     double trained = (double)ct_plan_trained_total(plan);
     CT_SCOPED char *layout = ct_spec_axis_sizes(spec);
     json_auto_t *config = json_loads(ct_model_config(job->rank->layout->model), 0, NULL);
-    const char *family = json_string_value(json_object_get(config, "model_type"));
+    const char *family = member_text(config, "model_type");
     console_line("model       %s, %s parameters: %d layers of width %lld, %d heads (%d kv), "
                  "vocabulary %lld",
                  family ? family : spec->model_plugin->name,

@@ -70,9 +70,8 @@ static const ct_option train[] = {
      "tokens, or 1; on a GPU, doubled up to 16384 tokens while memory is to spare.",
      1, 1 << 20},
     {"recompute", CT_OPTION_CHOICE, "none",
-     "Trades time for memory: selective redoes norms and activations, full redoes each block, auto "
-     "is "
-     "the least that fits.",
+     "Trades time for memory: selective redoes norms and activations, full redoes each block, "
+     "auto is the least that fits.",
      .choices = "none|selective|full|auto"},
     {"freeze", CT_OPTION_TEXT, NULL,
      "Parameters that do not train: shell patterns over their whole names, as "

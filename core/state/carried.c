@@ -3,6 +3,7 @@
 #include "core/config/config.h"
 #include "core/plan/formats.h"
 #include "core/stored/locate.h"
+#include "lib/common/json.h"
 #include "lib/common/model_config.h"
 #include "lib/common/python_json.h"
 #include "lib/common/text.h"
@@ -51,7 +52,7 @@ static ct_status check_fits(const ct_layout *layout, const ct_checkpoint *releas
 /* The weights that its run started from, for the caller to free; or NULL. */
 static char *start_of(const ct_checkpoint *checkpoint) {
     const ct_manifest *manifest = &checkpoint->files.manifest;
-    const char *base = json_string_value(json_object_get(checkpoint->base, "weights"));
+    const char *base = member_text(checkpoint->base, "weights");
     if (base)
         return ct_format("%s", base);
     return manifest->json ? ct_config_recorded(manifest->config, "model", "weights") : NULL;

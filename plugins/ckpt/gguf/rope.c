@@ -1,6 +1,8 @@
 /* RoPE's scalings, as llama.cpp's keys and tensors. */
 #include "plugins/ckpt/gguf/model.h"
 
+#include "lib/common/rope_magnitude.h"
+
 #include <math.h>
 
 static const char ORIGINAL[] = "original_max_position_embeddings";
@@ -58,19 +60,14 @@ static ct_status put_llama3(const gguf_model *model, const json_t *rope) {
 
 /* ---- YaRN ---- */
 
-static double yarn_magnitude(const json_t *rope, double scale) {
-    return 1 + 0.1 * scale * log(fmax(1, gguf_number(rope, "factor")));
-}
-
 double gguf_yarn_correction(const gguf_model *model) {
     const json_t *rope = gguf_rope(model);
     if (strcmp(gguf_text(rope, "rope_type"), "yarn") != 0)
         return 1;
-    double scale = gguf_number(rope, "mscale"), divisor = gguf_number(rope, "mscale_all_dim");
-    double theirs = yarn_magnitude(rope, 1);
+    double factor = gguf_number(rope, "factor");
     double usual =
-        scale && divisor ? yarn_magnitude(rope, scale) / yarn_magnitude(rope, divisor) : theirs;
-    return number_or(rope, "attention_factor", usual) / theirs;
+        yarn_magnitude(factor, gguf_number(rope, "mscale"), gguf_number(rope, "mscale_all_dim"));
+    return number_or(rope, "attention_factor", usual) / yarn_magnitude(factor, 0, 0);
 }
 
 /* GGUF has keys for the betas, but these architectures do not read them. A 0 means the default. */
@@ -114,7 +111,7 @@ static ct_status put_longrope(const gguf_model *model, const json_t *rope) {
     double context = gguf_number(rope, ORIGINAL);
     double factor =
         number_or(rope, "factor", gguf_number(model->config, "max_position_embeddings") / context);
-    double usual = sqrt(1 + log(fmax(1, factor)) / log(context));
+    double usual = longrope_magnitude(factor, context);
     gguf_put_string(header, "rope.scaling.type", "longrope");
     gguf_put_f32(header, "rope.scaling.attn_factor", number_or(rope, "attention_factor", usual));
     copy_factors(model, json_object_get(rope, "long_factor"), "rope_factors_long.weight");

@@ -36,10 +36,10 @@ static int64_t bytes_of(const safetensors_entry *t) {
 }
 
 /* A tensor is never split, even one above the limit. */
-static void add_tensor(const ct_save *save, ct_state state, safetensors_entry next, layout *all) {
+static void add_tensor(int64_t limit, ct_state state, safetensors_entry next, layout *all) {
     const shard *last = all->shard_count ? &all->shards[all->shard_count - 1] : NULL;
     int32_t files = last && last->state == state ? last->number : 0;
-    if (!files || last->bytes + bytes_of(&next) > ct_option_int(save->options, "shard_size"))
+    if (!files || last->bytes + bytes_of(&next) > limit)
         CT_APPEND(all->shards, all->shard_count,
                   (shard){state, files + 1, .tensors = {all->tensor_count}});
     CT_APPEND(all->tensors, all->tensor_count, next);
@@ -48,15 +48,15 @@ static void add_tensor(const ct_save *save, ct_state state, safetensors_entry ne
 }
 
 static void lay_out_state(const ct_save *save, ct_state state, layout *all) {
-    int64_t first_shard = all->shard_count;
+    int64_t limit = ct_option_int(save->options, "shard_size"), first_shard = all->shard_count;
     for (int32_t i = 0; i < save->plan->parameter_count;) {
         safetensors_entry next = safetensors_entry_at(save, i, state);
         if (ct_save_has(save, save->plan->parameters[i], state))
-            add_tensor(save, state, next, all);
+            add_tensor(limit, state, next, all);
         i += (int32_t)next.pieces.count;
     }
     for (int64_t i = 0; i < all->carried.count && state == CT_WEIGHT; i++)
-        add_tensor(save, state, all->carried.entries[i], all);
+        add_tensor(limit, state, all->carried.entries[i], all);
     for (int64_t i = first_shard; i < all->shard_count; i++)
         all->shards[i].of = (int32_t)(all->shard_count - first_shard);
 }

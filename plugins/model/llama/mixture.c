@@ -52,10 +52,8 @@ static void refuse_other_routing(reader *r) {
     else
         config_refuse_unless(r, "shared_expert_intermediate_size", 0,
                              "is not implemented in this model_type (only 0 is)");
-    if (config_has(r, "scoring_func") && !config_text_is(r, "scoring_func", "softmax"))
-        config_refuse(r, "scoring_func", "is not implemented (only softmax is)");
-    if (config_has(r, "topk_method") && !config_text_is(r, "topk_method", "greedy"))
-        config_refuse(r, "topk_method", "is not implemented (only greedy is)");
+    config_refuse_unless_text(r, "scoring_func", "softmax", NULL);
+    config_refuse_unless_text(r, "topk_method", "greedy", NULL);
 }
 
 /* The count has two spellings. Older releases of transformers read only their family's own. */

@@ -106,6 +106,14 @@ void config_refuse_unless(reader *r, const char *key, double neutral, const char
         config_refuse(r, key, reason);
 }
 
+void config_refuse_unless_text(reader *r, const char *key, const char *text, const char *alias) {
+    if (!config_has(r, key) || config_text_is(r, key, text) ||
+        (alias && config_text_is(r, key, alias)))
+        return;
+    CT_SCOPED char *reason = ct_format("is not implemented (only %s is)", text);
+    config_refuse(r, key, reason);
+}
+
 void config_refuse_in_ini(reader *r, const char *key) {
     if (ct_option_given(r->options, key))
         config_refuse(r, key, "has no effect in this model_type");

@@ -31,6 +31,8 @@ double config_family_key(reader *r, bool applies, const char *key, double fallba
 
 /* Refuses the key if it is there, with another value than this one. */
 void config_refuse_unless(reader *r, const char *key, double neutral, const char *reason);
+/* The same for a text, which may also be spelt as `alias` unless that is NULL. */
+void config_refuse_unless_text(reader *r, const char *key, const char *text, const char *alias);
 /* For a key that the family lacks. A file may have it, as transformers ignores it. */
 void config_refuse_in_ini(reader *r, const char *key);
 /* The INI gives a list as text, with or without its brackets. Returns the key's value, or NULL. */

@@ -1,6 +1,8 @@
 /* RoPE's keys in config.json, and the frequencies that follow from them. */
 #include "plugins/model/llama/reader.h"
 
+#include "lib/common/rope_magnitude.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -122,10 +124,6 @@ static void scale_as_llama3(reader *r, const llama_shape *s, rope_setting *rope)
     }
 }
 
-static double yarn_magnitude(double factor, double scale) {
-    return factor > 1 ? 1 + 0.1 * scale * log(factor) : 1;
-}
-
 /* The pair that turns so many times within the original context; 0 turns means `fallback`. */
 static double pair_with_turns(reader *r, const llama_shape *s, double context, const char *key,
                               double fallback) {
@@ -147,9 +145,7 @@ static void scale_as_yarn(reader *r, const llama_shape *s, rope_setting *rope) {
         slow_down(&rope->frequencies[i], 1 - ((double)i - low) / (high == low ? 0.001 : high - low),
                   factor);
     double scale = read_optional(r, "mscale", 0), divisor = read_optional(r, "mscale_all_dim", 0);
-    double usual = scale && divisor
-                       ? yarn_magnitude(factor, scale) / yarn_magnitude(factor, divisor)
-                       : yarn_magnitude(factor, 1);
+    double usual = yarn_magnitude(factor, scale, divisor);
     rope->magnitude = read_optional(r, "attention_factor", usual);
 }
 
@@ -181,7 +177,7 @@ static void scale_as_longrope(reader *r, const llama_shape *s, rope_setting *rop
     rope->long_after = (int64_t)context;
     divide_by_list(r, "long_factor", s->rotated / 2, rope->frequencies, rope->long_frequencies);
     divide_by_list(r, "short_factor", s->rotated / 2, rope->frequencies, rope->frequencies);
-    double usual = factor > 1 ? sqrt(1 + log(factor) / log(context)) : 1;
+    double usual = longrope_magnitude(factor, context);
     rope->magnitude =
         config_has(r, "attention_factor") ? config_number(r, "attention_factor", NAN) : usual;
     fprintf(r->identity, "attention_factor = %.15g\n", rope->magnitude);

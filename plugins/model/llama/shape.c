@@ -115,14 +115,12 @@ static void apply_overrides(reader *r) {
 /* ---- Its keys ---- */
 
 static void check_activation(reader *r) {
-    bool gelu = r->family->parts.activation == CT_GELU_TANH;
-    const char *key = gelu ? "hidden_activation" : "hidden_act";
-    const char *name = gelu ? "gelu_pytorch_tanh" : "silu", *alias = gelu ? "gelu_new" : "swish";
-    CT_SCOPED char *reason = ct_format("is not implemented (only %s is)", name);
-    if (config_has(r, key) && !config_text_is(r, key, name) && !config_text_is(r, key, alias))
-        config_refuse(r, key, reason);
-    if (gelu)
-        config_refuse_in_ini(r, "hidden_act");
+    if (r->family->parts.activation != CT_GELU_TANH) {
+        config_refuse_unless_text(r, "hidden_act", "silu", "swish");
+        return;
+    }
+    config_refuse_unless_text(r, "hidden_activation", "gelu_pytorch_tanh", "gelu_new");
+    config_refuse_in_ini(r, "hidden_act");
 }
 
 static void refuse_other_maths(reader *r) {
@@ -140,9 +138,7 @@ static void refuse_other_maths(reader *r) {
                                            is_flag ? (fixed->value ? "true" : "false") : "0");
         config_refuse_unless(r, fixed->key, fixed->value, reason);
     }
-    if (config_has(r, "output_gate_type") && !config_text_is(r, "output_gate_type", "silu") &&
-        !config_text_is(r, "output_gate_type", "swish"))
-        config_refuse(r, "output_gate_type", "is not implemented (only silu is)");
+    config_refuse_unless_text(r, "output_gate_type", "silu", "swish");
     config_refuse_unless(r, "rope_interleaved", false, "is not implemented");
     config_refuse_unless(
         r, "is_causal", true,
